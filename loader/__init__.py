@@ -1,0 +1,22 @@
+"""level-loader: batches for PyTorch, built in the background, with no example lost or repeated."""
+
+from loader.batch_loader import BatchLoader
+from loader.dataset import Dataset
+from loader.engine.batch import Batch
+from loader.engine.block import Ragged
+from loader.engine.kind import Kind
+from loader.errors import DataError
+from loader.scaling import Scaler, fit_scaler
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "BatchLoader",
+    "DataError",
+    "Dataset",
+    "Kind",
+    "Ragged",
+    "Scaler",
+    "fit_scaler",
+]

@@ -1,0 +1,4 @@
+"""Plan, threads, queue, device copy and cache, for any kind of data.
+
+May import: errors.
+"""

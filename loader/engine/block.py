@@ -1,0 +1,72 @@
+"""Examples in memory: named arrays with one entry an example."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from loader.engine.jit import copy_run, kernel, prefetch
+
+
+class Ragged(NamedTuple):
+    """A run of rows for each example: example i owns `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is (rows, ...). `offsets` is int64 (examples + 1,), from 0 to `len(values)`.
+    """
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+
+# Each entry is an array whose first axis is the example, or a Ragged.
+Block: TypeAlias = dict[str, Any]
+
+# Entries that the engine acts on. The rest are the kind's own.
+LABELS = "labels"
+WEIGHTS = "weights"
+FEATURES = "features"
+LAST = "last"
+KEPT = "columns."
+
+
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Where each of these runs starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def owner(offsets: np.ndarray, position: Any) -> int:
+    """The run that holds this position."""
+    return int(np.searchsorted(offsets, position, "right")) - 1
+
+
+def join(blocks: list[Block]) -> Block:
+    """Copy blocks end to end. They are emptied on the way, which keeps the peak memory down."""
+    joined: Block = {}
+    for name in list(blocks[0]):
+        parts = [block.pop(name) for block in blocks]
+        if isinstance(parts[0], Ragged):
+            lengths = np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])
+            joined[name] = Ragged(_concatenate([part.values for part in parts]), offsets_of(lengths))
+        else:
+            joined[name] = _concatenate(parts)
+    return joined
+
+
+def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
+    return np.ascontiguousarray(np.concatenate(parts))
+
+
+@kernel
+def gather_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out[i] = source[rows[i]]` for C-ordered matrices, fetching ahead to hide the cache misses."""
+    width = source.shape[1]
+    flat, target = source.reshape(-1), out.reshape(-1)
+    line = 64 // source.itemsize
+    for i in range(len(rows)):
+        ahead = rows[min(i + 24, len(rows) - 1)] * width
+        prefetch(flat, ahead)
+        prefetch(flat, ahead + min(line, width - 1))
+        prefetch(flat, ahead + width - 1)
+        copy_run(target, i * width, flat, rows[i] * width, width)

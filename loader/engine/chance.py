@@ -1,0 +1,76 @@
+"""Seeded randomness. It is our own, so that splits and saved states outlive numpy's generators."""
+
+import hashlib
+
+import numpy as np
+
+from loader.engine.jit import inline, kernel
+
+
+def key(*parts: int | str) -> int:
+    """Hash a seed and the names and numbers of its use into 63 bits."""
+    text = "/".join(map(str, parts)).encode()
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
+
+
+@inline
+def _below(bound: int, stream: int, position: int) -> int:
+    """Number `position` of a SplitMix64 stream, as an integer in [0, bound)."""
+    x = np.uint64(stream) + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return min(int(np.int64(x >> np.uint64(11)) * 2.0**-53 * bound), bound - 1)
+
+
+@kernel
+def _shuffle_into(order: np.ndarray, stream: int) -> None:
+    for i in range(len(order)):
+        j = _below(i + 1, stream, i)
+        order[i] = order[j]
+        order[j] = i
+
+
+def permutation(count: int, stream: int) -> np.ndarray:
+    """The numbers below `count`, in a uniformly random order."""
+    order = np.empty(count, np.int64)
+    _shuffle_into(order, stream)
+    return order
+
+
+@kernel
+def apportion(class_sizes: np.ndarray, part_sizes: np.ndarray, stream: int) -> np.ndarray:
+    """A (classes, parts) table with the given row and column sums, as proportional as integers allow."""
+    quota = np.zeros((len(class_sizes), len(part_sizes)), np.int64)
+    room = part_sizes.copy()
+    for c in range(len(class_sizes)):
+        total = room.sum()
+        if total == 0:
+            break
+        offset = _below(total, stream, c)
+        reached = given = 0
+        for p in range(len(room)):
+            reached += room[p]
+            quota[c, p] = (reached * class_sizes[c] + offset) // total - given
+            given += quota[c, p]
+            room[p] -= quota[c, p]
+    return quota
+
+
+@kernel
+def deal(classes: np.ndarray, quota: np.ndarray, stream: int) -> np.ndarray:
+    """Give each example a random part, so that class c has exactly `quota[c, p]` examples in part p."""
+    room = quota.copy()
+    left = room.sum(axis=1)
+    parts = np.empty(len(classes), np.uint16)
+    for i in range(len(classes)):
+        c = classes[i]
+        draw = _below(left[c], stream, i)
+        p = 0
+        while draw >= room[c, p]:
+            draw -= room[c, p]
+            p += 1
+        parts[i] = p
+        room[c, p] -= 1
+        left[c] -= 1
+    return parts

@@ -1,0 +1,183 @@
+"""From a planned chunk to arrays in memory, on the pool."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, Block, Ragged, join
+from loader.engine.kind import Cursor, Scaling
+from loader.engine.plan import Chunk, Plan, Span
+from loader.engine.pool import Pool, default_threads, join_threads
+from loader.engine.selection import Selection, as_index
+from loader.engine.stats import Stats
+from loader.errors import DataError
+
+IDS = "ids"
+
+
+class Shuffled(NamedTuple):
+    """A chunk ready to be cut into batches: `header` is already in the order that `order` gives `data`."""
+
+    data: Block
+    order: np.ndarray
+    header: dict[str, np.ndarray]
+
+
+class _Turns:
+    """Lets the blocks of one segment through its cursor in the order in which they were submitted."""
+
+    def __init__(self, start: Callable[[], Cursor]) -> None:
+        self._start = start
+        self._cursor: Cursor | None = None
+        self._error: BaseException | None = None
+        self.latest: threading.Event | None = None
+
+    def fetch(self, rows: np.ndarray, before: threading.Event | None) -> Callable[[], Block]:
+        if before is not None:
+            before.wait()
+        if self._error is not None:
+            raise self._error
+        try:
+            self._cursor = self._cursor or self._start()
+            return self._cursor(rows)
+        except BaseException as error:
+            self._error, self._cursor = error, None
+            raise
+
+
+class ChunkReader:
+    """Reads the chunks of one run through a plan, one after another. It owns their cursors."""
+
+    def __init__(self, selection: Selection, pool: Pool, stats: Stats, scaler: Scaling | None = None) -> None:
+        self._selection = selection
+        self._kind = selection.kind
+        self._sequential = _per_segment(selection, self._kind.sequential)
+        self._pool = pool
+        self._stats = stats
+        self._scaler = scaler
+        self._open: dict[int, _Turns] = {}
+        self._cancelled = False
+
+    def submit(self, chunk: Chunk) -> Future[Block]:
+        """Start reading. The future gives the blocks joined, with "ids" among the entries."""
+        reads = []
+        final = {span.segment: span for span in chunk.spans}
+        for span in chunk.spans:
+            turns = self._open.pop(span.segment, None) or _Turns(partial(self._kind.cursor, span.segment))
+            goes_on = span is not final[span.segment] or span.segment in chunk.unfinished
+            if goes_on and self._sequential[span.segment]:
+                self._open[span.segment] = turns
+            before, done = turns.latest, threading.Event()
+            turns.latest = done
+            read = self._pool.submit(partial(self._read, span, turns, before, done))
+            read.add_done_callback(partial(_set, done))
+            reads.append((span.positions[0], read))
+        self._open = {segment: turns for segment, turns in self._open.items() if segment in chunk.unfinished}
+        return self._pool.submit(partial(self._join, reads))
+
+    def cancel(self) -> None:
+        """Skip the reads that have not started."""
+        self._cancelled = True
+        self._open = {}
+
+    def _read(
+        self, span: Span, turns: _Turns, before: threading.Event | None, done: threading.Event
+    ) -> Block:
+        if self._cancelled:
+            raise CancelledError
+        ids = self._selection.ids(span.positions)
+        try:
+            decode = turns.fetch(ids - self._selection.first_ids[span.segment], before)
+            done.set()
+            block = dict(decode())
+        except Exception as error:
+            if not isinstance(error, DataError):
+                error.add_note(
+                    f"It arose in level-loader, reading examples with ids from {ids[0]} to {ids[-1]}."
+                )
+            raise
+        for name, entry in block.items():
+            count = len(entry.offsets) - 1 if isinstance(entry, Ragged) else len(entry)
+            if count != len(ids):
+                raise ValueError(f"{type(self._kind).__name__} read {count} rows of {name!r}, not {len(ids)}")
+        if self._scaler is not None:
+            block = self._kind.scale(block, self._scaler)
+        if self._selection.weights is not None:
+            block[WEIGHTS] = block.get(WEIGHTS, 1) * self._selection.weights[as_index(span.positions)]
+        block[IDS] = ids
+        self._stats.add("blocks_read")
+        return block
+
+    def _join(self, reads: list[tuple[int, Future[Block]]]) -> Block:
+        try:
+            return join([read.result() for _, read in sorted(reads, key=lambda item: item[0])])
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            reads.clear()
+
+
+def _set(event: threading.Event, _: Future[Any]) -> None:
+    event.set()
+
+
+def shuffled(loaded: Future[Block], chunk: Chunk, batch_size: int) -> Shuffled:
+    """Draw a chunk's order, and put the per-example fields of its batches in that order."""
+    order = chunk.order()
+    data = loaded.result()
+    if LAST in data and data[LAST].any():
+        order = order[np.argsort(np.arange(len(order)) // batch_size * 2 + data[LAST][order], kind="stable")]
+    header = {name: values.take(order, axis=0) for name, values in data.items() if is_header(name)}
+    if LABELS in header and header[LABELS].dtype.kind in "biu":
+        header[LABELS] = header[LABELS].astype(np.int64, copy=False)
+    weights = header.get(WEIGHTS)
+    header[WEIGHTS] = np.ones(len(order), np.float32) if weights is None else weights.astype(np.float32)
+    header["mask"] = np.ones(len(order), bool)
+    return Shuffled(data, order, header)
+
+
+def is_header(name: str) -> bool:
+    """Whether the engine, rather than the kind, puts this entry of a block into batches."""
+    return name in (IDS, LABELS, WEIGHTS) or name.startswith(KEPT)
+
+
+def _per_segment(selection: Selection, value: Any) -> np.ndarray:
+    return np.broadcast_to(value, len(selection.first_ids) - 1)
+
+
+def plan_for(selection: Selection, **options: Any) -> Plan:
+    """The plan of a selection; `options` are the fields of `Plan` that the data does not decide."""
+    kind = selection.kind
+    groups = _per_segment(selection, 0 if kind.groups is None else kind.groups)
+    counts = np.diff(selection.first_positions)
+    return Plan(counts, _per_segment(selection, kind.sequential), groups, kind.block_size, **options)
+
+
+def scan(selection: Selection, threads: int | None = None) -> Iterator[Block]:
+    """Every example by ascending id, a few blocks at a time, read ahead on threads of its own."""
+    pool = Pool(default_threads() if threads is None else threads)
+    size = 4 * selection.kind.block_size
+    reader = ChunkReader(selection, pool, Stats())
+    ahead = None
+    try:
+        pool.start()
+        for chunk in plan_for(selection, batch_size=1, chunk_size=size, shuffle=False).chunks(0):
+            current, ahead = ahead, reader.submit(chunk)
+            if current is not None:
+                yield current.result()
+        if ahead is not None:
+            yield ahead.result()
+    finally:
+        pool.close()
+        join_threads(pool.threads)
+
+
+def sample(selection: Selection, seed: int, count: int) -> Block:
+    """Up to `count` examples from across the view: the first chunk of a shuffled plan, so few reads."""
+    plan = plan_for(selection, batch_size=1, chunk_size=count, seed=seed)
+    return ChunkReader(selection, Pool(0), Stats()).submit(next(plan.chunks(0))).result()

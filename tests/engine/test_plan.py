@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+
+from loader.engine.chance import apportion, permutation
+from loader.engine.plan import Plan
+
+
+def make_plan(counts, sequential=False, groups=0, block_size=16, **options):
+    counts = np.array(counts, np.int64)
+    per_segment = (np.broadcast_to(value, len(counts)) for value in (sequential, groups))
+    return Plan(counts, *per_segment, block_size, **options)
+
+
+def batches_of(plan, epoch=0, first=0):
+    batches = []
+    for chunk in plan.chunks(epoch, first):
+        rows = np.sort(np.concatenate([span.positions for span in chunk.spans]))[chunk.order()]
+        size = plan.batch_size
+        batches += [rows[i * size : (i + 1) * size].tolist() for i in range(len(chunk.batches))]
+    return batches
+
+
+def random_options(rng):
+    segments = rng.integers(1, 12)
+    return {
+        "counts": rng.integers(0, rng.choice([3, 40, 200]), segments),
+        "sequential": rng.random(segments) < rng.random(),
+        "groups": rng.integers(0, 3, segments),
+        "block_size": int(rng.integers(1, 40)),
+        "batch_size": int(rng.integers(1, 20)),
+        "chunk_size": int(rng.integers(1, 300)),
+        "shuffle": bool(rng.random() < 0.8),
+        "seed": int(rng.integers(100)),
+        "world_size": int(rng.choice([1, 1, 2, 3, 7])),
+    }
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_ranks_take_each_row_once_in_equal_steps_and_only_the_last_batch_is_short(seed):
+    options = random_options(np.random.default_rng(seed))
+    total, size, ranks = options["counts"].sum(), options["batch_size"], options["world_size"]
+    seen = []
+    for rank in range(ranks):
+        plan = make_plan(rank=rank, **options)
+        batches = batches_of(plan, epoch=seed % 3)
+        assert len(batches) == len(plan) == -(-total // (size * ranks))
+        assert all(len(batch) == size for batch in batches[:-1])
+        seen += [row for batch in batches for row in batch]
+        dropping = make_plan(rank=rank, drop_last=True, **options)
+        assert batches_of(dropping, epoch=seed % 3) == batches[: total // (size * ranks)]
+    assert (sorted(seen) if options["shuffle"] else seen) == list(range(total))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_starting_at_any_batch_gives_the_rest_and_reads_no_other_rows(seed):
+    rng = np.random.default_rng(seed)
+    plan = make_plan(**random_options(rng))
+    batches = batches_of(plan, 1)
+    for first in rng.integers(0, len(batches) + 1, 4).tolist():
+        assert batches_of(plan, 1, first) == batches[first:]
+        needed = sum(map(len, batches[first:]))
+        if needed and not plan.resident:
+            assert (
+                sum(len(span.positions) for chunk in plan.chunks(1, first) for span in chunk.spans) == needed
+            )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_blocks_are_bounded_and_segments_that_cannot_seek_are_read_forwards(seed):
+    plan = make_plan(**random_options(np.random.default_rng(seed)))
+    firsts = np.cumsum([0, *plan.counts])
+    reached = {}
+    for chunk in plan.chunks(0):
+        assert (
+            sum(len(span.positions) for span in chunk.spans)
+            < max(plan.chunk_size, plan.batch_size) + plan.batch_size
+        )
+        for segment, positions in chunk.spans:
+            assert 0 < len(positions) <= plan.block_size
+            assert firsts[segment] <= positions[0] <= positions[-1] < firsts[segment + 1]
+            if plan.sequential[segment] and plan.rows_per_rank > 1:
+                assert positions[0] == reached.get(segment, positions[0])
+                reached[segment] = positions[-1] + 1
+
+
+def test_seed_and_epoch_are_hashed_together():
+    orders = [
+        batches_of(make_plan([100], batch_size=100, chunk_size=100, seed=s), e) for s, e in ((0, 1), (1, 0))
+    ]
+    assert orders[0] != orders[1]
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+@pytest.mark.parametrize(
+    ("counts", "sequential", "groups"),
+    [
+        ([30_000], False, 0),
+        ([9_000, 21_000], True, [0, 1]),
+        ([1_000] * 30, True, [0] * 9 + [1] * 21),
+        ([100] * 300, True, [0] * 90 + [1] * 210),
+    ],
+)
+def test_data_sorted_by_class_gives_mixed_batches_on_every_rank(counts, sequential, groups, world_size):
+    for rank in range(world_size):
+        options = {
+            "batch_size": 128,
+            "chunk_size": 4000,
+            "drop_last": True,
+            "rank": rank,
+            "world_size": world_size,
+        }
+        plan = make_plan(counts, sequential, groups, 1024, **options)
+        shares = np.concatenate(
+            [(np.array(batches_of(plan, epoch)) < 9_000).mean(axis=1) for epoch in range(3)]
+        )
+        assert np.sqrt(np.mean((shares - 0.3) ** 2)) < 1.3 * np.sqrt(0.3 * 0.7 / 128)
+
+
+def test_each_rank_opens_about_its_share_of_the_segments():
+    for rank in range(4):
+        plan = make_plan(
+            [500] * 200, True, batch_size=50, chunk_size=2000, block_size=500, rank=rank, world_size=4
+        )
+        assert len({span.segment for chunk in plan.chunks(0) for span in chunk.spans}) <= 60
+
+
+def test_permutations_are_uniform():
+    counts = np.zeros((5, 5))
+    for stream in range(5000):
+        counts[np.arange(5), permutation(5, stream * 7919)] += 1
+    assert np.abs(counts - 1000).max() < 5 * np.sqrt(800)
+
+
+def test_apportioning_keeps_both_sums_and_stays_near_proportion():
+    rng = np.random.default_rng(0)
+    for stream in range(200):
+        classes = rng.integers(0, 50, rng.integers(1, 6))
+        parts = rng.multinomial(classes.sum(), [0.6, 0.3, 0.1])
+        quota = apportion(classes, parts, stream)
+        assert quota.sum(axis=1).tolist() == classes.tolist()
+        assert quota.sum(axis=0).tolist() == parts.tolist()
+        assert np.abs(quota - np.outer(classes, parts) / max(classes.sum(), 1)).max() < 3

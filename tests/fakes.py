@@ -1,0 +1,98 @@
+"""A tiny kind whose every value can be told from the id, and helpers for looking at loaders."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import loader
+
+ROOT = Path(__file__).resolve().parents[1]
+PATIENCE = 60
+
+
+class Numbers(loader.Kind):
+    """Example i has the features (i, -i) and the label `label(i)`. `before_read` runs before each read."""
+
+    layouts = ("padded", "fixed")
+    schema = pa.schema({"number": pa.int64()})
+
+    def __init__(self, sizes, block_size=10, sequential=False, label=lambda ids: ids % 3, before_read=None):
+        self.segment_sizes = sizes
+        self.block_size = block_size
+        self.sequential = sequential
+        self.label = label
+        self.before_read = before_read
+        self.reads = []
+        self.firsts = np.cumsum([0, *sizes])
+
+    def read(self, segment, rows):
+        ids = rows + self.firsts[segment]
+        if self.before_read:
+            self.before_read(ids)
+        self.reads.append(ids)
+        return {"features": np.stack([ids, -ids], axis=1).astype(np.float32), "labels": self.label(ids)}
+
+    def build(self, chunk, request):
+        return loader.Batch(features=chunk["features"][request.rows])
+
+    def targets(self, segment, rows):
+        return {"labels": self.label(rows + self.firsts[segment])}
+
+    def columns(self, segment, rows, names):
+        return pa.table({"number": rows + self.firsts[segment]}).select(names)
+
+
+def numbers(*sizes, **options):
+    return loader.Dataset(Numbers(sizes, **options))
+
+
+def ids_of(batches):
+    """The real ids of each batch, as lists."""
+    return [batch.ids[batch.mask].tolist() for batch in batches]
+
+
+def flat(batches):
+    return [number for ids in ids_of(batches) for number in ids]
+
+
+def our_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("level-loader")}
+
+
+def wait_until(condition):
+    """For states that no event announces, such as a counter of the loader's."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        threading.Event().wait(0.001)
+
+
+def python(*arguments, env=None, **options):
+    """Start a Python process that can import the checkout and sees no GPU."""
+    paths = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
+    environment = {**os.environ, "PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "", **(env or {})}
+    command = [sys.executable, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=environment, text=True, **pipes, **options)
+
+
+def run_python(*arguments, **options):
+    """Run a Python process to its successful end, and return what it printed."""
+    with python(*arguments, **options) as process:
+        try:
+            out, err = process.communicate(timeout=200)
+        finally:
+            process.kill()
+    assert process.returncode == 0, out + err
+    return out
+
+
+def run_script(source, *arguments, **options):
+    return run_python("-c", textwrap.dedent(source), *arguments, **options)
