@@ -1,0 +1,150 @@
+"""Arrow columns as numpy arrays, with nothing lost or made up on the way."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.engine.block import Ragged, owner
+from loader.errors import DataError, RowError
+from loader.files.reader import Reader
+
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def plain(kind: pa.DataType) -> pa.DataType:
+    """A type without its extension or dictionary wrapping."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(kind.storage_type)
+    return plain(kind.value_type) if pa.types.is_dictionary(kind) else kind
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(plain(kind), pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def item_type(kind: pa.DataType) -> pa.DataType:
+    """The type at the bottom of any lists."""
+    return item_type(plain(kind).value_type) if is_list(kind) else plain(kind)
+
+
+def is_whole(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(item_type(kind)) or pa.types.is_boolean(item_type(kind)))
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return is_whole(kind) or pa.types.is_floating(item_type(kind))
+
+
+def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
+    """The shape of one entry: () for a scalar, `None` where the lengths vary."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return tuple(kind.shape)
+    if not is_list(kind):
+        return ()
+    inner = fixed_shape(plain(kind).value_type)
+    return (
+        (plain(kind).list_size, *inner)
+        if pa.types.is_fixed_size_list(plain(kind)) and inner is not None
+        else None
+    )
+
+
+def numeric_field(reader: Reader, name: str, role: str, advice: str = "") -> pa.Field:
+    """A column that must hold numbers, or lists of them."""
+    field = reader.field(name)
+    if not is_numeric(field.type) and any(reader.segments):
+        kind = item_type(field.type)
+        text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        detail = reader.first_text(field.name)
+        raise DataError(
+            f"{reader.name}: column {field.name!r} holds {'text' if text else kind}"
+            f"{f' ({detail})' if detail else ''}, but {role} must be numbers{advice}"
+        )
+    return field
+
+
+def unwrapped(column: Any) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, pa.ExtensionArray):
+        return unwrapped(column.storage)
+    return column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
+
+
+def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
+    """A column of scalars, or of lists of fixed size, as a (rows, ...) array. It may be read-only."""
+    shape = fixed_shape(column.type)
+    column = unwrapped(column)
+    if shape:
+        values = ragged(column, name, nulls_as_nan).values
+        return values.reshape(len(column), *shape)
+    if column.null_count:
+        if not nulls_as_nan:
+            _refuse_nulls(column, name)
+        column = column.cast(pa.float64(), safe=False) if is_whole(column.type) else column
+    return column.to_numpy(zero_copy_only=False)
+
+
+def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
+    """A list column. Items that are lists of one length become a second axis."""
+    column = unwrapped(column)
+    if column.null_count:
+        _refuse_nulls(column, name)
+    if isinstance(column, pa.FixedSizeListArray):
+        offsets = np.arange(len(column) + 1) * column.type.list_size
+    else:
+        offsets = column.offsets.to_numpy().astype(np.int64)
+        offsets -= offsets[0]
+    try:
+        items = column.flatten()
+        if fixed_shape(items.type) is not None:
+            return Ragged(numbers(items, name, nulls_as_nan), offsets)
+        inner = ragged(items, name, nulls_as_nan)
+        widths = np.diff(inner.offsets)
+        refuse(widths != widths[:1], f"the inner lists of {name!r} differ in length")
+        return Ragged(inner.values.reshape(len(widths), widths[0] if len(widths) else 0), offsets)
+    except RowError as error:
+        raise RowError(owner(offsets, error.row), str(error)) from None
+
+
+def refuse(faulty: np.ndarray, cause: str, offsets: np.ndarray | None = None) -> None:
+    """Raise for the first row of `faulty` that has a true entry. With `offsets`, rows are list items."""
+    if faulty.any():
+        first = int(faulty.argmax()) // math.prod(faulty.shape[1:])
+        raise RowError(first if offsets is None else owner(offsets, first), cause)
+
+
+def require_finite(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        refuse(np.isnan(values), f"{what} is NaN", offsets)
+        refuse(np.isinf(values), f"{what} is infinite, or too large for float32", offsets)
+
+
+def inexact(values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
+    """Which integers a float type cannot hold."""
+    if values.dtype.kind not in "iu" or not values.size:
+        return np.zeros(0, bool)
+    if int(values.min()) >= -_EXACT_IN_FLOAT32 and int(values.max()) <= _EXACT_IN_FLOAT32:
+        return np.zeros(0, bool)
+    rounded = values.astype(kind)
+    with np.errstate(invalid="ignore"):
+        return (rounded >= float(np.iinfo(values.dtype).max + 1)) | (rounded.astype(values.dtype) != values)
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    """What is too large becomes infinite, for `require_finite` to name."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, order="C", copy=False)
+
+
+def as_int64(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -> np.ndarray:
+    if values.dtype == np.uint64:
+        refuse(values >= 2**63, f"{what} is too large for int64", offsets)
+    return values.astype(np.int64, order="C", copy=False)
+
+
+def _refuse_nulls(column: pa.Array, name: str) -> None:
+    refuse(pc.is_null(column).to_numpy(zero_copy_only=False), f"column {name!r} has a null (a missing value)")

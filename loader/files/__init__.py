@@ -1,0 +1,4 @@
+"""Finding files, and reading the general formats as Arrow tables.
+
+May import: errors.
+"""

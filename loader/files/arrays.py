@@ -1,0 +1,183 @@
+"""Arrays stored as a header and raw bytes (npy, npz, filetensor), and sparse matrices in files."""
+
+import math
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from loader.files import pickles
+from loader.files.file import File, read_exactly
+from loader.files.memory import UNNAMED, MemoryReader, common_length, from_sparse, named_arrays, to_arrow
+from loader.files.reader import Reader, Scan, windows
+
+_FILETENSOR_TYPES = {
+    0x1E3D4C51: "<f4",
+    0x1E3D4C53: "<f8",
+    0x1E3D4C54: "<i4",
+    0x1E3D4C55: "u1",
+    0x1E3D4C56: "<i2",
+}
+_FILETENSOR_PACKED = 0x1E3D4C52
+_MAX_RANK = 32
+_MAX_DEFLATION = 1032  # No deflate stream expands further.
+
+
+class _Stored(NamedTuple):
+    """An array at `offset` of the file, or of the compressed zip member `member`."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    offset: int
+    fortran: bool = False
+    member: str | None = None
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def check(self, available: int) -> "_Stored":
+        if self.dtype.hasobject:
+            raise ValueError("it holds Python objects, which are never loaded")
+        if min(self.shape, default=0) < 0 or 0 in self.shape[1:] or not self.dtype.itemsize:
+            raise ValueError(f"its header gives the impossible shape {self.shape}")
+        if self.end > available:
+            raise ValueError(
+                f"its header promises {self.end:,} bytes (shape {self.shape}), more than it holds"
+            )
+        return self
+
+    def rows(self, stream: IO[bytes], start: int, stop: int) -> np.ndarray:
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        stream.seek(self.offset + start * size)
+        flat = np.frombuffer(read_exactly(stream, (stop - start) * size), self.dtype)
+        return flat.reshape((stop - start, *self.shape[1:]), order="F" if self.fortran else "C")
+
+
+class RawReader(Reader):
+    """Reads rows straight from their place. Compressed ones are streamed."""
+
+    file: File
+
+    def __init__(self, file: File, arrays: dict[str, _Stored]) -> None:
+        super().__init__(file)
+        self._arrays = arrays
+        self.sequential = file.gzipped or any(array.member for array in arrays.values())
+        self.segments = [common_length(self.name, {name: array.shape[0] for name, array in arrays.items()})]
+        empty = {name: named_arrays(name, np.empty((0, *a.shape[1:]), a.dtype)) for name, a in arrays.items()}
+        self._holder = {column: name for name, columns in empty.items() for column in columns}
+        self.schema = pa.schema([(c, to_arrow(empty[name][c]).type) for c, name in self._holder.items()])
+
+    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        with ExitStack() as stack:
+            streams = {
+                name: stack.enter_context(self._open(name)) for name in {self._holder[c] for c in columns}
+            }
+            for start, stop in windows(rows):
+                found: dict[str, np.ndarray] = {}
+                for name, stream in streams.items():
+                    found |= named_arrays(name, self._arrays[name].rows(stream, start, stop))
+                    if self.sequential and stop == self.segments[0]:
+                        stream.read(1)  # The checksum is tested at the end of the stream.
+                yield start, pa.table([to_arrow(found[column]) for column in columns], columns)
+
+    def loaded(self) -> Reader:
+        """The arrays in memory, where one is in Fortran order and so has no rows to seek to."""
+        if not any(array.fortran for array in self._arrays.values()):
+            return self
+        columns: dict[str, np.ndarray] = {}
+        for name, array in self._arrays.items():
+            with self._open(name) as stream:
+                columns |= named_arrays(name, array.rows(stream, 0, array.shape[0]))
+        return MemoryReader(columns, self.file)
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[IO[bytes]]:
+        member = self._arrays[name].member
+        with self.file.contents() as stream:
+            if member is None:
+                yield stream
+            else:
+                with zipfile.ZipFile(stream) as archive, archive.open(member) as inner:
+                    yield inner
+
+
+def _npy_header(stream: IO[bytes]) -> _Stored:
+    formats = np.lib.format
+    old = formats.read_magic(stream) == (1, 0)
+    shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(stream)
+    return _Stored(dtype, shape, stream.tell(), fortran)
+
+
+def _single(file: File, array: _Stored) -> Reader:
+    """A reader for a file that is one array, once the header is known to fit the file."""
+    array.check(file.size * _MAX_DEFLATION if file.gzipped else file.size)
+    if not array.shape:
+        raise ValueError("it holds a single number, not rows")
+    if file.gzipped:
+        with file.open() as stored:
+            stored.seek(-4, 2)
+            last_member = int.from_bytes(stored.read(4), "little")
+        if last_member != array.end % 2**32:  # Cut short, or made of several members: count to be sure.
+            with file.contents() as stream:
+                array.check(sum(map(len, iter(lambda: stream.read(2**20), b""))))
+    return RawReader(file, {UNNAMED: array}).loaded()
+
+
+def open_npy(file: File, member: str | None = None) -> Reader:
+    with file.contents() as stream:
+        if stream.read(6) != np.lib.format.MAGIC_PREFIX:  # The sparse UTLC sets are pickles by this name.
+            return open_sparse_pickle(file)
+        stream.seek(0)
+        return _single(file, _npy_header(stream))
+
+
+def open_filetensor(file: File, member: str | None = None) -> Reader:
+    with file.contents() as stream:
+        magic, rank = struct.unpack("<ii", read_exactly(stream, 8))
+        if magic not in _FILETENSOR_TYPES:
+            cause = (
+                "packed filetensors are not supported" if magic == _FILETENSOR_PACKED else "not a filetensor"
+            )
+            raise ValueError(f"{cause} (magic number {magic & 0xFFFFFFFF:#010x})")
+        if not 0 <= rank <= _MAX_RANK:
+            raise ValueError(f"its header gives the impossible rank {rank}")
+        sizes = struct.unpack(f"<{max(rank, 3)}i", read_exactly(stream, 4 * max(rank, 3)))
+        return _single(file, _Stored(np.dtype(_FILETENSOR_TYPES[magic]), sizes[:rank], stream.tell()))
+
+
+def open_npz(file: File, member: str | None = None) -> Reader:
+    arrays = {}
+    with file.contents() as stream, zipfile.ZipFile(stream) as archive:
+        for info in archive.infolist():
+            with archive.open(info) as inner:
+                array = _npy_header(inner).check(min(info.file_size, file.size * _MAX_DEFLATION))
+            if info.compress_type == zipfile.ZIP_STORED:
+                stream.seek(info.header_offset + 26)  # The lengths of the name and the extra field.
+                start = info.header_offset + 30 + sum(struct.unpack("<HH", read_exactly(stream, 4)))
+                array = array._replace(offset=start + array.offset)
+            else:
+                array = array._replace(member=info.filename)
+            arrays[info.filename.removesuffix(".npy")] = array
+        if {"format", "shape", "data"} <= arrays.keys():
+            import scipy.sparse
+
+            stream.seek(0)
+            return from_sparse(scipy.sparse.load_npz(stream), file)
+    return RawReader(file, {name: array for name, array in arrays.items() if array.shape}).loaded()
+
+
+def open_sparse_pickle(file: File, member: str | None = None) -> Reader:
+    import scipy.sparse
+
+    with file.contents() as stream:
+        found: list[Any] = list(pickles.load_all(stream, file.name))
+    if len(found) == 1 and isinstance(found[0], np.ndarray) and not found[0].dtype.hasobject:
+        return MemoryReader({UNNAMED: np.asarray(found[0])}, file)
+    if len(found) != 1 or not isinstance(found[0], pickles.SparseState):
+        raise ValueError("the pickle of a table must hold one CSR matrix or one array of numbers")
+    return from_sparse(scipy.sparse.csr_matrix(found[0].arrays, shape=found[0].shape), file)

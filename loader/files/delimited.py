@@ -1,0 +1,171 @@
+"""CSV and TSV through pyarrow. Opening parses the file once, to cut it into segments and settle the types."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from loader.errors import DataError
+from loader.files.dialect import is_number, sniff
+from loader.files.file import File, read_exactly
+from loader.files.reader import INDEX_COLUMN, Reader, Scan
+
+_SEGMENT_BYTES = 2**20
+_SEGMENT_LINES = 256
+_NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
+
+
+class CsvReader(Reader):
+    """`header` is as in `dialect.sniff`. A gzipped file cannot seek, so it is one segment."""
+
+    sequential = True
+    file: File
+
+    def __init__(self, file: File, member: str | None = None, header: bool | None = None) -> None:
+        super().__init__(file)
+        with file.contents() as stream:
+            self._dialect = sniff(self.name, b"".join(stream.readline() for _ in range(64)), header)
+            self._keys = [str(i) for i in range(len(self._dialect.names))]
+            self._blank = re.compile(
+                rb'(?m)^(?:[ \t%s]|"")+\r?$' % re.escape(self._dialect.separator).encode()
+            )
+            self._pieces: list[tuple[int, int, int]] = []  # The byte, length and line of each.
+            self._sizes: list[int] = []
+            types = [pa.null()] * len(self._keys)
+            start, line = stream.seek(self._dialect.start), self._dialect.line
+            for data in _whole_records(stream):
+                self._pieces.append((start, len(data), line))
+                table = self._parse(data, line)
+                self._sizes.append(len(table))
+                found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
+                types = list(map(_wider, types, found))
+                start, line = start + len(data), line + len(data.splitlines())
+        self.segments = [sum(self._sizes)] if file.gzipped else self._sizes
+        self._types = {
+            key: pa.float64() if kind == pa.null() else kind
+            for key, kind in zip(self._keys, types, strict=True)
+        }
+        # A nameless first column is an index. A nameless empty one comes from separators that end the lines.
+        names = [
+            name or (f"column {i + 1}" if i else INDEX_COLUMN) for i, name in enumerate(self._dialect.names)
+        ]
+        kept = [
+            i
+            for i, name in enumerate(self._dialect.names)
+            if types[i] != pa.null() or (name and header is not False)
+        ]
+        kept = list(range(max(kept, default=-1) + 1)) if header is False else kept
+        self._key_of = {names[i]: self._keys[i] for i in kept}
+        self.schema = pa.schema([(names[i], self._types[self._keys[i]]) for i in kept])
+        self.incidental = frozenset([INDEX_COLUMN])
+
+    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        types = {self._key_of[name]: self._types[self._key_of[name]] for name in columns}
+        first = 0
+        for piece, data in enumerate(self._bytes_from(segment), segment):
+            if first + self._sizes[piece] > rows.start:
+                table = self._parse(data, self._pieces[piece][2], types, self._sizes[piece])
+                yield first, table.select(list(types)).rename_columns(columns)
+            first += self._sizes[piece]
+
+    def place(self, row: int) -> str:
+        for number, (line, _) in enumerate(self._records()):
+            if number == row:
+                return f"{self.name}, line {line}"
+        return super().place(row)
+
+    def first_text(self, column: str) -> str:
+        index = int(self._key_of[column])
+        other_mark = "," if self._dialect.decimal == "." else "."
+        for line, cells in self._records():
+            if cells[index] not in _NULLS and (not is_number(cells[index]) or other_mark in cells[index]):
+                return f"line {line} has {cells[index]!r}"
+        return ""
+
+    def _bytes_from(self, piece: int) -> Iterator[bytes]:
+        with self.file.contents() as stream:
+            stream.seek(self._pieces[piece][0])
+            for _, size, _ in self._pieces[piece:]:
+                yield read_exactly(stream, size)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """The line and cells of each row: slow, and only for error messages."""
+        for (_, _, line), data in zip(self._pieces, self._bytes_from(0), strict=False):
+            yield from self._records_in(data, line)
+
+    def _records_in(self, data: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
+        lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))
+        reader = csv.reader(lines, delimiter=self._dialect.separator)
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line + reader.line_num - 1, cells
+
+    def _parse(
+        self, data: bytes, line: int, types: dict[str, pa.DataType] | None = None, expected: int | None = None
+    ) -> pa.Table:
+        """Rows of nothing but separators and spaces count as blank lines. The search for them is slow,
+        so a piece whose number of rows is known is first tried without."""
+        if expected is not None:
+            try:
+                table = self._read_csv(data, types)
+                if len(table) == expected:
+                    return table
+            except pa.ArrowInvalid:
+                pass
+        try:
+            return self._read_csv(self._blank.sub(b"", data), types)
+        except pa.ArrowInvalid as error:
+            for number, cells in self._records_in(data, line):
+                if len(cells) != len(self._keys):
+                    cause = f"expected {len(self._keys)} cells, found {len(cells)}"
+                    raise DataError(f"{self.name}, line {number}: {cause}") from error
+            raise
+
+    def _read_csv(self, data: bytes, types: dict[str, pa.DataType] | None) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=self._keys, block_size=len(data) + 2),
+            pyarrow.csv.ParseOptions(delimiter=self._dialect.separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types or ()),
+                null_values=_NULLS,
+                decimal_point=self._dialect.decimal,
+            ),
+        )
+
+    def _exact_type(self, data: bytes, line: int, key: str, column: pa.ChunkedArray) -> pa.DataType:
+        """pyarrow reads integers past int64 as floats, which would round them."""
+        if column.type == pa.binary():
+            raise DataError(f'{self.name}: the file is not UTF-8 text; save it as "CSV UTF-8"')
+        if column.type != pa.float64() or not 2**63 <= (pc.max(column).as_py() or 0) <= 2**64:
+            return column.type
+        try:
+            return self._parse(data, line, {key: pa.uint64()})[key].type
+        except pa.ArrowInvalid:
+            return column.type
+
+
+def _whole_records(stream: IO[bytes]) -> Iterator[bytes]:
+    """Pieces that end at the end of a line, and not inside quotes."""
+    while data := stream.read(_SEGMENT_BYTES):
+        parts = [data, stream.readline()]
+        parts += [stream.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
+        quotes = sum(part.count(b'"') for part in parts)
+        while quotes % 2 and parts[-1]:
+            parts.append(stream.readline())
+            quotes += parts[-1].count(b'"')
+        yield b"".join(parts)
+
+
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if one == other or other == pa.null():
+        return one
+    if one == pa.null():
+        return other
+    numbers = [pa.int64(), pa.uint64(), pa.float64()]
+    return max(one, other, key=numbers.index) if one in numbers and other in numbers else pa.string()

@@ -1,0 +1,125 @@
+"""How a CSV file is laid out, from its first lines: separator, decimal mark, title rows and header."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from loader.errors import DataError
+
+# In order of preference, because a file with semicolons or tabs may have commas in its numbers.
+_SEPARATORS = "\t;|,"
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+class Dialect(NamedTuple):
+    """`start` is the byte at which the data starts, and `line` the number of that line."""
+
+    separator: str
+    decimal: str
+    names: list[str]
+    start: int
+    line: int
+
+
+class _Record(NamedTuple):
+    cells: list[str]
+    begin: int  # The lines before it.
+    end: int
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def sniff(origin: str, head: bytes, header: bool | None) -> Dialect:
+    """Work out the dialect from whole lines at the start of a file.
+
+    With `header=None` there must be a header that cannot be taken for data. With true the first row is
+    the header whatever it holds, and with false the columns are named by number.
+    """
+    raw = head.splitlines(keepends=True)
+    try:
+        lines = [line.decode("utf-8-sig") for line in raw]
+    except UnicodeDecodeError:
+        lines = ["\0"]
+    if any("\0" in line for line in lines):
+        raise DataError(f'{origin}: the file is not UTF-8 text; save it as "CSV UTF-8"')
+    readings = {separator: _records(lines, separator) for separator in _SEPARATORS}
+    separator = max(
+        _SEPARATORS, key=lambda s: (_agreement(readings[s]), s == "," and not _agreement(readings[s]))
+    )
+    records = readings[separator]
+    if not records:
+        raise DataError(f"{origin}: the file is empty")
+    width = _usual_width(records)
+    while len(records) > 1 and _is_title(records[0].cells, records[1].cells, width):
+        records = records[1:]
+    first = records[0]
+    if header is False:
+        names, skipped = [str(i) for i in range(len(first.cells))], first.begin
+    else:
+        names, skipped = [cell.strip() for cell in first.cells], first.end
+        numbers = [name for name in names if is_number(name)]
+        if header is None and (len(numbers) == sum(map(bool, names)) or not all(map(str.isdigit, numbers))):
+            raise DataError(
+                f"{origin}, line {first.begin + 1}: expected column names, found numbers; add a header row"
+            )
+    start = sum(map(len, raw[:skipped])) or (len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+    body = records[header is not False :]
+    return Dialect(separator, _decimal_mark(origin, body), names, start, skipped + 1)
+
+
+def _records(lines: list[str], separator: str) -> list[_Record]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    records, begin = [], 0
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells) and not lines[begin].lower().startswith("sep="):
+                records.append(_Record(cells, begin, reader.line_num))
+            begin = reader.line_num
+    except csv.Error:  # A cell of absurd length, which the wrong separator makes of a long line.
+        return []
+    return records
+
+
+def _usual_width(records: list[_Record]) -> int:
+    counts = Counter(len(record.cells) for record in records)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def _agreement(records: list[_Record]) -> int:
+    """How many rows this separator splits into the usual number of cells, if that is more than one."""
+    width = _usual_width(records) if records else 1
+    return sum(len(record.cells) == width for record in records) if width > 1 else 0
+
+
+def _is_title(cells: list[str], following: list[str], width: int) -> bool:
+    """Text above the table: no number, and too few cells, or just one beside a spreadsheet's padding."""
+    filled = [cell for cell in cells if cell.strip()]
+    if any(map(is_number, filled)):
+        return False
+    if len(cells) > 1 and len(cells) == width:
+        return filled == cells[:1] and (
+            sum(bool(c.strip()) for c in following) > 1 or not is_number(following[0])
+        )
+    if len(cells) == 1 and width > 1:
+        return True
+    return not any(map(is_number, following))  # Otherwise it is a header that does not fit its rows.
+
+
+def _decimal_mark(origin: str, records: list[_Record]) -> str:
+    cells = [(record, cell.strip()) for record in records for cell in record.cells]
+    commas = [(record, cell) for record, cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
+    if not commas or any("." in cell and is_number(cell) for _, cell in cells):
+        return "."
+    if all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        record, cell = commas[0]
+        raise DataError(
+            f"{origin}, line {record.begin + 1}: the comma in {cell!r} may mark decimals or thousands; "
+            "save the file with decimal points and no thousands separator"
+        )
+    return ","
