@@ -1,0 +1,67 @@
+"""Timing, memory and reporting for the benchmarks. Every target is a ratio measured in one run."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def seconds(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def race(actions, rounds=7):
+    """The median seconds of each named action. They take turns, after one round of warming up."""
+    times = [[seconds(action) for action in actions.values()] for _ in range(rounds + 1)][1:]
+    return dict(zip(actions, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def drain(batches):
+    for _ in batches:
+        pass
+
+
+def batch_bytes(batch):
+    return sum(value.nbytes for value in vars(batch).values() if hasattr(value, "nbytes"))
+
+
+def plain_copy(sizes, source_bytes):
+    """An action that copies so many bytes for each batch, walking through a source as large as the data."""
+    source = np.random.default_rng(0).integers(0, 255, max(source_bytes, 2 * max(sizes)), np.uint8)
+    starts = np.cumsum([0, *sizes[:-1]]) % (len(source) - max(sizes))
+
+    def copy():
+        for start, size in zip(starts.tolist(), sizes, strict=True):
+            source[start : start + size].copy()
+
+    return copy
+
+
+def in_new_process(source, *arguments):
+    """Run Python source, and return the words that it prints."""
+    command = [sys.executable, "-c", source, *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, check=True, text=True, stdout=subprocess.PIPE).stdout.split()
+
+
+def peak_megabytes(source, *arguments):
+    """The peak resident memory of a new process that runs `source`. Linux only."""
+    ending = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    return int(in_new_process(source + ending, *arguments)[-1]) / 1024
+
+
+def report(name, value, unit="", at_most=None, at_least=None):
+    """Print a figure, and whether it meets its target."""
+    verdict = ""
+    if at_most is not None:
+        verdict = f"at most {at_most:,}: {'met' if value <= at_most else 'MISSED'}"
+    if at_least is not None:
+        verdict = f"at least {at_least:,}: {'met' if value >= at_least else 'MISSED'}"
+    shown = f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
+    print(f"{name:<68}{shown:>12} {unit:<10}{verdict}", flush=True)
