@@ -6,6 +6,7 @@ from loader.engine.batch import Batch
 from loader.engine.block import Ragged
 from loader.engine.kind import Kind
 from loader.errors import DataError
+from loader.factors.dataset import FactorGraph
 from loader.scaling import Scaler, fit_scaler
 
 __version__ = "0.1.0"
@@ -15,6 +16,7 @@ __all__ = [
     "BatchLoader",
     "DataError",
     "Dataset",
+    "FactorGraph",
     "Kind",
     "Ragged",
     "Scaler",
