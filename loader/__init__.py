@@ -8,6 +8,7 @@ from loader.engine.kind import Kind
 from loader.errors import DataError
 from loader.factors.dataset import FactorGraph
 from loader.scaling import Scaler, fit_scaler
+from loader.series.dataset import GraphSeries
 
 __version__ = "0.1.0"
 
@@ -17,6 +18,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "FactorGraph",
+    "GraphSeries",
     "Kind",
     "Ragged",
     "Scaler",

@@ -1,0 +1,164 @@
+"""A graph as a folder of CSV files, in the layout of the relational state-space model."""
+
+import configparser
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from loader.columns.values import numbers, numeric_field
+from loader.errors import DataError, RowError, missing_name
+from loader.files.delimited import CsvReader
+from loader.files.dialect import is_number
+from loader.files.file import File
+from loader.files.reader import whole
+from loader.series.graph import Place, check_reals, node_numbers
+
+FILES = ("properties.ini", "data.csv", "graph.csv", "node-attrs.csv", "edge-attrs.csv", "time-attrs.csv")
+_ENDS = ("FROM", "TO")
+
+
+def read_folder(folder: str, files: Mapping[str, File]) -> dict[str, Any]:
+    """The graph's dict. `files` are those of `FILES` that the folder has."""
+    for name in FILES[:2]:
+        if name not in files:
+            raise DataError(
+                f"{folder}: found no {name}. A graph is a whole folder, with properties.ini and data.csv"
+            )
+    nodes, dimensions = _properties(files["properties.ini"])
+    observations = _observations(files["data.csv"], nodes, dimensions)
+    if "graph.csv" in files:
+        edges = _Sheet(files["graph.csv"], header=None).nodes(_ENDS, nodes)
+    else:
+        edges = np.arange(nodes).repeat(2).reshape(-1, 2)
+    fields = {"observations": observations, "edges": edges}
+    if "node-attrs.csv" in files:
+        fields["node_attrs"] = _node_attrs(files["node-attrs.csv"], nodes)
+    if "edge-attrs.csv" in files:
+        fields["edge_attrs"] = _edge_attrs(files["edge-attrs.csv"], edges, nodes)
+    if "time-attrs.csv" in files:
+        fields["time_attrs"] = _time_attrs(files["time-attrs.csv"], observations.shape[1])
+    return fields
+
+
+class _Sheet:
+    """A whole CSV file. Its faults are named by line and column."""
+
+    def __init__(self, file: File, header: bool | None) -> None:
+        with file.reading():
+            self.reader = CsvReader(file, header=header)
+        self.names: list[str] = self.reader.schema.names
+        self.rows = sum(self.reader.segments)
+        self._table = whole(self.reader)
+        self._advice = "" if header is not False else ", with no header"
+
+    def named(self) -> list[str]:
+        """The columns, without the index that a data frame writes."""
+        return [name for name in self.names if name not in self.reader.incidental]
+
+    def expect_rows(self, count: int, reason: str) -> None:
+        if self.rows != count:
+            raise DataError(f"{self.reader.name}: expected {count} rows ({reason}), found {self.rows}")
+
+    def reals(self, names: Sequence[str]) -> np.ndarray:
+        values = self._matrix(names)
+        check_reals(values, self._place(names))
+        return values.astype(np.float32)
+
+    def nodes(self, names: Sequence[str], count: int) -> np.ndarray:
+        return node_numbers(self._matrix(names), count, self._place(names))
+
+    def _matrix(self, names: Sequence[str]) -> np.ndarray:
+        columns = []
+        for name in names:
+            stored = numeric_field(self.reader, name, "its cells", self._advice).name
+            try:
+                columns.append(numbers(self._table[stored], name))
+            except RowError as error:
+                raise DataError(f"{self.reader.place(error.row)}: {error}") from None
+        return np.array(columns).reshape(len(names), self.rows).T
+
+    def _place(self, names: Sequence[str]) -> Place:
+        return lambda index: f"{self.reader.place(index[0])}: column {names[index[1]]!r}"
+
+
+def _properties(file: File) -> tuple[int, int]:
+    parser = configparser.ConfigParser(
+        interpolation=None, inline_comment_prefixes=("#", ";"), allow_no_value=True
+    )
+    with file.reading(), file.contents() as stream:
+        # Indented lines would otherwise continue the value above them.
+        lines = map(str.strip, stream.read().decode("utf-8-sig").splitlines())
+        try:
+            parser.read_file(lines, "the file")
+        except configparser.Error as error:
+            raise ValueError(" ".join(str(error).split())) from error
+    sections = {name.strip().upper(): parser[name] for name in parser.sections()}
+    if "DATASET" not in sections:
+        raise missing_name(file.name, "section", "DATASET", parser.sections())
+
+    def count(name: str) -> int:
+        if name not in sections["DATASET"]:
+            raise missing_name(f"{file.name}, [DATASET]", "key", name, sections["DATASET"])
+        text = (sections["DATASET"][name] or "").strip("\"'")
+        if not text.isdecimal() or not int(text):
+            raise DataError(f"{file.name}: {name} must be a whole number above 0, not {text!r}")
+        return int(text)
+
+    return count("NumNodes"), count("NumDims")
+
+
+def _observations(file: File, nodes: int, dimensions: int) -> np.ndarray:
+    sheet = _Sheet(file, header=False)
+    values = sheet.reals(sheet.names)
+    sheet.expect_rows(nodes * dimensions, f"NumNodes {nodes} times NumDims {dimensions}, and no header")
+    return values.reshape(nodes, dimensions, -1).transpose(0, 2, 1)
+
+
+def _node_attrs(file: File, nodes: int) -> np.ndarray:
+    sheet = _Sheet(file, header=True)
+    sheet.expect_rows(nodes, "one a node, below a header")
+    listed = sheet.nodes(sheet.names[:1], nodes)[:, 0]
+    _, rows = np.unique(listed, return_index=True)
+    if len(rows) < nodes:
+        row = int(np.setdiff1d(np.arange(nodes), rows)[0])
+        raise DataError(f"{sheet.reader.place(row)}: the first column lists node {listed[row]} a second time")
+    return sheet.reals(sheet.names[1:])[rows]
+
+
+def _edge_attrs(file: File, edges: np.ndarray, nodes: int) -> np.ndarray:
+    sheet = _Sheet(file, header=True)
+    sheet.expect_rows(len(edges), "one an edge, below a header")
+    ends = [sheet.reader.field(name).name for name in _ENDS] if sheet.reader.has(*_ENDS) else sheet.names[:2]
+    if len(ends) < 2:
+        raise DataError(f"{file.name}: the first two columns must repeat graph.csv, but there is only one")
+    listed = sheet.nodes(ends, nodes)
+    for row in np.flatnonzero((listed != edges).any(axis=1))[:1]:
+        raise DataError(
+            f"{sheet.reader.place(row)}: the edge is {listed[row].tolist()}, but must repeat "
+            f"{edges[row].tolist()}, the graph's edge in that place"
+        )
+    return sheet.reals([name for name in sheet.named() if name not in ends])
+
+
+def _time_attrs(file: File, times: int) -> np.ndarray:
+    """Either way round, as long as the shape tells which."""
+    sheet = _Sheet(file, header=True)
+    names = sheet.named()
+    if all(map(is_number, names)):
+        steps = [float(name.replace(",", ".")) for name in names]
+        if not all(earlier < later for earlier, later in pairwise(steps)):
+            raise DataError(f"{file.name}: the first row holds numbers that are not times; add a header row")
+    values = sheet.reals(names)
+    if values.shape == (times, times) and times > 1:
+        raise DataError(
+            f"{file.name}: with {times} rows and {times} columns, either could be the times; "
+            "add or remove an attribute, or pass the graph as arrays"
+        )
+    if times not in values.shape or not values.size:
+        raise DataError(
+            f"{file.name}: expected a header, and a row or a column for each of {times} times; "
+            f"found {sheet.rows} rows of {len(names)} columns"
+        )
+    return values if sheet.rows == times else values.T
