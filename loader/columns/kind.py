@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from loader.columns import targets, values
 from loader.columns.targets import Target
-from loader.engine.block import KEPT, LABELS, WEIGHTS, Block, offsets_of
+from loader.engine.block import KEPT, LABELS, WEIGHTS, Block, offsets_of, owner
 from loader.engine.kind import Cursor, Kind
 from loader.errors import DataError, RowError
 from loader.files import reader as readers
@@ -60,7 +60,7 @@ class ColumnKind(Kind):
         self.segment_sizes = [size for reader in self.readers for size in reader.segments]
         self.sequential = np.array([self.readers[i].sequential for i, _ in self._places], bool)
         self._first_ids = offsets_of(self.segment_sizes)
-        self.keep = {name: self._kept_type(name) for name in name_list(keep, "keep")}
+        self.keep = self.kept_types(name_list(keep, "keep"))
         self.labels = self._labels(label)
         self.weights = self._weights(weight)
         self.groups = self._groups()
@@ -99,6 +99,19 @@ class ColumnKind(Kind):
         return [
             name for target in (self.labels[file], self.weights[file]) if target for name in target.columns
         ]
+
+    def kept_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
+        return {name: self._kept_type(name) for name in names}
+
+    def origin(self) -> str:
+        """The source, in a few words."""
+        return self.readers[0].name if len(self.readers) == 1 else f"{len(self.readers):,} files"
+
+    def place(self, number: int) -> str:
+        """The example with this id, as error messages name it."""
+        segment = owner(self._first_ids, number)
+        _, row = self.locate(segment, int(number - self._first_ids[segment]))
+        return self.readers[self._places[segment][0]].place(row)
 
     # The interface of a kind.
 
@@ -179,8 +192,7 @@ class ColumnKind(Kind):
         try:
             yield
         except RowError as error:
-            _, row = self.locate(segment, int(rows[error.row]))
-            raise DataError(f"{self.readers[self._places[segment][0]].place(row)}: {error}") from None
+            raise DataError(f"{self.place(self._first_ids[segment] + rows[error.row])}: {error}") from None
 
     # Opening.
 

@@ -84,7 +84,10 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
     if column.null_count:
         if not nulls_as_nan:
             _refuse_nulls(column, name)
-        column = column.cast(pa.float64(), safe=False) if is_whole(column.type) else column
+        if is_whole(column.type):  # NaN needs floats, which must not round the other values.
+            if pa.types.is_integer(column.type):
+                refuse(inexact(column.fill_null(0).to_numpy()), too_large(name))
+            column = column.cast(pa.float64(), safe=False)
     return column.to_numpy(zero_copy_only=False)
 
 
@@ -117,8 +120,12 @@ def refuse(faulty: np.ndarray, cause: str, offsets: np.ndarray | None = None) ->
         raise RowError(first if offsets is None else owner(offsets, first), cause)
 
 
+def all_finite(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
 def require_finite(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -> None:
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if not all_finite(values):
         refuse(np.isnan(values), f"{what} is NaN", offsets)
         refuse(np.isinf(values), f"{what} is infinite, or too large for float32", offsets)
 
@@ -132,6 +139,10 @@ def inexact(values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
     rounded = values.astype(kind)
     with np.errstate(invalid="ignore"):
         return (rounded >= float(np.iinfo(values.dtype).max + 1)) | (rounded.astype(values.dtype) != values)
+
+
+def too_large(name: str) -> str:
+    return f"column {name!r} has an integer that float32 cannot hold exactly; pass it in keep= instead"
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

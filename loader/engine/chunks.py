@@ -1,7 +1,7 @@
 """From a planned chunk to arrays in memory, on the pool."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any, NamedTuple
@@ -158,7 +158,7 @@ def plan_for(selection: Selection, **options: Any) -> Plan:
     return Plan(counts, _per_segment(selection, kind.sequential), groups, kind.block_size, **options)
 
 
-def scan(selection: Selection, threads: int | None = None) -> Iterator[Block]:
+def scan(selection: Selection, threads: int | None = None) -> Generator[Block, None, None]:
     """Every example by ascending id, a few blocks at a time, read ahead on threads of its own."""
     pool = Pool(default_threads() if threads is None else threads)
     size = 4 * selection.kind.block_size

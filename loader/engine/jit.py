@@ -1,7 +1,7 @@
 """How kernels are compiled, and the two machine instructions that numba has no word for."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -9,27 +9,27 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+Function = Callable[..., Any]
 
 
-def _compile(function: _F, **options: Any) -> _F:
+def _compile(function: Function, **options: Any) -> Function:
     try:
         return numba.njit(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
         return numba.njit(error_model="numpy", **options)(function)
 
 
-def kernel(function: _F) -> _F:
+def kernel(function: Function) -> Function:
     """Compile on the first call, cache on disk, and release the GIL while running."""
     return _compile(function, nogil=True)
 
 
-def brief_kernel(function: _F) -> _F:
+def brief_kernel(function: Function) -> Function:
     """A kernel of a few microseconds. It keeps the GIL, because winning it back would take longer."""
     return _compile(function)
 
 
-def inline(function: _F) -> _F:
+def inline(function: Function) -> Function:
     """A helper that is pasted into the kernels that call it."""
     return numba.njit(inline="always", error_model="numpy")(function)
 

@@ -98,12 +98,13 @@ class Kind(ABC):
         and moves examples whose "last" is true to the end of their batch. A scaler acts on "features".
         """
 
-    @abstractmethod
     def build(self, chunk: Block, request: Request) -> Batch:
         """Make a `Batch` of new numpy arrays from `request.rows` of `chunk`, which is blocks joined.
 
         The engine turns the arrays into tensors on the device, and adds ids, labels, weights and mask.
+        The chunk also has the entry "ids".
         """
+        raise NotImplementedError(f"{type(self).__name__} must define build or builder")
 
     def builder(self, settings: Settings) -> Build:
         """The function that builds one loader's batches. Raise here to refuse the settings."""

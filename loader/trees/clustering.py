@@ -1,0 +1,205 @@
+"""Generalised kt clustering, in float64.
+
+The closest pair is always some particle and its geometric nearest neighbour, so each particle tracks just
+that, which makes a jet O(n^2). A particle whose neighbour has merged keeps its old distance as a lower
+bound, and looks again only if that bound would win.
+
+Searches for a minimum work on integers, which lets them vectorise without fastmath: a non-negative float
+orders as its bits do, and the lowest 12 bits are given over to the index. Distances within 1e-12 of each
+other therefore count as ties.
+"""
+
+import math
+
+import numpy as np
+
+from loader.engine.block import Ragged
+from loader.engine.jit import inline, kernel
+from loader.trees.forest import Forest
+from loader.trees.vectors import azimuth, rapidity
+
+MAX_PARTICLES = 4096
+POWERS = {"kt": 1, "ca": 0, "antikt": -1}
+
+_INDEX = MAX_PARTICLES - 1
+_FAR = np.iinfo(np.int64).max
+_STALE = -1
+
+
+def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Forest, np.ndarray]:
+    """One tree a jet, in preorder with the harder child left, and the sum of the particles under each node.
+
+    The particles are float64 (px, py, pz, E, ...), finite, and from 1 to `MAX_PARTICLES` a jet.
+    """
+    values, offsets = particles
+    jets = len(offsets) - 1
+    children = np.empty((2 * len(values) - jets, 2), np.int64)
+    sums = np.empty((len(children), values.shape[1]))
+    ends = np.zeros(jets + 1, np.int64)
+    reach = math.inf if radius is None else radius * radius
+    _cluster(values, offsets, POWERS[algorithm], reach, children, sums, ends)
+    return Forest(children[: ends[-1]], ends, np.zeros(jets, np.int64)), sums[: ends[-1]]
+
+
+@inline
+def _tagged(value: float, index: int) -> np.int64:
+    return (np.float64(value).view(np.int64) & ~_INDEX) | index
+
+
+@inline
+def _untagged(tagged: int) -> float:
+    return np.int64(tagged & ~_INDEX).view(np.float64)
+
+
+@inline
+def _lanes(count: int) -> int:
+    """Loops run over whole vectors and mask the excess, since a scalar tail would cost as much again."""
+    return (count + 15) & ~15
+
+
+@inline
+def _separation(y: float, phi: float, other_y: float, other_phi: float) -> float:
+    turn = abs(phi - other_phi)
+    turn = turn if turn < math.pi else 2 * math.pi - turn
+    return (y - other_y) * (y - other_y) + turn * turn
+
+
+@inline
+def _find_neighbour(
+    i: int, count: int, y: np.ndarray, phi: np.ndarray, gap: np.ndarray, near: np.ndarray
+) -> None:
+    """Ties go by `j ^ i`, or identical particles would all choose the same neighbour and cost O(n^3)."""
+    best, own_y, own_phi = _FAR, y[i], phi[i]
+    for j in range(_lanes(count)):
+        tagged = _tagged(_separation(own_y, own_phi, y[j], phi[j]), j ^ i)
+        best = min(best, tagged if (j < count) & (j != i) else _FAR)
+    gap[i] = _untagged(best) if count > 1 else math.inf
+    near[i] = (best & _INDEX) ^ i if count > 1 else i
+
+
+@inline
+def _next_to_merge(count: int, reach: float, hardness: np.ndarray, gap: np.ndarray) -> int:
+    best = _FAR
+    for j in range(_lanes(count)):
+        tagged = _tagged(hardness[j] * (gap[j] if gap[j] < reach else reach), j)
+        best = min(best, tagged if j < count else _FAR)
+    return best & _INDEX
+
+
+@inline
+def _announce(
+    new: int, gone: int, count: int, y: np.ndarray, phi: np.ndarray, gap: np.ndarray, near: np.ndarray
+) -> None:
+    """Slot `new` holds a merged pair, and slot `count` has moved to `gone`: update all neighbours."""
+    best, own_y, own_phi = _FAR, y[new], phi[new]
+    for j in range(_lanes(count)):
+        separation = _separation(own_y, own_phi, y[j], phi[j])
+        old = near[j]
+        old = _STALE if (old == new) | (old == gone) else old
+        old = gone if old == count else old
+        closer = separation < gap[j]
+        near[j] = new if closer else old
+        gap[j] = separation if closer else gap[j]
+        best = min(best, _tagged(separation, j ^ new) if (j < count) & (j != new) else _FAR)
+    gap[new] = _untagged(best)
+    near[new] = (best & _INDEX) ^ new
+
+
+@inline
+def _place(
+    slot: int,
+    node: int,
+    power: int,
+    sums: np.ndarray,
+    pt2: np.ndarray,
+    y: np.ndarray,
+    phi: np.ndarray,
+    hardness: np.ndarray,
+) -> None:
+    square = pt2[node] = sums[node, 0] * sums[node, 0] + sums[node, 1] * sums[node, 1]
+    y[slot] = rapidity(square, sums[node, 2], sums[node, 3])
+    phi[slot] = azimuth(sums[node, 0], sums[node, 1])
+    hardness[slot] = square if power > 0 else 1.0 if power == 0 else 1.0 / max(square, 1e-200)
+
+
+@kernel
+def _cluster(
+    particles: np.ndarray,
+    offsets: np.ndarray,
+    power: int,
+    reach: float,
+    out_children: np.ndarray,
+    out_sums: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    room = _lanes((offsets[1:] - offsets[:-1]).max())
+    width = particles.shape[1]
+    # By slot, for what is still unmerged:
+    y, phi, hardness, gap = np.zeros(room), np.zeros(room), np.zeros(room), np.zeros(room)
+    near, nodes = np.zeros(room, np.int64), np.zeros(room, np.int64)
+    # By node, in the order of creation:
+    sums, pt2 = np.empty((2 * room, width)), np.empty(2 * room)
+    left, right, sizes = (
+        np.empty(2 * room, np.int64),
+        np.empty(2 * room, np.int64),
+        np.ones(2 * room, np.int64),
+    )
+    rows = np.empty(2 * room, np.int64)
+
+    for jet in range(len(offsets) - 1):
+        count = made = leaves = offsets[jet + 1] - offsets[jet]
+        for i in range(count):
+            for k in range(width):
+                sums[i, k] = particles[offsets[jet] + i, k]
+            nodes[i], sizes[i] = i, 1
+            _place(i, i, power, sums, pt2, y, phi, hardness)
+        for i in range(count):
+            _find_neighbour(i, count, y, phi, gap, near)
+
+        root = -1
+        while count > 1:
+            a = _next_to_merge(count, reach, hardness, gap)
+            merges = gap[a] < reach
+            if merges and near[a] == _STALE:
+                _find_neighbour(a, count, y, phi, gap, near)
+                continue
+            gone = a
+            if merges:
+                a, gone = min(a, near[a]), max(a, near[a])
+                one, other = nodes[a], nodes[gone]
+                for k in range(width):
+                    sums[made, k] = sums[one, k] + sums[other, k]
+                left[made], right[made] = (one, other) if pt2[one] >= pt2[other] else (other, one)
+                sizes[made] = 1 + sizes[one] + sizes[other]
+                nodes[a] = made
+                _place(a, made, power, sums, pt2, y, phi, hardness)
+                made += 1
+            elif root < 0 or pt2[nodes[a]] > pt2[root]:  # An inclusive jet, and the hardest so far.
+                root = nodes[a]
+            count -= 1
+            y[gone], phi[gone], hardness[gone] = y[count], phi[count], hardness[count]
+            gap[gone], near[gone], nodes[gone] = gap[count], near[count], nodes[count]
+            if merges:
+                _announce(a, gone, count, y, phi, gap, near)
+            else:
+                for j in range(count):
+                    near[j] = _STALE if near[j] == gone else gone if near[j] == count else near[j]
+        if root < 0 or pt2[nodes[0]] > pt2[root]:
+            root = nodes[0]
+
+        # Parents were made after their children, so one pass backwards numbers the tree in preorder.
+        base = ends[jet]
+        ends[jet + 1] = base + sizes[root]
+        rows[:root] = -1
+        rows[root] = 0
+        for node in range(root, -1, -1):
+            row = rows[node]
+            if row < 0:
+                continue
+            for k in range(width):
+                out_sums[base + row, k] = sums[node, k]
+            if node < leaves:
+                out_children[base + row, 0] = out_children[base + row, 1] = -1
+            else:
+                out_children[base + row, 0] = rows[left[node]] = row + 1
+                out_children[base + row, 1] = rows[right[node]] = row + 1 + sizes[left[node]]

@@ -1,0 +1,129 @@
+"""Trees given as dicts, gathered into the columns that every source of ready-made trees has.
+
+Those are "tree" (a list of pairs), "content" (a list of rows), "root_id", and any other values that are
+one a tree or one a node.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import values
+from loader.engine.block import offsets_of
+from loader.errors import RowError
+from loader.files.memory import to_lists
+
+TREE, CONTENT, ROOT = "tree", "content", "root_id"
+_SUM_OF_CHILDREN = "inner"
+
+
+def to_columns(trees: Sequence[Any], floats: bool = False) -> dict[str, Any]:
+    """Raises `RowError`. With `floats`, contents are floats even where they are written as integers."""
+    children, contents, roots = [], [], []
+    for row, tree in enumerate(trees):
+        try:
+            if not isinstance(tree, Mapping) or not (TREE in tree and CONTENT in tree and ROOT in tree):
+                found = f"the keys {list(tree)}" if isinstance(tree, Mapping) else type(tree).__name__
+                raise ValueError(
+                    f"a tree is a dict with {TREE!r}, {CONTENT!r} and {ROOT!r}, but this has {found}"
+                )
+            children.append(_children(tree[TREE]))
+            contents.append(_content(tree[CONTENT], len(children[-1]), floats))
+            roots.append(_root(tree[ROOT]))
+            if contents[-1].shape[1] != contents[0].shape[1]:
+                raise ValueError(
+                    f"it has {contents[-1].shape[1]} features, and the trees before it {contents[0].shape[1]}"
+                )
+        except (ValueError, TypeError, OverflowError) as error:
+            raise RowError(row, str(error)) from None
+    offsets = offsets_of([len(pairs) for pairs in children])
+    columns = {
+        TREE: to_lists(np.concatenate(children or [np.empty((0, 2), np.int64)]), offsets),
+        CONTENT: to_lists(np.concatenate(contents or [np.empty((0, 4))]), offsets),
+        ROOT: np.array(roots, np.int64),
+    }
+    for key in trees[0] if trees else ():
+        if isinstance(key, str) and key not in columns:
+            column = _other_column([tree.get(key) for tree in trees])
+            columns |= {} if column is None else {key: column}
+    return columns
+
+
+def root_columns(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Mass, pT, energy, eta and phi of each root, if the contents can be (px, py, pz, E)."""
+    content, offsets = values.ragged(columns[CONTENT], CONTENT)
+    if content.shape[1] != 4 or content.dtype.kind != "f":
+        return {}
+    rows = offsets[:-1] + np.clip(columns[ROOT], 0, np.diff(offsets) - 1)  # A bad root_id is refused later.
+    px, py, pz, energy = content[rows].astype(np.float64).T
+    with np.errstate(all="ignore"):
+        pt = np.hypot(px, py)
+        mass = np.sqrt(np.maximum(energy**2 - pt**2 - pz**2, 0))
+        eta = np.where(pt > 0, np.arcsinh(pz / pt), 0)
+    return {"mass": mass, "pt": pt, "energy": energy, "eta": eta, "phi": np.arctan2(py + 0.0, px + 0.0)}
+
+
+def _numbers(given: Any, code: str | None, what: str) -> np.ndarray:
+    if code and type(given) is list:
+        try:  # Three times as fast as numpy on a flat list.
+            return np.frombuffer(struct.pack(f"{len(given)}{code}", *given), code)
+        except struct.error:
+            pass
+    array = np.asarray(given)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold numbers only")
+    return array
+
+
+def _children(given: Any) -> np.ndarray:
+    pairs = _numbers(given, "q", TREE)
+    if not pairs.size:
+        raise ValueError("the tree has no nodes")
+    if pairs.size % 2 or pairs.shape[1:] not in ((), (2,)):
+        raise ValueError(f"{TREE} must have the shape (n, 2), not {pairs.shape}")
+    if pairs.dtype.kind == "f" and not ((pairs == np.rint(pairs)) & (np.abs(pairs) < 2**53)).all():
+        raise ValueError(f"{TREE} must hold whole numbers")
+    return pairs.astype(np.int64, copy=False).reshape(-1, 2)
+
+
+def _content(given: Any, nodes: int, floats: bool) -> np.ndarray:
+    content = _numbers(given, "d" if floats else None, CONTENT)
+    fits = len(content) == nodes if content.ndim == 2 else content.ndim == 1 and len(content) % nodes == 0
+    if not fits or not content.size:
+        raise ValueError(f"{CONTENT} has the shape {content.shape}, but the tree has {nodes} nodes")
+    if floats:
+        content = content.astype(np.float64, copy=False)
+    elif content.dtype.kind != "f":
+        if content.dtype == np.uint64 and content.max() >= 2**63:
+            raise ValueError(f"{CONTENT} is too large for int64")
+        content = content.astype(np.int64, copy=False)
+    return content.reshape(nodes, -1)
+
+
+def _root(given: Any) -> int:
+    if not -(2**53) < given < 2**53 or given != int(given):
+        raise ValueError(f"{ROOT} must be the number of a row, not {given!r}")
+    return int(given)
+
+
+def _other_column(found: list[Any]) -> pa.Array | None:
+    """A value or a list for each tree. Anything else is no column."""
+    try:
+        if np.ndim(found[0]) == 0:
+            column = pa.array([value.item() if hasattr(value, "item") else value for value in found])
+            return None if pa.types.is_nested(column.type) else column
+        if all(value is None or isinstance(value, list | tuple) or value.ndim == 1 for value in found):
+            lists = [value.tolist() if hasattr(value, "tolist") else value for value in found]
+            lists = [
+                [None if v == _SUM_OF_CHILDREN else v for v in one]
+                if one and _SUM_OF_CHILDREN in one
+                else one
+                for one in lists
+            ]
+            return pa.array(lists)
+    except (ValueError, TypeError, AttributeError, OverflowError, pa.ArrowException):
+        pass
+    return None

@@ -1,0 +1,220 @@
+"""Trees in their two forms, and the checked way from one to the other.
+
+A `Forest` is the plain form: nodes in any order, with the rows of their children. Blocks hold the level
+form: each tree's nodes level by level, inner nodes before leaves, so that a batch is built by copying two
+runs a level. Its entries, all `Ragged`, are
+
+- "features", "nodes" (the row in the plain form) and perhaps "node_labels": one entry a node, in that order;
+- "leaf": the whole shape, as 1 for a leaf and 0 for an inner node. Entry 0 is the root, and entries 2k + 1
+  and 2k + 2 are the children of the k-th inner node;
+- "inner": the inner nodes in each level.
+
+The batch kernels trust the level form, so everything that makes one goes through this module.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from loader.engine.block import FEATURES, LAST, Block, Ragged, gather_rows
+from loader.engine.jit import kernel
+from loader.errors import RowError
+
+NODES, LEAF, INNER, NODE_LABELS = "nodes", "leaf", "inner", "node_labels"
+
+_FAULTS = (
+    "",
+    "the tree has no nodes",
+    "root_id is out of range",
+    "node {} has a child index out of range",
+    "node {} has one child, but a node needs two or none (-1, -1)",
+    "the tree has a cycle through node {}",
+    "node {} is a shared child: it has more than one parent",
+    "node {} is not under the root: there is a second tree or a cycle, or root_id is wrong",
+)
+
+
+class Forest(NamedTuple):
+    """Trees end to end. `children` is int64 (nodes, 2), and it and `roots` count rows within each tree."""
+
+    children: np.ndarray
+    offsets: np.ndarray
+    roots: np.ndarray
+
+
+class Walk(NamedTuple):
+    """A checked forest, level by level. `rows` are rows of the whole forest, `nodes` rows of each tree."""
+
+    rows: np.ndarray
+    nodes: np.ndarray
+    leaf: np.ndarray
+
+
+def walk(forest: Forest) -> Walk:
+    """Check the trees and put them in level order."""
+    count = len(forest.children)
+    result = Walk(np.empty(count, np.int64), np.empty(count, np.int32), np.empty(count, np.uint8))
+    tree, fault, node = _walk(*forest, *result)
+    if fault:
+        raise RowError(tree, _FAULTS[fault].format(node))
+    return result
+
+
+def to_levels(order: Walk, offsets: np.ndarray, features: np.ndarray, labels: np.ndarray | None) -> Block:
+    """The level form of a forest with these (nodes, F) features and (nodes,) labels."""
+    ordered = np.empty(features.shape, features.dtype)
+    gather_rows(np.ascontiguousarray(features), order.rows, ordered)
+    return level_block(
+        ordered, order.nodes, order.leaf, offsets, None if labels is None else labels[order.rows]
+    )
+
+
+def level_block(
+    features: np.ndarray, nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, labels: np.ndarray | None
+) -> Block:
+    """A block from arrays that claim to be in level form, which is checked."""
+    inner = np.empty((len(leaf) + len(offsets)) // 2, np.int32)
+    depths = np.zeros(len(offsets), np.int64)
+    faulty = _count_levels(nodes, leaf, offsets, inner, depths)
+    if faulty >= 0:
+        raise RowError(faulty, "the saved tree is damaged")
+    entries = {FEATURES: features, NODES: nodes, LEAF: leaf, NODE_LABELS: labels}
+    block: Block = {name: Ragged(values, offsets) for name, values in entries.items() if values is not None}
+    return {**block, INNER: Ragged(inner[: depths[-1]], depths), LAST: offsets[1:] - offsets[:-1] == 1}
+
+
+def from_levels(block: Block) -> tuple[Forest, np.ndarray, np.ndarray | None]:
+    """The forest, features and node labels, by their original rows."""
+    nodes, offsets = block[NODES]
+    children = np.full((len(nodes), 2), -1, np.int64)
+    _link(nodes, block[LEAF].values, offsets, *block[INNER], children)
+    places = np.empty(len(nodes), np.int64)
+    places[nodes + np.repeat(offsets[:-1], np.diff(offsets))] = np.arange(len(nodes))
+    labels = block[NODE_LABELS].values[places] if NODE_LABELS in block else None
+    return (
+        Forest(children, offsets, nodes[offsets[:-1]].astype(np.int64)),
+        block[FEATURES].values[places],
+        labels,
+    )
+
+
+@kernel
+def sum_upward(
+    children: np.ndarray, order_rows: np.ndarray, nodes: np.ndarray, values: np.ndarray, where: np.ndarray
+) -> None:
+    """Set the inner nodes' (nodes, K) `values` to the sums of their children's, `where` it is true."""
+    for i in range(len(order_rows) - 1, -1, -1):
+        row = order_rows[i]
+        if children[row, 0] >= 0:
+            left, right = row - nodes[i] + children[row, 0], row - nodes[i] + children[row, 1]
+            for k in range(values.shape[1]):
+                if where[row, k]:
+                    values[row, k] = values[left, k] + values[right, k]
+
+
+@kernel
+def _walk(
+    children: np.ndarray,
+    offsets: np.ndarray,
+    roots: np.ndarray,
+    rows: np.ndarray,
+    nodes: np.ndarray,
+    leaf: np.ndarray,
+) -> tuple[int, int, int]:
+    """Returns (tree, fault, node), with fault 0 if all is well."""
+    most = (offsets[1:] - offsets[:-1]).max() + 1
+    queue, leaves, parent = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
+    for tree in range(len(roots)):
+        base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
+        if size == 0:
+            return tree, 1, 0
+        if not 0 <= roots[tree] < size:
+            return tree, 2, 0
+        parent[:size] = -1
+        queue[0] = parent[roots[tree]] = roots[tree]
+        begin, end = 0, 1
+        while begin < end:
+            # The level's inner nodes stay in the queue and its leaves go aside, without a branch.
+            kept, aside = begin, 0
+            for i in range(begin, end):
+                node = queue[i]
+                is_leaf = (children[base + node, 0] & children[base + node, 1]) == -1
+                leaf[base + i] = is_leaf
+                queue[kept] = leaves[aside] = node
+                kept += not is_leaf
+                aside += is_leaf
+            for i in range(aside):
+                queue[kept + i] = leaves[i]
+            reached = end
+            for i in range(begin, kept):
+                node = queue[i]
+                for side in range(2):
+                    child = children[base + node, side]
+                    if not 0 <= child < size:
+                        return tree, 4 if child == -1 else 3, node
+                    if parent[child] >= 0:
+                        while node != child and parent[node] != node:
+                            node = parent[node]
+                        return tree, 5 if node == child else 6, child
+                    parent[child] = node
+                    queue[reached] = child
+                    reached += 1
+            begin, end = end, reached
+        for i in range(size):
+            if parent[i] < 0:
+                return tree, 7, i
+            nodes[base + i] = queue[i]
+            rows[base + i] = base + queue[i]
+    return 0, 0, 0
+
+
+@kernel
+def _count_levels(
+    nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, depths: np.ndarray
+) -> int:
+    """Fill in the inner nodes of each level. Returns the first tree that is not well formed, or -1."""
+    most = (offsets[1:] - offsets[:-1]).max()
+    seen, leaves_before = np.full(most, -1, np.int64), np.zeros(most + 1, np.int64)
+    levels = 0
+    for tree in range(len(offsets) - 1):
+        base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
+        leaves = 0
+        for i in range(size):
+            node = nodes[base + i]
+            if not 0 <= node < size or seen[node] == tree or leaf[base + i] > 1:
+                return tree
+            seen[node] = tree
+            leaves += leaf[base + i]
+            leaves_before[i + 1] = leaves
+        begin, end = 0, 1
+        while begin < end <= size:
+            count = end - begin - (leaves_before[end] - leaves_before[begin])
+            inner[levels] = count
+            levels += 1
+            begin, end = end, end + 2 * count
+        if begin != end or end != size:
+            return tree
+        depths[tree + 1] = levels
+    return -1
+
+
+@kernel
+def _link(
+    nodes: np.ndarray,
+    leaf: np.ndarray,
+    offsets: np.ndarray,
+    inner: np.ndarray,
+    depths: np.ndarray,
+    children: np.ndarray,
+) -> None:
+    for tree in range(len(offsets) - 1):
+        base = begin = offsets[tree]
+        end = begin + 1
+        for level in range(depths[tree], depths[tree + 1] - 1):
+            next_inner, next_leaf = end, end + inner[level + 1]
+            for i in range(2 * inner[level]):
+                is_leaf = np.int64(leaf[end + i])
+                children[base + nodes[begin + i // 2], i % 2] = nodes[next_leaf if is_leaf else next_inner]
+                next_leaf += is_leaf
+                next_inner += 1 - is_leaf
+            begin, end = end, end + 2 * inner[level]

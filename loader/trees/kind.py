@@ -1,0 +1,95 @@
+"""What jets and ready-made trees share, once they are in level form."""
+
+import os
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from loader.columns import values
+from loader.columns.kind import ColumnKind
+from loader.dataset import Dataset
+from loader.engine.block import FEATURES, Block
+from loader.engine.kind import Build, Scaling, Settings
+from loader.errors import RowError
+from loader.trees import store
+from loader.trees.building import LAYOUTS, Builder
+from loader.trees.forest import Walk, from_levels, to_levels
+
+
+class TreeKind(ColumnKind):
+    layouts = LAYOUTS
+    block_size = 1024
+    chunk_size = 50_000
+    _form: tuple[int, str] | None = None
+
+    @abstractmethod
+    def recipe(self) -> dict[str, Any]:
+        """How the trees are made, as JSON data."""
+
+    def finish(
+        self,
+        order: Walk,
+        offsets: np.ndarray,
+        features: np.ndarray,
+        extra: np.ndarray,
+        labels: np.ndarray | None = None,
+    ) -> Block:
+        """The block of these (nodes, F) features, with the (nodes, K) `extra` values appended."""
+        if features.dtype.kind != "f":
+            if extra.shape[1] and extra.dtype.kind == "f":
+                raise RowError(
+                    0, "integer contents cannot share an array with float extras; make them floats"
+                )
+            parts = [values.as_int64(part, "a feature", offsets) for part in (features, extra)]
+        else:
+            values.refuse(values.inexact(extra), "an integer in extra is too large for float32", offsets)
+            parts = [values.as_float32(part) for part in (features, extra)]
+        joined = np.concatenate(parts, axis=1) if extra.shape[1] else parts[0]
+        values.require_finite(joined, "a feature", offsets)
+        form = (joined.shape[1], joined.dtype.name)
+        self._form = self._form or form
+        if form != self._form:
+            raise RowError(
+                0,
+                f"the tree's features have the width and type {form}, and others' {self._form}",
+            )
+        return to_levels(order, offsets, joined, labels)
+
+    def builder(self, settings: Settings) -> Build:
+        return Builder(settings, self.place)
+
+    def scale(self, block: Block, scaler: Scaling) -> Block:
+        if block[FEATURES].values.dtype.kind != "f":
+            raise ValueError(
+                "integer contents are tokens, and cannot be scaled; give them as floats if they are not"
+            )
+        return super().scale(block, scaler)
+
+    def example(self, block: Block) -> dict[str, Any]:
+        forest, content, labels = from_levels(block)
+        tree = {"tree": forest.children, "content": content, "root_id": int(forest.roots[0])}
+        return tree if labels is None else {**tree, "node_labels": labels}
+
+
+class TreeDataset(Dataset):
+    """A dataset whose examples are trees. `dataset[i]` has `tree` (n, 2), `content` (n, F) and `root_id`."""
+
+    def __init__(self, kind: TreeKind) -> None:
+        super().__init__(kind)
+        self._kind = kind
+
+    def save(
+        self, folder: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False
+    ) -> None:
+        """Write the built trees of this view, unscaled, with their labels, weights and kept columns.
+
+        `Trees(folder)` opens them, and numbers them anew from 0. The folder must be new or empty, or hold
+        a store and `overwrite` be true. Whatever interrupts the write, the folder has the old store or the
+        whole new one. `progress` shows a bar.
+        """
+        store.write(self._selection, self._kind.recipe(), os.fspath(folder), overwrite, progress)
+
+    def _details(self) -> list[str]:
+        recipe = [f"{name}={value!r}" for name, value in self._kind.recipe().items() if value]
+        return [self._kind.origin(), *recipe]
