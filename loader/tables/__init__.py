@@ -1,0 +1,4 @@
+"""Flat rows, dense or sparse.
+
+May import: errors, engine, files, columns, dataset.
+"""
