@@ -7,8 +7,13 @@ from loader.engine.block import Ragged
 from loader.engine.kind import Kind
 from loader.errors import DataError
 from loader.factors.dataset import FactorGraph
+from loader.replay import graphed
 from loader.scaling import Scaler, fit_scaler
 from loader.series.dataset import GraphSeries
+from loader.tables.challenge import utlc
+from loader.tables.table import Table
+from loader.trees.jets import Jets, sample_jets
+from loader.trees.ready import Trees, batch_trees
 
 __version__ = "0.1.0"
 
@@ -19,8 +24,15 @@ __all__ = [
     "Dataset",
     "FactorGraph",
     "GraphSeries",
+    "Jets",
     "Kind",
     "Ragged",
     "Scaler",
+    "Table",
+    "Trees",
+    "batch_trees",
     "fit_scaler",
+    "graphed",
+    "sample_jets",
+    "utlc",
 ]
