@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 import pyarrow as pa
@@ -16,7 +17,10 @@ from loader.files.reader import INDEX_COLUMN, Reader, Scan
 
 _SEGMENT_BYTES = 2**20
 _SEGMENT_LINES = 256
-_NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
+_HEAD_BYTES = 2**17
+# A quoted cell up to its closing quote, given the separator.
+_QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
+_NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
 
 
 class CsvReader(Reader):
@@ -28,17 +32,16 @@ class CsvReader(Reader):
     def __init__(self, file: File, member: str | None = None, header: bool | None = None) -> None:
         super().__init__(file)
         with file.contents() as stream:
-            self._dialect = sniff(self.name, b"".join(stream.readline() for _ in range(64)), header)
+            self._dialect = sniff(self.name, _head(stream), header)
             self._keys = [str(i) for i in range(len(self._dialect.names))]
-            self._blank = re.compile(
-                rb'(?m)^(?:[ \t%s]|"")+\r?$' % re.escape(self._dialect.separator).encode()
-            )
+            self._blank = _blank_rows(self._dialect.separator)
             self._pieces: list[tuple[int, int, int]] = []  # The byte, length and line of each.
             self._sizes: list[int] = []
             types = [pa.null()] * len(self._keys)
             start, line = stream.seek(self._dialect.start), self._dialect.line
             for data in _whole_records(stream):
                 self._pieces.append((start, len(data), line))
+                self._check_quotes(data, line)
                 table = self._parse(data, line)
                 self._sizes.append(len(table))
                 found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
@@ -53,10 +56,11 @@ class CsvReader(Reader):
         names = [
             name or (f"column {i + 1}" if i else INDEX_COLUMN) for i, name in enumerate(self._dialect.names)
         ]
+        _, first_row = next(self._records(), (0, [""] * len(names)))
         kept = [
             i
             for i, name in enumerate(self._dialect.names)
-            if types[i] != pa.null() or (name and header is not False)
+            if types[i] != pa.null() or first_row[i].strip() or (name and header is not False)
         ]
         kept = list(range(max(kept, default=-1) + 1)) if header is False else kept
         self._key_of = {names[i]: self._keys[i] for i in kept}
@@ -104,20 +108,26 @@ class CsvReader(Reader):
             if any(cell.strip() for cell in cells):
                 yield line + reader.line_num - 1, cells
 
+    def _check_quotes(self, data: bytes, line: int) -> None:
+        """pyarrow would take all that follows an unclosed quote for one cell."""
+        if data.count(b'"') % 2:
+            separator = re.escape(self._dialect.separator).encode()
+            for cell in re.finditer(_QUOTED % separator + b'("?)', data):
+                if not cell[1]:
+                    number = line + len(data[: cell.start() + 1].splitlines()) - 1
+                    raise DataError(f"{self.name}, line {number}: a quote opens and is never closed")
+
     def _parse(
         self, data: bytes, line: int, types: dict[str, pa.DataType] | None = None, expected: int | None = None
     ) -> pa.Table:
         """Rows of nothing but separators and spaces count as blank lines. The search for them is slow,
-        so a piece whose number of rows is known is first tried without."""
-        if expected is not None:
-            try:
-                table = self._read_csv(data, types)
-                if len(table) == expected:
-                    return table
-            except pa.ArrowInvalid:
-                pass
+        so it is left out where the number of rows, or a full column of numbers, shows that there is none."""
+        with suppress(pa.ArrowInvalid):
+            table = self._read_csv(data, types)
+            if len(table) == expected or any(map(_is_full_of_numbers, table.itercolumns())):
+                return table
         try:
-            return self._read_csv(self._blank.sub(b"", data), types)
+            return self._read_csv(self._blank.sub(rb"\1", data), types)
         except pa.ArrowInvalid as error:
             for number, cells in self._records_in(data, line):
                 if len(cells) != len(self._keys):
@@ -148,6 +158,24 @@ class CsvReader(Reader):
             return self._parse(data, line, {key: pa.uint64()})[key].type
         except pa.ArrowInvalid:
             return column.type
+
+
+def _head(stream: IO[bytes]) -> bytes:
+    """The lines that the dialect is told from: fewer where they are long."""
+    lines = [stream.readline() for _ in range(8)]
+    while len(lines) < 64 and sum(map(len, lines)) < _HEAD_BYTES:
+        lines.append(stream.readline())
+    return b"".join(lines)
+
+
+def _blank_rows(separator: str) -> re.Pattern[bytes]:
+    """Matches a row of empty cells, or else a quoted cell as group 1, whose lines are not rows."""
+    mark = re.escape(separator).encode()
+    return re.compile(rb'(?<![^\r\n])(?:[ \t%s]|""(?!"))++(?![^\r\n])|(%s")' % (mark, _QUOTED % mark))
+
+
+def _is_full_of_numbers(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.int64(), pa.float64()) and not column.null_count
 
 
 def _whole_records(stream: IO[bytes]) -> Iterator[bytes]:

@@ -56,11 +56,11 @@ def sniff(origin: str, head: bytes, header: bool | None) -> Dialect:
     if not records:
         raise DataError(f"{origin}: the file is empty")
     width = _usual_width(records)
-    while len(records) > 1 and _is_title(records[0].cells, records[1].cells, width):
+    while len(records) > 1 and _is_title(records[0].cells, records[1].cells, width, header):
         records = records[1:]
     first = records[0]
     if header is False:
-        names, skipped = [str(i) for i in range(len(first.cells))], first.begin
+        names, skipped = [str(i) for i in range(width)], first.begin
     else:
         names, skipped = [cell.strip() for cell in first.cells], first.end
         numbers = [name for name in names if is_number(name)]
@@ -97,16 +97,18 @@ def _agreement(records: list[_Record]) -> int:
     return sum(len(record.cells) == width for record in records) if width > 1 else 0
 
 
-def _is_title(cells: list[str], following: list[str], width: int) -> bool:
+def _is_title(cells: list[str], following: list[str], width: int, header: bool | None) -> bool:
     """Text above the table: no number, and too few cells, or just one beside a spreadsheet's padding."""
     filled = [cell for cell in cells if cell.strip()]
     if any(map(is_number, filled)):
         return False
-    if len(cells) > 1 and len(cells) == width:
+    if len(cells) == width == 1:  # In a single column, only a mark tells a title from a header or text.
+        return cells[0].startswith("#") and not is_number(following[0])
+    if len(cells) == width:
         return filled == cells[:1] and (
             sum(bool(c.strip()) for c in following) > 1 or not is_number(following[0])
         )
-    if len(cells) == 1 and width > 1:
+    if len(cells) == 1 or header is False:
         return True
     return not any(map(is_number, following))  # Otherwise it is a header that does not fit its rows.
 
