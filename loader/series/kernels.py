@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from loader.engine.jit import copy_run, inline, kernel
+from loader.engine.jit import copy_run, inline, kernel, prefetch
 from loader.series.store import Arrays
+
+_FLOATS_IN_CACHE_LINE = 16
 
 
 @inline
@@ -50,6 +52,10 @@ def _gather_steps(
         used = counts[b] * width
         for t in range(steps):
             start, to = firsts[b] * width + t * used, (t * size + b) * room
+            if b + 1 < size:  # The next window is anywhere in the series, so the processor cannot foresee it.
+                ahead = (firsts[b + 1] + t * counts[b + 1]) * width
+                for i in range(0, used, _FLOATS_IN_CACHE_LINE):
+                    prefetch(flat, ahead + i)
             if len(centers):
                 values, scaled = flat[start : start + used], target[to : to + used]
                 for i in range(len(values)):

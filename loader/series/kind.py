@@ -23,6 +23,8 @@ class Windows(Kind):
         begins, lengths: int64 (graphs,), where each graph's first window starts, and its windows' length.
     """
 
+    begins: np.ndarray
+    lengths: np.ndarray
     block_size = 2**20
     chunk_size = 2**22
     schema = pa.schema({"graph": pa.int64(), "start": pa.int64()})
