@@ -95,8 +95,9 @@ def gather(graph: Graph, ids: np.ndarray, request: Request, padded: bool, file: 
     fields: dict[str, np.ndarray] = {
         name: request.empty((size,), dtype) for name, dtype in _PER_VARIABLE.items()
     }
+    arrays = (graph.variables, graph.factors, graph.fmap, graph.touching, graph.touching_offsets)
     widest, most_factors, most_members, n_values, n_factors, n_members = _describe(
-        real, graph.variables, graph.factors, graph.touching, graph.touching_offsets, *fields.values()
+        real, *arrays, *fields.values()
     )
     shapes: list[tuple[int, ...]] = [(n_values,), (n_factors,), (n_members,)]
     if padded:
@@ -110,8 +111,7 @@ def gather(graph: Graph, ids: np.ndarray, request: Request, padded: bool, file: 
             if padded:
                 flat[-1].fill(0)
     strides = (widest, most_factors, most_members) if padded else (0, 0, 0)
-    arrays = (graph.variables, graph.factors, graph.fmap, graph.vmap, graph.touching, graph.touching_offsets)
-    _fill(real, size, *strides, *arrays, *flat)
+    _fill(real, size, *strides, *arrays, graph.vmap, *flat)
     for shape, (level, _, counter) in zip(shapes, _LEVELS, strict=True):
         counts = fields[counter].reshape(-1)
         if padded:
@@ -145,6 +145,7 @@ def _describe(
     ids: np.ndarray,
     variables: np.ndarray,
     factors: np.ndarray,
+    fmap: np.ndarray,
     touching: np.ndarray,
     offsets: np.ndarray,
     values: np.ndarray,
@@ -169,7 +170,13 @@ def _describe(
         n_factors += degree[i]
     for i in range(len(ids)):
         for at in range(offsets[ids[i]], offsets[ids[i] + 1]):
+            prefetch(factors, touching[at])
+            prefetch(factors, touching[at] + 1)  # A record may straddle two cache lines.
+    for i in range(len(ids)):
+        for at in range(offsets[ids[i]], offsets[ids[i] + 1]):
             arity = factors[touching[at]]["arity"]
+            prefetch(fmap, factors[touching[at]]["ftv_offset"])
+            prefetch(fmap, factors[touching[at]]["ftv_offset"] + arity - 1)
             most_members = max(most_members, arity)
             n_members += arity
     return widest, most_factors, most_members, n_values, n_factors, n_members
@@ -185,9 +192,9 @@ def _fill(
     variables: np.ndarray,
     factors: np.ndarray,
     fmap: np.ndarray,
-    vmap: np.ndarray,
     touching: np.ndarray,
     offsets: np.ndarray,
+    vmap: np.ndarray,
     domains: np.ndarray,
     factor_ids: np.ndarray,
     functions: np.ndarray,
@@ -220,12 +227,17 @@ def _fill(
             arity[slot] = factor["arity"]
             member = max(member, slot * member_stride)
             for edge in range(factor["ftv_offset"], factor["ftv_offset"] + factor["arity"]):
-                variable = variables[fmap[edge]["vid"]]
                 members[member], equal_to[member] = fmap[edge]["vid"], fmap[edge]["dense_equal_to"]
-                member_values[member] = variable["initialValue"]
-                member_evidence[member] = variable["isEvidence"]
+                prefetch(variables, members[member])
                 member += 1
             slot += 1
+    member = 0
+    for place in range(slot):  # A pass of its own, by which time the members' records have arrived.
+        member = max(member, place * member_stride)
+        for _ in range(arity[place]):
+            variable = variables[members[member]]
+            member_values[member], member_evidence[member] = variable["initialValue"], variable["isEvidence"]
+            member += 1
 
 
 @brief_kernel

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.block import offsets_of, owner
 from loader.engine.jit import inline, kernel, prefetch
 from loader.errors import DataError
 from loader.factors.folder import META, fault, read_bytes
-from loader.factors.graph import BOOLEAN
+from loader.factors.graph import BOOLEAN, VALUE
 from loader.files.file import File
 
 _UNLISTED = -1
+_SCANNED = 16  # Domains of up to so many values are searched directly, and larger ones by hash.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _AHEAD = 32
 
@@ -31,7 +31,7 @@ class Domains(NamedTuple):
     Attributes:
         spans: int64 (variables, 2): the cardinality, and where the domain starts in `values` or -1.
         values: int64, the listed raw values, domain after domain.
-        table: int64 (2 * len(values),): for each domain, a half-full hash table of its positions.
+        table: int64 (2 * len(values),): for each large domain, a hash table of its positions plus 1.
     """
 
     spans: np.ndarray
@@ -43,6 +43,8 @@ class Domains(NamedTuple):
 
         Returns the rows whose value is outside its domain. They are left as they were.
         """
+        if not len(self.values) and len(pairs) and pairs[:, 1].view(np.uint64).max() < self.spans[:, 0].min():
+            return np.zeros(0, np.int64)
         outside = np.zeros(len(pairs), bool)
         _make_dense(pairs, self.spans, self.values, self.table, outside)
         return np.flatnonzero(outside)
@@ -54,15 +56,11 @@ class Domains(NamedTuple):
             return f"0 to {size - 1}"
         return ", ".join(map(str, self.values[start : start + min(size, 8)])) + (", ..." if size > 8 else "")
 
-    def raw_values(self, variables: np.ndarray) -> np.ndarray:
-        """The raw value of each row of `vmap`, int64. The one row of a Boolean variable has 0."""
-        sizes = np.where(variables["dataType"] == BOOLEAN, 1, self.spans[:, 0])
-        raw = _positions(sizes)
-        if len(self.values):
-            starts = self.spans[:, 1]
-            listed = np.repeat(starts != _UNLISTED, sizes)
-            raw[listed] = self.values[np.repeat(starts, sizes)[listed] + raw[listed]]
-        return raw
+    def new_vmap(self, variables: np.ndarray) -> np.ndarray:
+        """`VALUE` records with the raw values and no factors. The one row of a Boolean variable has 0."""
+        vmap = np.zeros(np.where(variables["dataType"] == BOOLEAN, 1, self.spans[:, 0]).sum(), VALUE)
+        _enter_values(variables, self.spans, self.values, vmap)
+        return vmap
 
 
 class _Reading(NamedTuple):
@@ -76,10 +74,6 @@ class _Reading(NamedTuple):
     def form(self) -> str:
         return "with truthiness" if self.stride == 2 else "without truthiness"
 
-    def value_words(self, words: np.ndarray) -> np.ndarray:
-        sizes = words[self.heads + 1]
-        return np.repeat(self.heads + 2, sizes) + self.stride * _positions(sizes)
-
 
 def read_domains(file: File | None, variables: np.ndarray) -> Domains:
     """The domains of these `VARIABLE` records. Without a file, each has the values 0 to cardinality - 1."""
@@ -88,23 +82,13 @@ def read_domains(file: File | None, variables: np.ndarray) -> Domains:
         return Domains(spans, np.zeros(0, np.int64), np.zeros(0, np.int64))
     words = read_bytes(file)[: file.size // 8 * 8].view(">i8").astype(np.int64)
     reading = _choose(file, words, *(_read_as(stride, words, file.size, variables) for stride in (1, 2)))
-    owners, offsets = words[reading.heads], offsets_of(words[reading.heads + 1])
-    spans[owners, 1] = offsets[:-1]
-    values = words[reading.value_words(words)]
-    table = np.full(2 * len(values), -1, np.int64)
-    repeat = _fill_tables(values, offsets, table)
-    if repeat >= 0:
-        record = owner(offsets, repeat)
-        raise fault(
-            file, record, f"value {values[repeat]} is repeated in the domain of variable {owners[record]}"
-        )
+    values = np.empty(words[reading.heads + 1].sum(), np.int64)
+    table = np.zeros(2 * len(values), np.int64)
+    record, value = _collect(words, reading.heads, reading.stride, spans, values, table)
+    if record >= 0:
+        variable = words[reading.heads[record]]
+        raise fault(file, record, f"value {value} is repeated in the domain of variable {variable}")
     return Domains(spans, values, table)
-
-
-def _positions(sizes: np.ndarray) -> np.ndarray:
-    """0 to size - 1 for each size, end to end."""
-    offsets = offsets_of(sizes)
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], sizes)
 
 
 def _read_as(stride: int, words: np.ndarray, size: int, variables: np.ndarray) -> _Reading:
@@ -129,7 +113,8 @@ def _choose(file: File, words: np.ndarray, plain: _Reading, truthy: _Reading) ->
     if plain.cause or truthy.cause:
         return truthy if plain.cause else plain
     # Both fit by chance. Ids, counts and values, taken for floats, are subnormal or NaN.
-    truthiness = np.abs(words[truthy.value_words(words) + 1].view(np.float64))
+    # Records with truthiness are whole pairs of words, so it is the second of each pair but the heads.
+    truthiness = np.abs(np.delete(words[1::2], truthy.heads // 2).view(np.float64))
     if not ((truthiness == 0) | (truthiness >= np.finfo(np.float64).tiny)).all():
         return plain
     raise DataError(
@@ -167,24 +152,48 @@ def _walk(
 
 @inline
 def _slot(values: np.ndarray, table: np.ndarray, start: int, size: int, value: int) -> int:
-    """The slot of a domain's hash table that holds this value's position, or the empty one that would."""
+    """The slot of a domain's hash table that stands for this value, or the empty one that would."""
     slot = int(np.int64((np.uint64(value) * _GOLDEN >> np.uint64(32)) % np.uint64(2 * size)))
-    while table[2 * start + slot] >= 0 and values[start + table[2 * start + slot]] != value:
+    while table[2 * start + slot] and values[start + table[2 * start + slot] - 1] != value:
         slot = slot + 1 if slot + 1 < 2 * size else 0
     return 2 * start + slot
 
 
+@inline
+def _scan(values: np.ndarray, start: int, size: int, value: int) -> int:
+    """The position of a value among a few, or -1. It never stops early, which would be mispredicted."""
+    position = -1
+    for i in range(size):
+        position = i if values[np.uint64(start + i)] == value else position
+    return position
+
+
 @kernel
-def _fill_tables(values: np.ndarray, offsets: np.ndarray, table: np.ndarray) -> int:
-    """Enter every value. Returns the first one that its domain already has, or -1."""
-    for domain in range(len(offsets) - 1):
-        start, stop = offsets[domain], offsets[domain + 1]
-        for at in range(start, stop):
-            slot = _slot(values, table, start, stop - start, values[at])
-            if table[slot] >= 0:
-                return at
-            table[slot] = at - start
-    return -1
+def _collect(
+    words: np.ndarray,
+    heads: np.ndarray,
+    stride: int,
+    spans: np.ndarray,
+    values: np.ndarray,
+    table: np.ndarray,
+) -> tuple[int, int]:
+    """Fill the fields of `Domains`. Returns the first record that repeats a value, or -1, and the value."""
+    start = 0
+    for record, head in enumerate(heads):
+        spans[words[head], 1], size = start, words[head + 1]
+        for position in range(size):
+            value = values[start + position] = words[head + 2 + stride * position]
+            if size > _SCANNED:
+                slot = _slot(values, table, start, size, value)
+                if table[slot]:
+                    return record, value
+                table[slot] = position + 1
+                continue
+            for earlier in range(start, start + position):
+                if values[earlier] == value:
+                    return record, value
+        start += size
+    return -1, 0
 
 
 @kernel
@@ -195,13 +204,24 @@ def _make_dense(
     for i in range(len(pairs)):
         prefetch(spans, 2 * pairs[min(i + 2 * _AHEAD, last), 0])
         if len(values):
-            coming = spans[pairs[min(i + _AHEAD, last), 0], 1]
-            prefetch(values, coming)
-            prefetch(table, 2 * coming)
+            coming = pairs[min(i + _AHEAD, last), 0]
+            prefetch(values, spans[coming, 1])
+            prefetch(values, spans[coming, 1] + spans[coming, 0] - 1)
         size, start, position = spans[pairs[i, 0], 0], spans[pairs[i, 0], 1], pairs[i, 1]
-        if start != _UNLISTED:
-            position = table[_slot(values, table, start, size, position)]
+        if start != _UNLISTED and size > _SCANNED:
+            position = table[_slot(values, table, start, size, position)] - 1
+        elif start != _UNLISTED:
+            position = _scan(values, start, size, position)
         if 0 <= position < size:
             pairs[i, 1] = position
         else:
             outside[i] = True
+
+
+@kernel
+def _enter_values(variables: np.ndarray, spans: np.ndarray, values: np.ndarray, vmap: np.ndarray) -> None:
+    for variable in range(len(variables)):
+        if variables[variable]["dataType"] != BOOLEAN:
+            first, start = variables[variable]["vtf_offset"], spans[variable, 1]
+            for position in range(spans[variable, 0]):
+                vmap[first + position]["value"] = position if start == _UNLISTED else values[start + position]

@@ -106,9 +106,14 @@ def read_bytes(file: File) -> np.ndarray:
     """A private copy of the whole file: uint8 (size,)."""
     with file.reading(), file.open() as stream:
         data = np.empty(file.size, np.uint8)
-        if file.size and stream.readinto(data.data) != file.size:  # type: ignore[attr-defined]
-            raise EOFError("the file ends early")
+        read_into(stream, data)
     return data
+
+
+def read_into(stream: Any, data: np.ndarray) -> None:
+    """Fill a uint8 array from a stream."""
+    if len(data) and stream.readinto(data.data) != len(data):
+        raise EOFError("the file ends early")
 
 
 def fault(file: File, record: Any, cause: str) -> DataError:

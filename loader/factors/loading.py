@@ -10,7 +10,7 @@ from loader.factors.domains import Domains, read_domains
 from loader.factors.factor_records import read_factors, room_for_edges
 from loader.factors.fixed_records import read_variables, read_weights
 from loader.factors.folder import Folder, fault, read_counts
-from loader.factors.graph import QUERY, VALUE, Graph
+from loader.factors.graph import QUERY, Graph
 from loader.factors.index import index_factors
 from loader.files.file import File
 
@@ -28,17 +28,13 @@ def load(folder: Folder, skip_factors: Iterable[int]) -> Graph:
     factors, fmap = read_factors(folder.factors, counts)
     _make_edges_dense(folder.factors, factors, fmap, domains)
 
-    raw = domains.raw_values(variables)
-    vmap = np.empty(len(raw), VALUE)
-    vmap["value"] = raw
-    del domains, raw
+    vmap = domains.new_vmap(variables)
+    del domains
     skip = np.zeros(len(factors), bool)
     skip[skipped] = True
-    by_variable, by_value = index_factors(variables, factors, fmap, skip, len(vmap))
-    vmap["factor_index_offset"] = by_value.offsets[:-1]
-    np.subtract(by_value.offsets[1:], by_value.offsets[:-1], out=vmap["factor_index_length"])
+    touching, factor_index = index_factors(variables, factors, fmap, skip, vmap)
     return Graph(
-        weights, variables, factors, fmap, vmap, by_value.values, *by_variable, np.flatnonzero(skip), records
+        weights, variables, factors, fmap, vmap, factor_index, *touching, np.flatnonzero(skip), records
     )
 
 
