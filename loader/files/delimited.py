@@ -86,8 +86,11 @@ class CsvReader(Reader):
         index = int(self._key_of[column])
         other_mark = "," if self._dialect.decimal == "." else "."
         for line, cells in self._records():
-            if cells[index] not in _NULLS and (not is_number(cells[index]) or other_mark in cells[index]):
-                return f"line {line} has {cells[index]!r}"
+            cell = cells[index]
+            if cell not in _NULLS and not is_number(cell):
+                return f"line {line} has {cell!r}"
+            if other_mark in cell:
+                return f"line {line} has {cell!r}, in a file whose decimal mark is {self._dialect.decimal!r}"
         return ""
 
     def _bytes_from(self, piece: int) -> Iterator[bytes]:

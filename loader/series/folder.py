@@ -1,7 +1,8 @@
 """A graph as a folder of CSV files, in the layout of the relational state-space model."""
 
 import configparser
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -146,10 +147,10 @@ def _time_attrs(file: File, times: int) -> np.ndarray:
     """Either way round, as long as the shape tells which."""
     sheet = _Sheet(file, header=True)
     names = sheet.named()
-    if all(map(is_number, names)):
-        steps = [float(name.replace(",", ".")) for name in names]
-        if not all(earlier < later for earlier, later in pairwise(steps)):
-            raise DataError(f"{file.name}: the first row holds numbers that are not times; add a header row")
+    if all(map(is_number, names)) and not _ascending(float(name.replace(",", ".")) for name in names):
+        raise DataError(
+            f"{file.name}: the first row holds numbers that are not ascending times; add a header row"
+        )
     values = sheet.reals(names)
     if values.shape == (times, times) and times > 1:
         raise DataError(
@@ -161,4 +162,13 @@ def _time_attrs(file: File, times: int) -> np.ndarray:
             f"{file.name}: expected a header, and a row or a column for each of {times} times; "
             f"found {sheet.rows} rows of {len(names)} columns"
         )
-    return values if sheet.rows == times else values.T
+    if sheet.rows == times:
+        return values
+    numbered = [re.fullmatch(r"\D+(\d+)", name) for name in names]
+    if all(numbered) and not _ascending(int(match[1]) for match in numbered if match):
+        raise DataError(f"{file.name}: the columns are times, but their names are out of order; sort them")
+    return values.T
+
+
+def _ascending(steps: Iterable[float]) -> bool:
+    return all(earlier < later for earlier, later in pairwise(steps))

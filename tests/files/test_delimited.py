@@ -126,6 +126,12 @@ def test_rows_are_named_by_their_line(opened, small_segments):
     assert reader.first_text("b") == "line 64 has 'oops'"
 
 
+def test_mixed_decimal_marks_are_not_guessed_at(opened):
+    reader = opened("a;b\n0,5;1.500\n")
+    assert reader.schema.field("a").type == pa.string()
+    assert reader.first_text("a") == "line 2 has '0,5', in a file whose decimal mark is '.'"
+
+
 def test_very_long_lines_are_read(opened):
     values = np.random.default_rng(0).normal(size=(3, 8000))
     table = whole(opened("\n".join(",".join(map(repr, row)) for row in values.tolist()), False))

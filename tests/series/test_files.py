@@ -121,6 +121,7 @@ def test_no_edge_file_means_self_loops_and_an_empty_one_no_edges(tmp_path, text,
         ("edge-attrs.csv", "1,1,20", "0,0,20", "line 3: the edge is [0, 0], but must repeat [1, 1]"),
         ("edge-attrs.csv", "1,1,20\n", "", "expected 3 rows"),
         ("time-attrs.csv", "t0,t1,t2\n0.5,1,2\n", "3,1,2\n", "add a header row"),
+        ("time-attrs.csv", "t1,t2", "t10,t2", "their names are out of order"),
         ("time-attrs.csv", "9,8,7\n", "9,8,7\n1,1,1\n", "either could be the times"),
         ("time-attrs.csv", FOLDER["time-attrs.csv"], "a,b\n1,2\n", "for each of 3 times; found 1 rows of 2"),
         (
