@@ -55,7 +55,8 @@ class Dataset:
     def __repr__(self) -> str:
         total = int(self._selection.first_ids[-1])
         count = f"{len(self):,}" if len(self) == total else f"{len(self):,} of {total:,}"
-        return f"<{type(self).__name__}: {', '.join([f'{count} examples', *self._details()])}>"
+        phrases = [f"{count} example{'s' * (total != 1)}", *self._details()]
+        return f"<{type(self).__name__}: {', '.join(phrases)}>"
 
     @property
     def ids(self) -> np.ndarray:

@@ -96,3 +96,20 @@ def run_python(*arguments, **options):
 
 def run_script(source, *arguments, **options):
     return run_python("-c", textwrap.dedent(source), *arguments, **options)
+
+
+def contents(batches):
+    """Every field of every batch as plain data, for comparing whole runs."""
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {name: plain(item) for name, item in value.items()}
+        return (str(value.dtype), tuple(value.shape), value.tolist()) if hasattr(value, "tolist") else value
+
+    return [plain(vars(batch)) for batch in batches]
+
+
+def one_batch(dataset, **options):
+    """A whole small dataset, in order."""
+    (batch,) = loader.BatchLoader(dataset, batch_size=len(dataset), shuffle=False, threads=0, **options)
+    return batch

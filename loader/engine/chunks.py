@@ -179,5 +179,7 @@ def scan(selection: Selection, threads: int | None = None) -> Generator[Block, N
 
 def sample(selection: Selection, seed: int, count: int) -> Block:
     """Up to `count` examples from across the view: the first chunk of a shuffled plan, so few reads."""
+    if not len(selection):
+        return {}
     plan = plan_for(selection, batch_size=1, chunk_size=count, seed=seed)
     return ChunkReader(selection, Pool(0), Stats()).submit(next(plan.chunks(0))).result()

@@ -46,7 +46,9 @@ def _memcpy(_typing: Any, target: Any, to: Any, source: Any, start: Any, count: 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         destination = _address(context, builder, target, args[0], args[1])
         origin = _address(context, builder, source, args[2], args[3])
-        cgutils.raw_memcpy(builder, destination, origin, args[4], target.dtype.bitwidth // 8)
+        cgutils.raw_memcpy(
+            builder, destination, origin, args[4], context.get_abi_sizeof(context.get_data_type(target.dtype))
+        )
 
     return types.void(target, types.intp, source, types.intp, types.intp), generate
 

@@ -33,14 +33,21 @@ class _Array(np.ndarray):
             raise ValueError("it holds a damaged array")
         if len(data) != math.prod(shape) * (1 if dtype.plain.hasobject else dtype.plain.itemsize):
             raise ValueError(f"an array's data does not fit its shape {shape}")
-        super().__setstate__(
-            (1, shape, dtype.plain, np.bool_(fortran), data if dtype.plain.hasobject else _bytes(data))
-        )
+        clean: Any = (1, shape, dtype.plain, bool(fortran), data if dtype.plain.hasobject else _bytes(data))
+        super().__setstate__(clean)
 
 
 class _Iterator(list[Any]):
     def __setstate__(self, consumed: int) -> None:
         del self[:consumed]
+
+
+class _Zip(list[Any]):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(zip(*parts, strict=True))
+
+    def __setstate__(self, strict: bool) -> None:
+        """Parts of unequal length are refused whatever the flag says."""
 
 
 class SparseState:
@@ -77,7 +84,7 @@ _STAND_INS: dict[str, Any] = {
     "_codecs.encode": _bytes,
     "builtins.bytes": _bytes,
     "builtins.iter": _Iterator,
-    "builtins.zip": lambda *parts: list(zip(*parts, strict=True)),
+    "builtins.zip": _Zip,
     "builtins.object": None,
     "copyreg._reconstructor": _new_object,
     "scipy.sparse.csr.csr_matrix": SparseState,

@@ -10,6 +10,7 @@ other therefore count as ties.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -156,7 +157,7 @@ def _cluster(
         for i in range(count):
             _find_neighbour(i, count, y, phi, gap, near)
 
-        root = -1
+        root: Any = -1
         while count > 1:
             a = _next_to_merge(count, reach, hardness, gap)
             merges = gap[a] < reach
