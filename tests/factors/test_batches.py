@@ -156,14 +156,23 @@ def test_a_state_resumes_only_on_the_same_graph_and_skips(tmp_path):
             other.load_state_dict(state)
 
 
-def test_the_example_learns_the_closed_form_weight_of_its_own_coin(capsys):
+@pytest.fixture
+def one_thread():
+    """On a busy machine, torch's threads spend most of a tiny step waiting for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_the_example_learns_the_closed_form_weight_of_its_own_coin(capsys, one_thread):
     learn_factor_weights.main([])
     learned = float(re.search(r"weight 0: (\S+)", capsys.readouterr().out)[1])
     heads, tails = learn_factor_weights.HEADS, learn_factor_weights.TAILS
     assert learned == pytest.approx(math.log(heads / tails) / 2, abs=0.01)
 
 
-def test_the_example_learns_the_public_coin(shared):
+def test_the_example_learns_the_public_coin(shared, one_thread):
     weights = learn_factor_weights.learn(loader.FactorGraph(shared / "public/deepdive/coin"))
     assert weights.tolist() == pytest.approx([math.log(8) / 2], abs=0.01)
 
