@@ -11,6 +11,7 @@ import torch
 
 from loader import views
 from loader.dataset import Dataset
+from loader.engine.block import allocate
 from loader.engine.chance import key
 from loader.engine.chunks import scan
 from loader.engine.jit import kernel
@@ -46,7 +47,7 @@ class Scaler:
             return self._sparse(values, 1 / self.scale)
         values, center, scale = self._operands(values)
         if isinstance(values, np.ndarray) and values.dtype == np.float32:
-            scaled = np.empty(values.shape, np.float32)
+            scaled = allocate(values.shape, np.float32)
             _scale(np.ascontiguousarray(values).reshape(-1), center, scale, scaled.reshape(-1))
             return scaled
         return (values - center) / scale

@@ -12,6 +12,7 @@ from loader.errors import DataError, RowError
 from loader.files.reader import Reader
 
 _EXACT_IN_FLOAT32 = 2**24
+_NUMPY_TYPES = {pa.from_numpy_dtype(code): np.dtype(code) for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")}
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -79,8 +80,14 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
     shape = fixed_shape(column.type)
     column = unwrapped(column)
     if shape:
-        values = ragged(column, name, nulls_as_nan).values
-        return values.reshape(len(column), *shape)
+        if column.null_count:
+            _refuse_nulls(column, name)
+        size = column.type.list_size
+        try:
+            items = numbers(column.values.slice(column.offset * size, len(column) * size), name, nulls_as_nan)
+        except RowError as error:
+            raise RowError(error.row // size, str(error)) from None
+        return items.reshape(len(column), *shape)
     if column.null_count:
         if not nulls_as_nan:
             _refuse_nulls(column, name)
@@ -88,7 +95,13 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
             if pa.types.is_integer(column.type):
                 refuse(inexact(column.fill_null(0).to_numpy()), too_large(name))
             column = column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False)
+    return _view(column) if column.type in _NUMPY_TYPES and not column.null_count else column.to_numpy(False)
+
+
+def _view(column: pa.Array) -> np.ndarray:
+    """`to_numpy` would import pandas, if it is installed, and give up the GIL for nothing."""
+    dtype = _NUMPY_TYPES[column.type]
+    return np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
 
 
 def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
@@ -97,12 +110,12 @@ def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
     if column.null_count:
         _refuse_nulls(column, name)
     if isinstance(column, pa.FixedSizeListArray):
-        offsets = np.arange(len(column) + 1) * column.type.list_size
+        first, offsets = column.offset * column.type.list_size, np.arange(len(column) + 1) * column.type.list_size
     else:
-        offsets = column.offsets.to_numpy().astype(np.int64)
-        offsets -= offsets[0]
+        offsets = _view(column.offsets).astype(np.int64)
+        first, offsets = offsets[0], offsets - offsets[0]
     try:
-        items = column.flatten()
+        items = column.values.slice(first, offsets[-1])
         if fixed_shape(items.type) is not None:
             return Ragged(numbers(items, name, nulls_as_nan), offsets)
         inner = ragged(items, name, nulls_as_nan)

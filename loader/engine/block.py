@@ -1,9 +1,11 @@
 """Examples in memory: named arrays with one entry an example."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from loader.engine.jit import copy_run, kernel, prefetch
 
@@ -41,6 +43,19 @@ def owner(offsets: np.ndarray, position: Any) -> int:
     return int(np.searchsorted(offsets, position, "right")) - 1
 
 
+def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `np.empty`, with large arrays from Arrow's allocator.
+
+    The C library's hands them back to the system as they are freed, and the page faults of the next
+    one then cost more than filling it.
+    """
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size < 2**17 or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+
+
 def join(blocks: list[Block]) -> Block:
     """Copy blocks end to end. They are emptied on the way, which keeps the peak memory down."""
     joined: Block = {}
@@ -55,7 +70,8 @@ def join(blocks: list[Block]) -> Block:
 
 
 def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
-    return np.ascontiguousarray(np.concatenate(parts))
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=allocate(shape, np.result_type(*{part.dtype for part in parts})))
 
 
 @kernel

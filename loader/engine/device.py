@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from loader.engine.batch import Batch
+from loader.engine.block import allocate
 
 Empty = Callable[[tuple[int, ...], Any], np.ndarray]
 
@@ -66,7 +67,7 @@ class Transfer:
 
     def begin(self) -> Empty:
         """Start a batch, and return its allocator."""
-        return np.empty
+        return allocate
 
     def send(self, batch: Batch) -> Delivery:
         """Called in the reader thread, with the batch that `begin` started."""

@@ -14,9 +14,12 @@ Function = Callable[..., Any]
 
 def _compile(function: Function, **options: Any) -> Function:
     try:
-        return numba.njit(cache=True, error_model="numpy", **options)(function)
+        compiled = numba.njit(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-        return numba.njit(error_model="numpy", **options)(function)
+        compiled = numba.njit(error_model="numpy", **options)(function)
+    # This hook imports every installed numba extension, which can take a second. Our kernels need none.
+    compiled._compilation_chain_init_hook = lambda: None
+    return compiled
 
 
 def kernel(function: Function) -> Function:

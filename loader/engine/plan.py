@@ -186,7 +186,7 @@ class Plan:
         if self.sequential.any():  # Each lane then holds a cursor, which costs about a block of memory.
             count = max(self.chunk_size // self.block_size, 8)
         else:
-            count = max(self.chunk_size // 256, 16)
+            count = max(self.chunk_size // min(self.block_size, 1024), 16)
         return 1 << (min(count, MAX_LANES).bit_length() - 1)
 
     def _lanes(self, stream: int) -> list[_Lane]:

@@ -76,7 +76,7 @@ class File:
     def open(self) -> IO[bytes]:
         """The bytes as stored."""
         if self.local:
-            return open(self._path, "rb")
+            return open(self._path, "rb", buffering=2**16)
         system, path = remote(self._path)
         return system.open(path, "rb", block_size=2**20)
 

@@ -125,7 +125,8 @@ class Cursor:
             if rows[count - 1] - rows[0] == count - 1:
                 parts.append(self._table.slice(rows[0] - self._first, count))
             else:
-                parts.append(self._table.take(rows[:count] - self._first))
+                picks = pa.py_buffer(rows[:count] - self._first)  # pa.array would import pandas.
+                parts.append(self._table.take(pa.Array.from_buffers(pa.int64(), count, [None, picks])))
             rows = rows[count:]
         return parts[0] if len(parts) == 1 else pa.concat_tables(parts)
 

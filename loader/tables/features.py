@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.engine.block import Ragged, owner
+from loader.engine.block import Ragged, allocate, owner
 from loader.engine.jit import kernel
 from loader.errors import DataError, RowError
 from loader.files.reader import Reader
@@ -59,7 +59,7 @@ def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int])
 
 def dense(table: pa.Table, columns: Sequence[Column], nan: Nan) -> tuple[np.ndarray, np.ndarray | None]:
     """The (rows, C) features, and where they are padding if any column is padded."""
-    out = np.empty((len(table), sum(column.width for column in columns)), np.float32)
+    out = allocate((len(table), sum(column.width for column in columns)), np.float32)
     padding = np.zeros(out.shape, bool) if any(column.padded for column in columns) else None
     start = 0
     for scalar, group in groupby(columns, lambda column: not column.shape):

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from loader.engine.block import Ragged
+from loader.engine.block import Ragged, allocate
 from loader.engine.jit import inline, kernel
 from loader.trees.forest import Forest
-from loader.trees.vectors import azimuth, rapidity
+from loader.trees.vectors import angle, rapidity, whole_vectors
 
 MAX_PARTICLES = 4096
 POWERS = {"kt": 1, "ca": 0, "antikt": -1}
@@ -34,8 +34,8 @@ def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Fo
     """
     values, offsets = particles
     jets = len(offsets) - 1
-    children = np.empty((2 * len(values) - jets, 2), np.int64)
-    sums = np.empty((len(children), values.shape[1]))
+    children = allocate((2 * len(values) - jets, 2), np.int64)
+    sums = allocate((len(children), values.shape[1]), np.float64)
     ends = np.zeros(jets + 1, np.int64)
     reach = math.inf if radius is None else radius * radius
     _cluster(values, offsets, POWERS[algorithm], reach, children, sums, ends)
@@ -53,12 +53,6 @@ def _untagged(tagged: int) -> float:
 
 
 @inline
-def _lanes(count: int) -> int:
-    """Loops run over whole vectors and mask the excess, since a scalar tail would cost as much again."""
-    return (count + 15) & ~15
-
-
-@inline
 def _separation(y: float, phi: float, other_y: float, other_phi: float) -> float:
     turn = abs(phi - other_phi)
     turn = turn if turn < math.pi else 2 * math.pi - turn
@@ -71,7 +65,7 @@ def _find_neighbour(
 ) -> None:
     """Ties go by `j ^ i`, or identical particles would all choose the same neighbour and cost O(n^3)."""
     best, own_y, own_phi = _FAR, y[i], phi[i]
-    for j in range(_lanes(count)):
+    for j in range(whole_vectors(count)):
         tagged = _tagged(_separation(own_y, own_phi, y[j], phi[j]), j ^ i)
         best = min(best, tagged if (j < count) & (j != i) else _FAR)
     gap[i] = _untagged(best) if count > 1 else math.inf
@@ -81,7 +75,7 @@ def _find_neighbour(
 @inline
 def _next_to_merge(count: int, reach: float, hardness: np.ndarray, gap: np.ndarray) -> int:
     best = _FAR
-    for j in range(_lanes(count)):
+    for j in range(whole_vectors(count)):
         tagged = _tagged(hardness[j] * (gap[j] if gap[j] < reach else reach), j)
         best = min(best, tagged if j < count else _FAR)
     return best & _INDEX
@@ -93,7 +87,7 @@ def _announce(
 ) -> None:
     """Slot `new` holds a merged pair, and slot `count` has moved to `gone`: update all neighbours."""
     best, own_y, own_phi = _FAR, y[new], phi[new]
-    for j in range(_lanes(count)):
+    for j in range(whole_vectors(count)):
         separation = _separation(own_y, own_phi, y[j], phi[j])
         old = near[j]
         old = _STALE if (old == new) | (old == gone) else old
@@ -119,7 +113,7 @@ def _place(
 ) -> None:
     square = pt2[node] = sums[node, 0] * sums[node, 0] + sums[node, 1] * sums[node, 1]
     y[slot] = rapidity(square, sums[node, 2], sums[node, 3])
-    phi[slot] = azimuth(sums[node, 0], sums[node, 1])
+    phi[slot] = angle(sums[node, 1], sums[node, 0])
     hardness[slot] = square if power > 0 else 1.0 if power == 0 else 1.0 / max(square, 1e-200)
 
 
@@ -133,7 +127,7 @@ def _cluster(
     out_sums: np.ndarray,
     ends: np.ndarray,
 ) -> None:
-    room = _lanes((offsets[1:] - offsets[:-1]).max())
+    room = whole_vectors((offsets[1:] - offsets[:-1]).max())
     width = particles.shape[1]
     # By slot, for what is still unmerged:
     y, phi, hardness, gap = np.zeros(room), np.zeros(room), np.zeros(room), np.zeros(room)

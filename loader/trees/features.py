@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from loader.columns import values
-from loader.engine.jit import kernel
+from loader.engine.block import allocate
+from loader.engine.jit import inline, kernel
 from loader.errors import RowError
 from loader.trees.forest import Forest
-from loader.trees.vectors import azimuth, azimuth_from, mass_squared, rapidity
+from loader.trees.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
 
 Features = str | Callable[[np.ndarray], Any]
 
@@ -49,7 +50,7 @@ def compute(features: Features, forest: Forest, content: np.ndarray) -> np.ndarr
         return _call(features, forest.offsets, content)
     if features == "momentum":
         return values.as_float32(content)
-    out = np.empty((len(content), WIDTHS[features]), np.float32)
+    out = allocate((len(content), WIDTHS[features]), np.float32)
     (_kinematic if features == "kinematic" else _lund)(*forest, np.ascontiguousarray(content), out)
     return out
 
@@ -78,52 +79,73 @@ def _call(function: Callable[[np.ndarray], Any], offsets: np.ndarray, content: n
     return np.concatenate(results)
 
 
-@kernel
-def _kinematic(
-    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
-) -> None:
-    for tree in range(len(roots)):
-        total = p[offsets[tree] + roots[tree], 3]
-        for i in range(offsets[tree], offsets[tree + 1]):
-            pt2, pz, energy = p[i, 0] * p[i, 0] + p[i, 1] * p[i, 1], p[i, 2], p[i, 3]
-            pt, size = math.sqrt(pt2), math.sqrt(pt2 + pz * pz)
-            out[i, 0] = size
-            out[i, 1] = math.copysign(math.log((size + abs(pz)) / pt), pz) if pt > 0 else 0.0
-            out[i, 2] = azimuth(p[i, 0], p[i, 1])
-            out[i, 3] = energy
-            out[i, 4] = energy / total if total != 0 else 0.0
-            out[i, 5] = pt
-            out[i, 6] = math.atan2(pt, pz + 0.0)
+@inline
+def _load(p: np.ndarray, base: int, size: int, columns: np.ndarray) -> None:
+    """A tree's momenta as four rows, since only loops over contiguous values vectorise."""
+    for i in range(size):
+        for k in range(4):
+            columns[k, i] = p[np.uintp(base + i), k]
+
+
+@inline
+def _store(columns: np.ndarray, base: int, size: int, out: np.ndarray) -> None:
+    for i in range(size):
+        for k in range(7):
+            out[np.uintp(base + i), k] = columns[k, i]
 
 
 @kernel
-def _lund(
-    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
-) -> None:
-    most = (offsets[1:] - offsets[:-1]).max()
-    pt, y, phi = np.empty(most), np.empty(most), np.empty(most)
+def _kinematic(children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray) -> None:
+    room = whole_vectors((offsets[1:] - offsets[:-1]).max())
+    momenta, result = np.ones((4, room)), np.empty((7, room))
+    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
+    size, eta, phi, own_energy = result[0], result[1], result[2], result[3]
+    share, pt, theta = result[4], result[5], result[6]
     for tree in range(len(roots)):
-        base, root = offsets[tree], roots[tree]
-        size = offsets[tree + 1] - base
-        for i in range(size):
-            row = base + i
-            pt2 = p[row, 0] * p[row, 0] + p[row, 1] * p[row, 1]
-            pt[i], y[i], phi[i] = (
-                math.sqrt(pt2),
-                rapidity(pt2, p[row, 2], p[row, 3]),
-                azimuth(p[row, 0], p[row, 1]),
-            )
-            out[row, 3] = math.log(1 + math.sqrt(mass_squared(pt2, p[row, 2], p[row, 3])))
-        for i in range(size):
-            row = base + i
-            out[row, 0] = math.log(max(pt[i] / pt[root], _LOG_FLOOR)) if pt[root] > 0 else 0.0
-            out[row, 1] = y[i] - y[root]
-            out[row, 2] = azimuth_from(phi[i], phi[root])
-            a, b = children[row, 0], children[row, 1]
-            if a < 0:
-                out[row, 4] = out[row, 5] = out[row, 6] = 0.0
-                continue
-            angle = math.sqrt((y[a] - y[b]) ** 2 + azimuth_from(phi[a], phi[b]) ** 2)
-            out[row, 4] = math.log(max(angle, _LOG_FLOOR))
-            out[row, 5] = math.log(max(pt[b] * angle, _LOG_FLOOR))
-            out[row, 6] = math.log(max(pt[b] / (pt[a] + pt[b]) if pt[b] > 0 else 0.0, _LOG_FLOOR))
+        base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
+        _load(p, base, count, momenta)
+        total = energy[roots[tree]]
+        for i in range(whole_vectors(count)):
+            pt2 = px[i] * px[i] + py[i] * py[i]
+            pt[i], size[i] = math.sqrt(pt2), math.sqrt(pt2 + pz[i] * pz[i])
+        for i in range(whole_vectors(count)):
+            value = math.copysign(log((size[i] + abs(pz[i])) / pt[i]), pz[i])
+            eta[i] = value if pt[i] > 0 else 0.0
+        for i in range(whole_vectors(count)):
+            phi[i], theta[i] = angle(py[i], px[i]), angle(pt[i], pz[i])
+        for i in range(whole_vectors(count)):
+            own_energy[i], share[i] = energy[i], energy[i] / total if total != 0 else 0.0
+        _store(result, base, count, out)
+
+
+@kernel
+def _lund(children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray) -> None:
+    room = whole_vectors((offsets[1:] - offsets[:-1]).max())
+    momenta, result = np.ones((4, room)), np.ones((7, room))
+    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
+    pt, y, phi, mass = result[0], result[1], result[2], result[3]
+    opening, kt, z = result[4], result[5], result[6]
+    for tree in range(len(roots)):
+        base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
+        _load(p, base, count, momenta)
+        for i in range(whole_vectors(count)):
+            pt2 = px[i] * px[i] + py[i] * py[i]
+            pt[i], mass[i] = math.sqrt(pt2), 1 + math.sqrt(mass_squared(pt2, pz[i], energy[i]))
+        for i in range(whole_vectors(count)):
+            y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i])
+        for i in range(whole_vectors(count)):
+            phi[i] = angle(py[i], px[i])
+        for i in range(count):
+            a, b = children[base + i, 0], children[base + i, 1]
+            opening[i] = kt[i] = z[i] = 1.0  # Whose logarithm is a leaf's 0.
+            if a >= 0:
+                opening[i] = math.sqrt((y[a] - y[b]) ** 2 + azimuth_from(phi[a], phi[b]) ** 2)
+                kt[i], z[i] = pt[b] * opening[i], pt[b] / (pt[a] + pt[b]) if pt[b] > 0 else 0.0
+        root_pt, root_y, root_phi = pt[roots[tree]], y[roots[tree]], phi[roots[tree]]
+        for i in range(whole_vectors(count)):
+            pt[i] = pt[i] / root_pt if root_pt > 0 else 1.0
+            y[i], phi[i] = y[i] - root_y, azimuth_from(phi[i], root_phi)
+        for k in (0, 3, 4, 5, 6):
+            for i in range(whole_vectors(count)):
+                result[k, i] = log(max(result[k, i], _LOG_FLOOR))
+        _store(result, base, count, out)

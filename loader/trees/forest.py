@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.block import FEATURES, LAST, Block, Ragged, gather_rows
+from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows
 from loader.engine.jit import kernel
 from loader.errors import RowError
 
@@ -53,7 +53,7 @@ class Walk(NamedTuple):
 def walk(forest: Forest) -> Walk:
     """Check the trees and put them in level order."""
     count = len(forest.children)
-    result = Walk(np.empty(count, np.int64), np.empty(count, np.int32), np.empty(count, np.uint8))
+    result = Walk(*(allocate((count,), dtype) for dtype in (np.int64, np.int32, np.uint8)))
     tree, fault, node = _walk(*forest, *result)
     if fault:
         raise RowError(tree, _FAULTS[fault].format(node))
@@ -62,7 +62,7 @@ def walk(forest: Forest) -> Walk:
 
 def to_levels(order: Walk, offsets: np.ndarray, features: np.ndarray, labels: np.ndarray | None) -> Block:
     """The level form of a forest with these (nodes, F) features and (nodes,) labels."""
-    ordered = np.empty(features.shape, features.dtype)
+    ordered = allocate(features.shape, features.dtype)
     gather_rows(np.ascontiguousarray(features), order.rows, ordered)
     return level_block(
         ordered, order.nodes, order.leaf, offsets, None if labels is None else labels[order.rows]

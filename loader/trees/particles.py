@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.engine.block import Ragged, offsets_of
+from loader.engine.block import Ragged, allocate, offsets_of
 from loader.errors import DataError, missing_name
 from loader.files.reader import Reader
 
@@ -86,7 +86,7 @@ class _Lists(Particles):
     def read(self, table: pa.Table) -> Ragged:
         lists = [values.ragged(table[name], name) for name in self.columns]
         offsets = lists[0].offsets
-        rows = np.empty((offsets[-1], len(lists)))
+        rows = allocate((int(offsets[-1]), len(lists)), np.float64)
         for k, (name, found) in enumerate(zip(self.columns, lists, strict=True)):
             values.refuse(
                 found.offsets[1:] != offsets[1:],

@@ -1,11 +1,59 @@
-"""Coordinates of a four-momentum (px, py, pz, E), for use inside kernels."""
+"""Coordinates of a four-momentum (px, py, pz, E), for use inside kernels.
+
+The logarithm and the arctangent are written out, without branches, because a loop that calls the C
+library's cannot be vectorised. Both are good to a few units in the last place of a float64.
+"""
 
 import math
+
+import numpy as np
 
 from loader.engine.jit import inline
 
 # The rapidity of a massless particle along the beam is this plus |pz|, as in FastJet.
 _BEAM_RAPIDITY = 1e5
+_TINY = 1e-300
+_BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_TAN_1, _TAN_2, _TAN_3 = (math.tan(k * math.pi / 16) for k in (1, 2, 3))
+
+
+@inline
+def whole_vectors(count: int) -> int:
+    """Short loops run on to a multiple of the vector length, since a scalar tail costs as much again."""
+    return (count + 15) & ~15
+
+
+@inline
+def _odd_series(z: float) -> float:
+    """The sum of z^k / (2k + 1), for |z| below 0.04."""
+    z2 = z * z
+    z4 = z2 * z2
+    low = (1 / 3 + z * (1 / 5)) + z2 * (1 / 7 + z * (1 / 9))
+    middle = (1 / 11 + z * (1 / 13)) + z2 * (1 / 15 + z * (1 / 17))
+    return 1 + z * (low + z4 * (middle + z4 * (1 / 19 + z * (1 / 21))))
+
+
+@inline
+def log(x: float) -> float:
+    """For x from 1e-300 up. With x = m 2^e and m near 1, ln m is 2 artanh((m - 1) / (m + 1))."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _BITS_OF_ROOT_HALF) >> 52
+    m = np.int64(bits - (exponent << 52)).view(np.float64)
+    s = (m - 1) / (m + 1)
+    return np.int32(exponent) * math.log(2) + 2 * s * _odd_series(s * s)
+
+
+@inline
+def angle(y: float, x: float) -> float:
+    """atan2 in (-pi, pi], and 0 at the origin. The series starts from the nearest multiple of pi / 8."""
+    low, high = min(abs(x), abs(y)), max(abs(x), abs(y))
+    past_1, past_3 = low > _TAN_1 * high, low > _TAN_3 * high
+    tangent = 1.0 if past_3 else _TAN_2 if past_1 else 0.0
+    t = (low - tangent * high) / max(high + tangent * low, _TINY)
+    result = (math.pi / 4 if past_3 else math.pi / 8 if past_1 else 0.0) + t * _odd_series(-t * t)
+    result = math.pi / 2 - result if abs(y) > abs(x) else result
+    result = math.pi - result if x < 0 else result
+    return -result if y < 0 else result
 
 
 @inline
@@ -16,20 +64,14 @@ def mass_squared(pt2: float, pz: float, energy: float) -> float:
 
 @inline
 def rapidity(pt2: float, pz: float, energy: float) -> float:
-    ratio = (pt2 + mass_squared(pt2, pz, energy)) / (energy + abs(pz)) ** 2
-    size = -0.5 * math.log(ratio) if 0.0 < ratio < math.inf else _BEAM_RAPIDITY + abs(pz)
+    ratio = (pt2 + mass_squared(pt2, pz, energy)) / ((energy + abs(pz)) * (energy + abs(pz)))
+    size = -0.5 * log(ratio)
+    size = size if (ratio > _TINY) & (ratio < math.inf) else _BEAM_RAPIDITY + abs(pz)
     return size if pz >= 0.0 else -size
-
-
-@inline
-def azimuth(px: float, py: float) -> float:
-    """In (-pi, pi], and 0 along the beam. Adding zero turns -0.0 into 0.0."""
-    return math.atan2(py + 0.0, px + 0.0)
 
 
 @inline
 def azimuth_from(phi: float, origin: float) -> float:
     difference = phi - origin
-    if difference > math.pi:
-        return difference - 2 * math.pi
+    difference = difference - 2 * math.pi if difference > math.pi else difference
     return difference + 2 * math.pi if difference <= -math.pi else difference
