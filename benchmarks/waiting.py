@@ -1,0 +1,41 @@
+"""The share of its time that a trainer waits for data, after its first batch."""
+
+import ctypes
+import time
+
+import torch
+
+import loader
+from benchmarks.jets import BATCH, jet_files
+from benchmarks.measure import report
+
+
+def share_waited(jets, step, epochs):
+    """Timed around `next` rather than read from stats(), so that waits for the GIL count too."""
+    with loader.BatchLoader(jets, batch_size=BATCH, layout="fixed", device="cpu") as batches:
+        stream = (batch for _ in range(epochs) for batch in batches)
+        batch, waited, began = next(stream), 0.0, time.perf_counter()
+        while batch is not None:
+            step(batch)
+            asked = time.perf_counter()
+            batch = next(stream, None)
+            waited += time.perf_counter() - asked
+        return 100 * waited / (time.perf_counter() - began)
+
+
+def main():
+    from train_top_tagger import make_step
+    from treenin import TreeNiN
+
+    jets = loader.Jets(jet_files(), features="lund")
+    step, _ = make_step(TreeNiN(), torch.device("cpu"))
+    report("with the example's step", share_waited(jets, step, 2), "%", at_most=3)
+    report(
+        "with a step that sleeps 2 ms", share_waited(jets, lambda _: time.sleep(0.002), 10), "%", at_most=3
+    )
+    holding = ctypes.PyDLL(None).usleep  # Calls through PyDLL keep the GIL.
+    report("with a step that holds the GIL for 10 ms", share_waited(jets, lambda _: holding(10_000), 3), "%")
+
+
+if __name__ == "__main__":
+    main()
