@@ -8,11 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.engine.block import Ragged, owner
+from loader.engine.jit import kernel
 from loader.errors import DataError, RowError
 from loader.files.reader import Reader
 
 _EXACT_IN_FLOAT32 = 2**24
-_NUMPY_TYPES = {pa.from_numpy_dtype(code): np.dtype(code) for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")}
+_BITS_OF_INFINITY = 0x7F800000
+_NUMPY_TYPES = {
+    pa.from_numpy_dtype(code): np.dtype(code)
+    for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+}
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -77,6 +82,8 @@ def unwrapped(column: Any) -> pa.Array:
 
 def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
     """A column of scalars, or of lists of fixed size, as a (rows, ...) array. It may be read-only."""
+    if isinstance(column, pa.Array) and column.type in _NUMPY_TYPES and not column.null_count:
+        return _view(column)
     shape = fixed_shape(column.type)
     column = unwrapped(column)
     if shape:
@@ -110,7 +117,10 @@ def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
     if column.null_count:
         _refuse_nulls(column, name)
     if isinstance(column, pa.FixedSizeListArray):
-        first, offsets = column.offset * column.type.list_size, np.arange(len(column) + 1) * column.type.list_size
+        first, offsets = (
+            column.offset * column.type.list_size,
+            np.arange(len(column) + 1) * column.type.list_size,
+        )
     else:
         offsets = _view(column.offsets).astype(np.int64)
         first, offsets = offsets[0], offsets - offsets[0]
@@ -134,7 +144,19 @@ def refuse(faulty: np.ndarray, cause: str, offsets: np.ndarray | None = None) ->
 
 
 def all_finite(values: np.ndarray) -> bool:
+    if values.dtype == np.float32 and values.flags.c_contiguous:
+        bits = values.reshape(-1).view(np.uint32)
+        bits.flags.writeable = False  # One sort of array, so that the kernel is compiled once.
+        return bool(_largest_magnitude(bits) < _BITS_OF_INFINITY)
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
+@kernel
+def _largest_magnitude(bits: np.ndarray) -> np.uint32:
+    largest = np.uint32(0)
+    for i in range(len(bits)):
+        largest = max(largest, np.uint32(bits[i] & 0x7FFFFFFF))
+    return largest
 
 
 def require_finite(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from loader.engine.jit import copy_run, kernel, prefetch
+from loader.engine.jit import brief_kernel, copy_run, inline, kernel, prefetch
 
 
 class Ragged(NamedTuple):
@@ -56,27 +56,13 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))
 
 
-def join(blocks: list[Block]) -> Block:
-    """Copy blocks end to end. They are emptied on the way, which keeps the peak memory down."""
-    joined: Block = {}
-    for name in list(blocks[0]):
-        parts = [block.pop(name) for block in blocks]
-        if isinstance(parts[0], Ragged):
-            lengths = np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])
-            joined[name] = Ragged(_concatenate([part.values for part in parts]), offsets_of(lengths))
-        else:
-            joined[name] = _concatenate(parts)
-    return joined
-
-
-def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
-    shape = (sum(map(len, parts)), *parts[0].shape[1:])
-    return np.concatenate(parts, out=allocate(shape, np.result_type(*{part.dtype for part in parts})))
-
-
-@kernel
 def gather_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """`out[i] = source[rows[i]]` for C-ordered matrices, fetching ahead to hide the cache misses."""
+    (_gather_few if out.nbytes < 2**18 else _gather_many)(source, rows, out)
+
+
+@inline
+def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     width = source.shape[1]
     flat, target = source.reshape(-1), out.reshape(-1)
     line = 64 // source.itemsize
@@ -86,3 +72,13 @@ def gather_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         prefetch(flat, ahead + min(line, width - 1))
         prefetch(flat, ahead + width - 1)
         copy_run(target, i * width, flat, rows[i] * width, width)
+
+
+@brief_kernel
+def _gather_few(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    _gather(source, rows, out)
+
+
+@kernel
+def _gather_many(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    _gather(source, rows, out)

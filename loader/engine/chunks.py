@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, Block, Ragged, join
+from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, Block, Ragged
+from loader.engine.joining import Assembly, Recycler
 from loader.engine.kind import Cursor, Scaling
 from loader.engine.plan import Chunk, Plan, Span
 from loader.engine.pool import Pool, default_threads, join_threads
@@ -34,19 +35,28 @@ class _Turns:
         self._start = start
         self._cursor: Cursor | None = None
         self._error: BaseException | None = None
-        self.latest: threading.Event | None = None
+        self._latest: threading.Event | None = None
 
-    def fetch(self, rows: np.ndarray, before: threading.Event | None) -> Callable[[], Block]:
+    def queue_up(self) -> tuple[Cursor, threading.Event]:
+        """A cursor for one call, which waits its turn; and the event that ends the turn."""
+        before, self._latest = self._latest, threading.Event()
+        return partial(self._fetch, before, self._latest), self._latest
+
+    def _fetch(
+        self, before: threading.Event | None, done: threading.Event, rows: np.ndarray
+    ) -> Callable[[], Block]:
         if before is not None:
             before.wait()
-        if self._error is not None:
-            raise self._error
         try:
+            if self._error is not None:
+                raise self._error
             self._cursor = self._cursor or self._start()
             return self._cursor(rows)
         except BaseException as error:
             self._error, self._cursor = error, None
             raise
+        finally:
+            done.set()
 
 
 class ChunkReader:
@@ -60,45 +70,42 @@ class ChunkReader:
         self._stats = stats
         self._scaler = scaler
         self._open: dict[int, _Turns] = {}
+        self._memory = Recycler()
         self._cancelled = False
 
     def submit(self, chunk: Chunk) -> Future[Block]:
         """Start reading. The future gives the blocks joined, with "ids" among the entries."""
-        reads = []
+        first_rows = chunk.first_rows()
+        assembly = Assembly(chunk.rows, self._memory)
+        reads = {}
         final = {span.segment: span for span in chunk.spans}
-        for span in chunk.spans:
+        for span, first_row in zip(chunk.spans, first_rows, strict=True):
             turns = self._open.pop(span.segment, None) or _Turns(partial(self._kind.cursor, span.segment))
             goes_on = span is not final[span.segment] or span.segment in chunk.unfinished
             if goes_on and self._sequential[span.segment]:
                 self._open[span.segment] = turns
-            before, done = turns.latest, threading.Event()
-            turns.latest = done
-            read = self._pool.submit(partial(self._read, span, turns, before, done))
-            read.add_done_callback(partial(_set, done))
-            reads.append((span.positions[0], read))
+            cursor, done = turns.queue_up()
+            reads[first_row] = self._pool.submit(
+                partial(self._read, span, cursor, partial(assembly.add, first_row))
+            )
+            reads[first_row].add_done_callback(partial(_set, done))  # Also if it never gets to its turn.
         self._open = {segment: turns for segment, turns in self._open.items() if segment in chunk.unfinished}
-        return self._pool.submit(partial(self._join, reads))
+        return self._pool.submit(partial(self._finish, reads, assembly))
 
     def cancel(self) -> None:
         """Skip the reads that have not started."""
         self._cancelled = True
         self._open = {}
 
-    def _read(
-        self, span: Span, turns: _Turns, before: threading.Event | None, done: threading.Event
-    ) -> Block:
+    def _read(self, span: Span, cursor: Cursor, deliver: Callable[[Block], None]) -> None:
         if self._cancelled:
             raise CancelledError
         ids = self._selection.ids(span.positions)
         try:
-            decode = turns.fetch(ids - self._selection.first_ids[span.segment], before)
-            done.set()
-            block = dict(decode())
+            block = dict(cursor(ids - self._selection.first_ids[span.segment])())
         except Exception as error:
             if not isinstance(error, DataError):
-                error.add_note(
-                    f"It arose in level-loader, reading examples with ids from {ids[0]} to {ids[-1]}."
-                )
+                error.add_note(f"It arose in level-loader, reading the ids from {ids[0]} to {ids[-1]}.")
             raise
         for name, entry in block.items():
             count = len(entry.offsets) - 1 if isinstance(entry, Ragged) else len(entry)
@@ -108,28 +115,26 @@ class ChunkReader:
             block = self._kind.scale(block, self._scaler)
         if self._selection.weights is not None:
             block[WEIGHTS] = block.get(WEIGHTS, 1) * self._selection.weights[as_index(span.positions)]
-        block[IDS] = ids
+        deliver({**block, IDS: ids})
         self._stats.add("blocks_read")
-        return block
 
-    def _join(self, reads: list[tuple[int, Future[Block]]]) -> Block:
+    def _finish(self, reads: dict[int, Future[None]], assembly: Assembly) -> Block:
         try:
-            return join([read.result() for _, read in sorted(reads, key=lambda item: item[0])])
+            for first_row in sorted(reads):  # So that of several faults the same one is always raised.
+                reads[first_row].result()
         except BaseException:
             self.cancel()
             raise
-        finally:
-            reads.clear()
+        return assembly.finish()
 
 
 def _set(event: threading.Event, _: Future[Any]) -> None:
     event.set()
 
 
-def shuffled(loaded: Future[Block], chunk: Chunk, batch_size: int) -> Shuffled:
-    """Draw a chunk's order, and put the per-example fields of its batches in that order."""
-    order = chunk.order()
-    data = loaded.result()
+def shuffled(loaded: Future[Block], drawn: Future[np.ndarray], batch_size: int) -> Shuffled:
+    """Put the per-example fields of a chunk's batches in the order that was drawn for it."""
+    data, order = loaded.result(), drawn.result()
     if LAST in data and data[LAST].any():
         order = order[np.argsort(np.arange(len(order)) // batch_size * 2 + data[LAST][order], kind="stable")]
     header = {name: values.take(order, axis=0) for name, values in data.items() if is_header(name)}

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 Function = Callable[..., Any]
@@ -16,10 +17,28 @@ def _compile(function: Function, **options: Any) -> Function:
     try:
         compiled = numba.njit(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-        compiled = numba.njit(error_model="numpy", **options)(function)
-    # This hook imports every installed numba extension, which can take a second. Our kernels need none.
-    compiled._compilation_chain_init_hook = lambda: None
+        return numba.njit(error_model="numpy", **options)(function)
+    _load_without_the_compiler(compiled)
     return compiled
+
+
+def _load_without_the_compiler(compiled: Any) -> None:
+    """Before it loads a cached kernel, numba imports its whole compiler and every installed extension.
+
+    That is over a second before the first batch, and a cached kernel needs only the memory runtime. The
+    names below are numba's own, so a version that lacks them is left to do as it likes.
+    """
+    cache: Any = getattr(compiled, "_cache", None)
+    if not all(hasattr(cache, name) for name in ("_load_overload", "_guard_against_spurious_io_errors")):
+        return
+
+    def load_overload(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    cache.load_overload = load_overload
+    compiled._compilation_chain_init_hook = lambda: None
 
 
 def kernel(function: Function) -> Function:

@@ -50,12 +50,24 @@ class Chunk:
     used: slice
     picks: np.ndarray | None = None
 
+    @property
+    def rows(self) -> int:
+        return sum(len(span.positions) for span in self.spans)
+
+    def first_rows(self) -> list[int]:
+        """Where each block starts among the joined rows."""
+        ordered = sorted(self.spans, key=lambda span: span.positions[0])
+        starts = accumulate((len(span.positions) for span in ordered), initial=0)
+        by_position = {span.positions[0]: start for span, start in zip(ordered, starts, strict=False)}
+        return [by_position[span.positions[0]] for span in self.spans]
+
     def order(self) -> np.ndarray:
-        """The rows of the joined blocks, batch after batch."""
+        """The joined rows, batch after batch."""
         if self.picks is not None:
             return self.picks
-        count = sum(len(span.positions) for span in self.spans)
-        return (np.arange(count) if self.stream is None else permutation(count, self.stream))[self.used]
+        return (np.arange(self.rows) if self.stream is None else permutation(self.rows, self.stream))[
+            self.used
+        ]
 
     def trimmed(self) -> "Chunk":
         """The same batches, reading only the rows that they hold."""
@@ -63,14 +75,12 @@ class Chunk:
         if not len(order):
             return self
         needed = np.sort(order)
-        spans: dict[int, Span] = {}
-        start = 0
-        for i, span in sorted(enumerate(self.spans), key=lambda item: item[1].positions[0]):
+        spans = []
+        for span, start in zip(self.spans, self.first_rows(), strict=True):
             low, high = np.searchsorted(needed, [start, start + len(span.positions)])
             if high > low:
-                spans[i] = Span(span.segment, needed[low:high] - start + span.positions[0])
-            start += len(span.positions)
-        return replace(self, spans=[spans[i] for i in sorted(spans)], picks=np.searchsorted(needed, order))
+                spans.append(Span(span.segment, needed[low:high] - start + span.positions[0]))
+        return replace(self, spans=spans, picks=np.searchsorted(needed, order))
 
 
 class _Lane(NamedTuple):
@@ -183,8 +193,11 @@ class Plan:
         return [-(-full * i // count) * self.batch_size for i in range(count)] + [rows]
 
     def _lane_count(self) -> int:
-        if self.sequential.any():  # Each lane then holds a cursor, which costs about a block of memory.
-            count = max(self.chunk_size // self.block_size, 8)
+        if self.sequential.any():
+            # Each lane then holds a cursor, which costs about a block of memory. Groups already keep
+            # the classes apart, so they need fewer lanes.
+            held = min(self.block_size, int(self.counts.max()))
+            count = max(self.chunk_size // held, 4 if self.groups.any() else 8)
         else:
             count = max(self.chunk_size // min(self.block_size, 1024), 16)
         return 1 << (min(count, MAX_LANES).bit_length() - 1)

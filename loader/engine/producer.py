@@ -78,11 +78,12 @@ class Producer:
         self, reader: ChunkReader, chunks: Iterator[tuple[int, Chunk]]
     ) -> tuple[int, Chunk, Future[Shuffled]] | None:
         for epoch, chunk in chunks:
+            order = self.pool.submit(chunk.order)
             if self.plan.resident:  # Its own reader, so that it goes on loading through a break.
                 loaded = self._resident = self._resident or self._new_reader().submit(chunk)
             else:
                 loaded = reader.submit(chunk)
-            return epoch, chunk, self.pool.submit(partial(shuffled, loaded, chunk, self.plan.batch_size))
+            return epoch, chunk, self.pool.submit(partial(shuffled, loaded, order, self.plan.batch_size))
         return None
 
     def _cut(self, ready: Shuffled, epoch: int, batches: range, size: int) -> Iterator[list[Delivery]]:

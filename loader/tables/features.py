@@ -139,15 +139,17 @@ def _place_scalars(table: pa.Table, names: list[str], nan: Nan, out: np.ndarray,
             ]
         except RowError as error:
             raise RowError(first + error.row, str(error)) from None
-        _transpose(np.array(found), out[first : first + len(batch)], start)
+        stacked = allocate((len(found), len(batch)), np.float32)
+        for row, column in zip(stacked, found, strict=True):
+            row.data[:] = column.data  # Unlike numpy's copy, this does not give up the GIL each time.
+        _transpose(stacked, out[first : first + len(batch)], start)
         first += len(batch)
 
 
 @kernel
 def _transpose(columns: np.ndarray, out: np.ndarray, start: int) -> None:
-    for top in range(0, len(out), 64):
-        tile = out[top : top + 64]
+    """In tiles, so that both sides stay in the cache. Unsigned indices spare the test for negative ones."""
+    for top in range(0, len(out), 16):
         for c in range(len(columns)):
-            source, position = columns[c, top : top + 64], np.uintp(start + c)
-            for i in range(len(source)):
-                tile[i, position] = source[i]
+            for i in range(top, min(top + 16, len(out))):
+                out[np.uintp(i), np.uintp(start + c)] = columns[c, np.uintp(i)]

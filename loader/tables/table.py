@@ -22,7 +22,7 @@ from loader.tables import batches, features
 from loader.tables.batches import INDICES
 from loader.tables.features import ALLOW, Nan
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**23
 _CHUNK_BYTES = 2**28
 # Ids, labels, weights and the order take about this many bytes a row.
 _BYTES_BESIDE = 16

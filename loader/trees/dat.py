@@ -61,9 +61,8 @@ class DatReader(Reader):
 
     def _table(self, lines: list[tuple[int, int, bytes]], members: list[str], everything: bool) -> pa.Table:
         try:
-            columns = dicts.to_columns(
-                [self._jet(number, line, members, members) for _, number, line in lines], floats=True
-            )
+            jets = (self._jet(number, line, members, members) for _, number, line in lines)
+            columns = dicts.to_columns(jets, floats=True)
         except RowError as error:
             raise DataError(f"{self.name}, line {lines[error.row][1]}: {error}") from None
         for name in members[2:]:
@@ -84,11 +83,7 @@ class DatReader(Reader):
             event = orjson.loads(line)
         except orjson.JSONDecodeError as error:
             raise DataError(f"{where}: the line is cut off or is not JSON ({error.msg})") from None
-        if (
-            type(event) is not list
-            or len(event) < _REQUIRED
-            or any(type(member) is not list for member in event)
-        ):
+        if type(event) is not list or len(event) < _REQUIRED or set(map(type, event)) != {list}:
             raise DataError(
                 f"{where}: expected [trees, contents, masses, pts, ...], each a list with an entry a jet"
             )

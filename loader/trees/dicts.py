@@ -5,7 +5,8 @@ one a tree or one a node.
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ TREE, CONTENT, ROOT = "tree", "content", "root_id"
 _SUM_OF_CHILDREN = "inner"
 
 
-def to_columns(trees: Sequence[Any], floats: bool = False) -> dict[str, Any]:
+def to_columns(trees: Iterable[Any], floats: bool = False) -> dict[str, Any]:
     """Raises `RowError`. With `floats`, contents are floats even where they are written as integers."""
-    children, contents, roots = [], [], []
-    for row, tree in enumerate(trees):
+    children, contents, roots, others = [], [], [], []
+    for row, tree in enumerate(trees):  # One at a time, so that a parsed line is used while in the cache.
         try:
-            if not isinstance(tree, Mapping) or not (TREE in tree and CONTENT in tree and ROOT in tree):
+            if not isinstance(tree, (dict, Mapping)) or not (
+                TREE in tree and CONTENT in tree and ROOT in tree
+            ):
                 found = f"the keys {list(tree)}" if isinstance(tree, Mapping) else type(tree).__name__
                 raise ValueError(
                     f"a tree is a dict with {TREE!r}, {CONTENT!r} and {ROOT!r}, but this has {found}"
@@ -33,6 +36,7 @@ def to_columns(trees: Sequence[Any], floats: bool = False) -> dict[str, Any]:
             children.append(_children(tree[TREE]))
             contents.append(_content(tree[CONTENT], len(children[-1]), floats))
             roots.append(_root(tree[ROOT]))
+            others.append({key: value for key, value in tree.items() if key not in (TREE, CONTENT, ROOT)})
             if contents[-1].shape[1] != contents[0].shape[1]:
                 raise ValueError(
                     f"it has {contents[-1].shape[1]} features, and the trees before it {contents[0].shape[1]}"
@@ -45,9 +49,9 @@ def to_columns(trees: Sequence[Any], floats: bool = False) -> dict[str, Any]:
         CONTENT: to_lists(np.concatenate(contents or [np.empty((0, 4))]), offsets),
         ROOT: np.array(roots, np.int64),
     }
-    for key in trees[0] if trees else ():
-        if isinstance(key, str) and key not in columns:
-            column = _other_column([tree.get(key) for tree in trees])
+    for key in dict.fromkeys(key for other in others for key in other):
+        if isinstance(key, str):
+            column = _other_column([other.get(key) for other in others])
             columns |= {} if column is None else {key: column}
     return columns
 
@@ -66,12 +70,22 @@ def root_columns(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return {"mass": mass, "pt": pt, "energy": energy, "eta": eta, "phi": np.arctan2(py + 0.0, px + 0.0)}
 
 
-def _numbers(given: Any, code: str | None, what: str) -> np.ndarray:
-    if code and type(given) is list:
-        try:  # Three times as fast as numpy on a flat list.
-            return np.frombuffer(struct.pack(f"{len(given)}{code}", *given), code)
+@lru_cache(maxsize=4096)
+def _packer(count: int, code: str) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}{code}").pack
+
+
+def _flat_rows(given: Any, code: str, rows: int, width: int) -> np.ndarray | None:
+    """A flat list of numbers that fills this shape, three times as fast as through numpy; else `None`."""
+    if type(given) is list and given:
+        try:
+            return np.ndarray((rows, width), code, _packer(rows * width, code)(*given))
         except struct.error:
             pass
+    return None
+
+
+def _numbers(given: Any, what: str) -> np.ndarray:
     array = np.asarray(given)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must hold numbers only")
@@ -79,7 +93,9 @@ def _numbers(given: Any, code: str | None, what: str) -> np.ndarray:
 
 
 def _children(given: Any) -> np.ndarray:
-    pairs = _numbers(given, "q", TREE)
+    if (pairs := _flat_rows(given, "q", len(given) // 2, 2)) is not None:
+        return pairs
+    pairs = _numbers(given, TREE)
     if not pairs.size:
         raise ValueError("the tree has no nodes")
     if pairs.size % 2 or pairs.shape[1:] not in ((), (2,)):
@@ -90,7 +106,9 @@ def _children(given: Any) -> np.ndarray:
 
 
 def _content(given: Any, nodes: int, floats: bool) -> np.ndarray:
-    content = _numbers(given, "d" if floats else None, CONTENT)
+    if floats and (content := _flat_rows(given, "d", nodes, len(given) // nodes)) is not None:
+        return content
+    content = _numbers(given, CONTENT)
     fits = len(content) == nodes if content.ndim == 2 else content.ndim == 1 and len(content) % nodes == 0
     if not fits or not content.size:
         raise ValueError(f"{CONTENT} has the shape {content.shape}, but the tree has {nodes} nodes")
@@ -112,7 +130,7 @@ def _root(given: Any) -> int:
 def _other_column(found: list[Any]) -> pa.Array | None:
     """A value or a list for each tree. Anything else is no column."""
     try:
-        if np.ndim(found[0]) == 0:
+        if np.ndim(next((value for value in found if value is not None), None)) == 0:
             column = pa.array([value.item() if hasattr(value, "item") else value for value in found])
             return None if pa.types.is_nested(column.type) else column
         if all(value is None or isinstance(value, list | tuple) or value.ndim == 1 for value in found):

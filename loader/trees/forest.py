@@ -88,7 +88,7 @@ def from_levels(block: Block) -> tuple[Forest, np.ndarray, np.ndarray | None]:
     nodes, offsets = block[NODES]
     children = np.full((len(nodes), 2), -1, np.int64)
     _link(nodes, block[LEAF].values, offsets, *block[INNER], children)
-    places = np.empty(len(nodes), np.int64)
+    places = np.zeros(len(nodes), np.int64)
     places[nodes + np.repeat(offsets[:-1], np.diff(offsets))] = np.arange(len(nodes))
     labels = block[NODE_LABELS].values[places] if NODE_LABELS in block else None
     return (
@@ -173,22 +173,22 @@ def _count_levels(
     nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, depths: np.ndarray
 ) -> int:
     """Fill in the inner nodes of each level. Returns the first tree that is not well formed, or -1."""
-    most = (offsets[1:] - offsets[:-1]).max()
-    seen, leaves_before = np.full(most, -1, np.int64), np.zeros(most + 1, np.int64)
     levels = 0
     for tree in range(len(offsets) - 1):
         base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
-        leaves = 0
+        # In range, which safety needs. Equal sums of squares stand for "each number once": they vectorise.
+        outside, excess = False, 0
         for i in range(size):
-            node = nodes[base + i]
-            if not 0 <= node < size or seen[node] == tree or leaf[base + i] > 1:
-                return tree
-            seen[node] = tree
-            leaves += leaf[base + i]
-            leaves_before[i + 1] = leaves
+            node = nodes[np.uintp(base + i)]
+            outside |= (node < 0) | (node >= size) | (leaf[np.uintp(base + i)] > 1)
+            excess += node * node - i * i
+        if outside or excess:
+            return tree
         begin, end = 0, 1
         while begin < end <= size:
-            count = end - begin - (leaves_before[end] - leaves_before[begin])
+            count = end - begin
+            for i in range(base + begin, base + end):
+                count -= leaf[np.uintp(i)]
             inner[levels] = count
             levels += 1
             begin, end = end, end + 2 * count
