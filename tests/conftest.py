@@ -21,3 +21,13 @@ def _cpu_unless_marked(request, monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     elif not torch.cuda.is_available():
         pytest.skip("there is no GPU")
+
+
+@pytest.fixture(scope="session")
+def every_kind(tmp_path_factory):
+    """A folder with the files of tests/kinds.py."""
+    from tests.kinds import write_all
+
+    folder = tmp_path_factory.mktemp("kinds")
+    write_all(folder)
+    return folder

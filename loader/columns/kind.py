@@ -157,7 +157,10 @@ class ColumnKind(Kind):
         ) + row
 
     def fingerprint(self) -> str:
-        return " ".join(reader.digest() for reader in self.readers)
+        pairs = zip(self.readers, self._mapped, strict=True)
+        return " ".join(
+            f"{reader.digest()}:{label if label is None else float(label)}" for reader, label in pairs
+        )
 
     # Reading.
 

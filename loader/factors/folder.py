@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from loader.errors import DataError
-from loader.files.file import File, blamed_on, is_url, remote
+from loader.files.file import File, blamed_on, is_url
+from loader.files.remote import remote
 from loader.files.finding import is_path, labelled, matches
 
 META = "graph.meta"

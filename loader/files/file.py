@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,11 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
-from loader.errors import DataError, RowError, require
+from loader.errors import DataError, RowError
+from loader.files.remote import Ranges, remote
 
 _DIGEST_BYTES = 4096
+_REMOTE_BUFFER = 2**18
 
 
 def is_url(path: str) -> bool:
@@ -27,13 +30,6 @@ def format_suffix(path: str) -> str:
 
 def _bare(path: str) -> str:
     return (urlsplit(path).path if is_url(path) else path).lower()
-
-
-def remote(url: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path in it."""
-    if url.startswith("http"):
-        require("aiohttp", "remote")
-    return require("fsspec", "remote").url_to_fs(url)
 
 
 @contextmanager
@@ -77,8 +73,7 @@ class File:
         """The bytes as stored."""
         if self.local:
             return open(self._path, "rb", buffering=2**16)
-        system, path = remote(self._path)
-        return system.open(path, "rb", block_size=2**20)
+        return io.BufferedReader(Ranges(self._path, self.size), _REMOTE_BUFFER)
 
     @contextmanager
     def contents(self) -> Iterator[IO[bytes]]:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.errors import DataError
-from loader.files.file import File, blamed_on, format_suffix, is_url, remote
+from loader.files.file import File, blamed_on, format_suffix, is_url
+from loader.files.remote import remote
 
 _WITH_MEMBER = re.compile(r"(.+\.(?:root|h5|hdf5|hdf)):(.+)", re.IGNORECASE)
 

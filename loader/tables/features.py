@@ -131,7 +131,7 @@ def _padded(table: pa.Table, column: Column, nan: Nan) -> tuple[np.ndarray, np.n
 
 def _place_scalars(table: pa.Table, names: list[str], nan: Nan, out: np.ndarray, start: int) -> None:
     first = 0
-    for batch in table.select(names).to_batches():
+    for batch in filter(len, table.select(names).to_batches()):
         try:
             found = [
                 _exact(values.numbers(c, n, nan is not None), n)
@@ -141,7 +141,7 @@ def _place_scalars(table: pa.Table, names: list[str], nan: Nan, out: np.ndarray,
             raise RowError(first + error.row, str(error)) from None
         stacked = allocate((len(found), len(batch)), np.float32)
         for row, column in zip(stacked, found, strict=True):
-            row.data[:] = column.data  # Unlike numpy's copy, this does not give up the GIL each time.
+            row.data.cast("B")[:] = column.data.cast("B")  # Unlike numpy's copy, this keeps the GIL.
         _transpose(stacked, out[first : first + len(batch)], start)
         first += len(batch)
 

@@ -130,7 +130,7 @@ def _root(given: Any) -> int:
 def _other_column(found: list[Any]) -> pa.Array | None:
     """A value or a list for each tree. Anything else is no column."""
     try:
-        if np.ndim(next((value for value in found if value is not None), None)) == 0:
+        if np.ndim(next((value for value in found if value is not None), 0)) == 0:
             column = pa.array([value.item() if hasattr(value, "item") else value for value in found])
             return None if pa.types.is_nested(column.type) else column
         if all(value is None or isinstance(value, list | tuple) or value.ndim == 1 for value in found):

@@ -1,0 +1,108 @@
+"""Files behind a URL, from a server that the test starts on loopback."""
+
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import loader
+from tests.fakes import contents, flat
+from tests.tables.writers import NAMED
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.answer(send=False)
+
+    def do_GET(self):
+        self.answer(send=True)
+
+    def answer(self, send):
+        path = self.server.folder / self.path.lstrip("/").partition("?")[0]
+        if not path.is_file():
+            return self.send_error(404)
+        data = whole = path.read_bytes()
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        asked = asked if self.server.ranges else None
+        self.send_response(206 if asked else 200)
+        if asked:
+            data = whole[int(asked[1]) : int(asked[2]) + 1]
+            self.send_header(
+                "Content-Range", f"bytes {asked[1]}-{int(asked[1]) + len(data) - 1}/{len(whole)}"
+            )
+        if not (send and self.server.fault == "unannounced"):
+            self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        if send:
+            self.wfile.write(data[: len(data) // 2] if self.server.fault else data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.folder, server.fault, server.url = tmp_path, None, f"http://127.0.0.1:{server.server_port}"
+        server.ranges = True
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        yield server
+        server.shutdown()
+        thread.join()
+
+
+FRAME = pd.DataFrame({"x": np.arange(60.0), "y": np.ones(60), "label": np.arange(60) % 2})
+FORMATS = ["a.parquet", "a.arrow", "ttree.root", "table.h5", "a.csv", "a.csv.gz", "a.npy", "packed.npz"]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_url_gives_the_same_batches_as_the_local_file(server, name, ranges):
+    server.ranges = ranges
+    NAMED[name](server.folder / name, FRAME)
+    sources = (server.folder / name, f"{server.url}/{name}?token=1", (server.folder / name).as_uri())
+    runs = [
+        contents(loader.BatchLoader(loader.Table(source, label="label"), batch_size=16)) for source in sources
+    ]
+    assert runs[0] == runs[1] == runs[2]
+
+
+@pytest.mark.parametrize("fault", ["announced", "unannounced"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_connection_that_drops_is_an_error_and_never_a_short_epoch(server, name, fault):
+    NAMED[name](server.folder / name, FRAME)
+    table = loader.Table(f"{server.url}/{name}")
+    server.fault = fault
+    with loader.BatchLoader(table, batch_size=4) as batches:
+        with pytest.raises(loader.DataError, match=re.escape(f"{server.url}/{name}")):
+            list(batches)
+        server.fault = None
+        assert sorted(flat(batches)) == list(range(60))
+
+
+@pytest.mark.parametrize("fault", ["announced", "unannounced"])
+def test_a_connection_that_drops_while_opening_is_an_error_too(server, fault):
+    (server.folder / "a.csv").write_text("x\n" + "1\n" * 999)
+    server.fault = fault
+    with pytest.raises(loader.DataError, match=r"a\.csv"):
+        loader.Table(f"{server.url}/a.csv")
+
+
+def test_a_missing_url_is_named(server):
+    with pytest.raises(loader.DataError, match=r"nothing\.parquet: .*404"):
+        loader.Jets(f"{server.url}/nothing.parquet")
+
+
+def test_remote_folders_and_globs(tmp_path):
+    for name in ("b.parquet", "a.parquet", "_hidden.parquet"):
+        FRAME.to_parquet(tmp_path / name)
+    for source in (tmp_path.as_uri(), f"{tmp_path.as_uri()}/[ab]*.parquet"):
+        table = loader.Table(source)
+        assert [file.rpartition("/")[2] for file, _ in table.locate([0, len(table) - 1])] == [
+            "a.parquet",
+            "b.parquet",
+        ]

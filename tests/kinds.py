@@ -1,0 +1,62 @@
+"""One small dataset of every kind, in files, for the tests that run over all of them."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import scipy.sparse
+
+import loader
+from tests.factors.graphs import write_random_graph
+from tests.fakes import Numbers
+from tests.trees.plain import jet_table, random_particles
+
+COUNT = 400
+# A cut on `passes` removes 70%, including the whole of the second row group.
+PASSES = np.isin(np.arange(COUNT), np.random.default_rng(0).choice(np.r_[:50, 100:COUNT], 120, replace=False))
+KINDS = ("jets", "store", "table", "sparse", "series", "factors", "own")
+
+
+def write_all(folder):
+    columns = {"label": np.arange(COUNT) // 200, "passes": PASSES}
+    pq.write_table(
+        jet_table(random_particles(0, COUNT, 6), **columns), folder / "jets.parquet", row_group_size=50
+    )
+    loader.Jets(folder / "jets.parquet", keep="passes").save(folder / "store")
+    pq.write_table(pa.table({"x": np.arange(COUNT), **columns}), folder / "table.parquet", row_group_size=50)
+    scipy.sparse.save_npz(folder / "sparse.npz", scipy.sparse.random_array((COUNT, 9), density=0.3, rng=0))
+    (folder / "factors").mkdir()
+    write_random_graph(folder / "factors", 0, variables=COUNT)
+
+
+def open_cut(folder, kind):
+    """A view that keeps about 30% of a dataset, and the layout to use for it."""
+    folder, passes, kept = Path(folder), pc.field("passes"), np.flatnonzero(PASSES)
+    match kind:
+        case "jets":
+            return loader.Jets(folder / "jets.parquet").where(passes), "fixed"
+        case "store":
+            return loader.Trees(folder / "store").where(passes), "padded"
+        case "table":
+            return loader.Table(folder / "table.parquet", label="label").where(passes).reweighted(
+                "x", 5
+            ), "fixed"
+        case "sparse":
+            return loader.Table(folder / "sparse.npz", label=PASSES).where(pc.field("label") == 1), "packed"
+        case "series":
+            graph = {"observations": np.arange(2.0 * COUNT + 8).reshape(2, -1, 1), "edges": [[0, 1]]}
+            return loader.GraphSeries(graph, window=(2, 5)).where(pc.field("start").isin(kept)), "padded"
+        case "factors":
+            return loader.FactorGraph(folder / "factors").where(pc.field("degree") > 0).split(0.3)[
+                0
+            ], "packed"
+    return loader.Dataset(Numbers([50] * 8, sequential=True)).where(pc.field("number").isin(kept)), "padded"
+
+
+def cut_loader(folder, kind, **options):
+    view, layout = open_cut(folder, kind)
+    return loader.BatchLoader(
+        view, **{"batch_size": 7, "chunk_size": 30, "seed": 5, "layout": layout, **options}
+    )

@@ -1,0 +1,105 @@
+"""The shape of the package: who imports whom, and what is public."""
+
+import ast
+import inspect
+import re
+import shutil
+from graphlib import TopologicalSorter
+
+import pytest
+
+import loader
+from tests.fakes import ROOT, run_script
+
+PACKAGE = ROOT / "loader"
+FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+
+
+def imported_parts(paths):
+    """The folders and top-level modules of the package that these files import."""
+    names = set()
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_text()))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            names |= {f"{alias.name}.__init__" for alias in node.names}
+    return {name.split(".")[1] for name in names if name.startswith("loader.")}
+
+
+@pytest.mark.parametrize("folder", [name for name in FOLDERS if name != "cli"])
+def test_a_folder_imports_only_what_it_says_it_may(folder):
+    allowed = re.search(r"May import: (.*)\.", (PACKAGE / folder / "__init__.py").read_text())[1].split(", ")
+    assert imported_parts((PACKAGE / folder).glob("*.py")) <= {folder, *allowed}
+    assert not {"trees", "tables", "series", "factors"} & set(allowed)
+
+
+def test_imports_run_one_way():
+    parts = {name: list((PACKAGE / name).glob("*.py")) for name in FOLDERS}
+    parts |= {path.stem: [path] for path in PACKAGE.glob("*.py")}
+    order = list(
+        TopologicalSorter(
+            {name: imported_parts(paths) - {name} for name, paths in parts.items()}
+        ).static_order()
+    )
+    assert (
+        order.index("errors") < order.index("engine") < order.index("dataset") < order.index("batch_loader")
+    )
+
+
+@pytest.mark.parametrize("name", loader.__all__)
+def test_every_public_name_has_a_docstring_and_is_in_the_manual(name):
+    public = getattr(loader, name)
+    assert public.__doc__
+    assert name in (ROOT / "docs" / "api.md").read_text()
+    for base in getattr(public, "__mro__", ()):
+        for member, value in vars(base).items():
+            if (
+                base.__module__.startswith("loader")
+                and member[0] != "_"
+                and (inspect.isfunction(value) or isinstance(value, property))
+            ):
+                assert value.__doc__, f"{name}.{member}"
+
+
+PROCESS_STATE = """
+import logging, random, sys, threading, warnings
+import numba, numpy, pyarrow, torch
+from numba.core import event
+
+def snapshot():
+    seeds = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    counts = torch.get_num_threads(), pyarrow.cpu_count(), sys.getswitchinterval(), threading.active_count()
+    return seeds, counts, logging.root.level, list(logging.root.handlers)
+
+before = snapshot()
+with event.install_recorder("numba:compile") as compiled:
+    import loader
+print(len(compiled.buffer), *{"sklearn", "pandas", "matplotlib", "uproot", "h5py"} & set(sys.modules))
+with loader.BatchLoader(loader.sample_jets().head(50), 0.2, layout="fixed") as batches:
+    list(batches), list(batches.validation)
+print(snapshot() == before)
+"""
+
+
+def test_importing_compiles_nothing_and_running_changes_nothing_process_wide():
+    assert run_script(PROCESS_STATE).split() == ["0", "True"]
+
+
+def test_the_package_works_where_no_cache_can_be_written(tmp_path):
+    """Files stand where the cache folders would be made, which stops even the superuser."""
+    shutil.copytree(PACKAGE, tmp_path / "loader", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in ["", *FOLDERS]:
+        (tmp_path / "loader" / folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    source = "import loader, numpy; print(loader.__file__, len(list(loader.BatchLoader(loader.Table(numpy.ones(300))))))"
+    nowhere = {
+        "HOME": str(tmp_path / "home"),
+        "XDG_CACHE_HOME": str(tmp_path / "home"),
+        "NUMBA_CACHE_DIR": "",
+    }
+    assert run_script(source, cwd=tmp_path, env=nowhere).split() == [
+        str(tmp_path / "loader" / "__init__.py"),
+        "3",
+    ]
+    assert not list(tmp_path.rglob("*.nbi"))

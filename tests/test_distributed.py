@@ -1,0 +1,65 @@
+"""Real ranks under torchrun, on loopback."""
+
+import json
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import loader
+from tests.fakes import ROOT, flat, run_python
+from tests.kinds import KINDS, open_cut
+from tests.ranks import validation_mean
+
+
+def torchrun(ranks, script, *arguments):
+    place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = ["-m", "torch.distributed.run", *place, f"--nproc-per-node={ranks}", ROOT / script, *arguments]
+    return run_python(*command, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_take_equal_steps_and_each_id_once_with_unequal_files_or_just_one(tmp_path, ranks):
+    table = pa.table({"x": np.arange(121), "label": np.arange(121) // 60})
+    for name, part in {"a": table[:3], "b": table[3:100], "c": table[100:], "whole": table}.items():
+        pq.write_table(part, tmp_path / f"{name}.parquet")
+    gathered = json.loads(
+        torchrun(ranks, "tests/ranks.py", tmp_path / "?.parquet", tmp_path / "whole.parquet")
+    )
+    alone = validation_mean(loader.BatchLoader(loader.Table(table), loader.Table(table).head(21)))
+    for results in zip(*gathered, strict=True):
+        assert len(results) == ranks
+        for epoch in zip(*(result["epochs"] for result in results), strict=True):
+            assert {len(batches) for batches in epoch} == {results[0]["length"]} == {-(-121 // (5 * ranks))}
+            assert all(batch for batches in epoch for batch in batches)
+            assert sorted(i for batches in epoch for batch in batches for i in batch if i >= 0) == list(
+                range(121)
+            )
+        assert [result["mean"] for result in results] == pytest.approx([alone] * ranks)
+        assert all(result["state"] == results[0]["state"] for result in results)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("count", [1, 22])
+def test_every_kind_evens_out_ranks_with_fillers(every_kind, kind, count):
+    view, layout = open_cut(every_kind, kind)
+    view = view.head(count)
+    ranks = [
+        list(loader.BatchLoader(view, batch_size=7, layout=layout, rank=rank, world_size=3))
+        for rank in range(3)
+    ]
+    assert len({tuple(len(batch.ids) for batch in batches) for batches in ranks}) == 1
+    assert sorted(i for batches in ranks for i in flat(batches)) == view.ids.tolist()
+    for batch in (batch for batches in ranks for batch in batches):
+        assert (batch.ids[~batch.mask] == -1).all()
+        assert not batch.weights[~batch.mask].any()
+        assert all(tensor.isfinite().all() for tensor in batch._tensors())
+
+
+def test_the_distributed_example_learns_and_counts_each_jet_once():
+    printed = torchrun(2, "examples/train_distributed.py", "--epochs", 1)
+    accuracy, count = re.search(r"accuracy (\S+), (\d+) jets", printed).groups()
+    assert float(accuracy) > 0.7
+    assert count == "800"

@@ -1,0 +1,73 @@
+"""The examples for trees and tables, run briefly. Those for series and factors are with their kinds."""
+
+import re
+import runpy
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import loader
+from tests.fakes import ROOT
+from tests.trees.plain import jet_table, random_particles
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", line.split())
+        runpy.run_path(str(ROOT / "examples" / sys.argv[0]), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def last_number(text, after):
+    return float(re.findall(rf"{after} ([\d.]+)", text)[-1])
+
+
+def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(example, tmp_path):
+    printed = example("train_top_tagger.py --epochs 8")
+    assert last_number(printed, "test AUC") >= 0.95
+    assert "waiting for data" in printed
+    assert (tmp_path / "roc.png").stat().st_size > 0
+
+    example("predict.py")
+    labels = pq.read_table(loader.sample_jets().locate(0)[0])["label"]
+    assert roc_auc_score(labels, pq.read_table("scores.parquet")["score"]) > 0.95
+
+    particles = random_particles(0, 30, 3)  # With jets of one particle, which move within their batch.
+    pq.write_table(jet_table(particles), "a.parquet")
+    pq.write_table(jet_table(particles[::-1]), "b.parquet")
+    example("predict.py a.parquet b.parquet")
+    scores = pq.read_table("scores.parquet").to_pydict()
+    assert (scores["file"], scores["row"]) == (["a.parquet"] * 30 + ["b.parquet"] * 30, [*range(30)] * 2)
+    np.testing.assert_allclose(scores["score"][:30], scores["score"][:29:-1], 1e-3)
+
+
+def test_the_tagger_takes_the_users_own_files(example):
+    pq.write_table(jet_table(random_particles(0, 100, 20, spread=0.5)), "top.parquet")
+    pq.write_table(jet_table(random_particles(1, 100, 4, spread=0.05)), "qcd.parquet")
+    printed = example("train_top_tagger.py --top t*.parquet --qcd qcd.parquet --epochs 4 --batch-size 16")
+    assert last_number(printed, "test AUC") > 0.9
+    with pytest.raises(SystemExit, match="need the labels"):
+        example("train_top_tagger.py top.parquet")
+
+
+def test_the_tree_lstm_learns_to_evaluate_formulas(example):
+    assert last_number(example("tree_lstm.py --epochs 3"), "inner nodes") > 0.97
+
+
+def test_the_table_example_learns_digits(example):
+    assert last_number(example("train_table.py"), "accuracy") > 0.93
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_lightning_example_trains_and_resumes(example):
+    assert last_number(example("train_lightning.py --epochs 1"), "validation loss") < 0.6
+    printed = example("train_lightning.py --epochs 2 --resume lightning_logs/version_0/checkpoints/last.ckpt")
+    assert last_number(printed, "after") == 50

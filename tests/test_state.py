@@ -1,0 +1,145 @@
+"""Saving a position and going on from it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import loader
+from tests.fakes import Numbers, contents, flat, ids_of, numbers, run_script, wait_until
+from tests.kinds import KINDS, cut_loader, open_cut
+
+RESUME_ALL = """
+import json, sys
+from tests.fakes import contents
+from tests.kinds import cut_loader
+results = []
+for kind, state in json.loads(open(sys.argv[2]).read()):
+    with cut_loader(sys.argv[1], kind, threads=3, prefetch=2) as batches:
+        batches.load_state_dict(state)
+        results.append([contents(batches), contents(batches)])
+print(json.dumps(results))
+"""
+
+
+def checkpoints(folder, kind):
+    """States saved in the second epoch, each with the two loops that follow it when nothing interrupts."""
+    with cut_loader(folder, kind, prefetch=4) as batches:
+        length = len(batches)
+        list(batches)
+        saved, epoch = {0: batches.state_dict()}, []
+        for step, batch in enumerate(batches, 1):
+            epoch += contents([batch])
+            if step == length // 2:
+                wait_until(lambda step=step: batches.stats()["batches_built"] >= length + step + 3)
+            saved[step] = batches.state_dict()
+        after, later = batches.state_dict(), [contents(batches), contents(batches)]
+    inside = [(saved[step], [epoch[step:], later[0]]) for step in (0, length // 2, length - 1)]
+    return [*inside, (saved[length], later), (after, later)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_follows_a_state_equals_the_uninterrupted_run(every_kind, kind):
+    for state, expected in checkpoints(every_kind, kind):
+        with cut_loader(every_kind, kind, threads=0) as batches:
+            batches.load_state_dict(json.loads(json.dumps(state)))
+            assert batches.state_dict() == state
+            assert [contents(batches), contents(batches)] == expected
+    assert (
+        sorted(i for batch in expected[0] for i in batch["ids"][2] if i >= 0)
+        == open_cut(every_kind, kind)[0].ids.tolist()
+    )
+
+
+def test_so_it_does_in_a_new_process_with_other_threads_and_copied_files(every_kind, tmp_path):
+    cases = [(kind, *case) for kind in KINDS for case in checkpoints(every_kind, kind)]
+    (tmp_path / "states.json").write_text(json.dumps([case[:2] for case in cases]))
+    shutil.copytree(every_kind, tmp_path / "copy")
+    results = json.loads(run_script(RESUME_ALL, tmp_path / "copy", tmp_path / "states.json"))
+    assert results == json.loads(json.dumps([case[2] for case in cases]))
+
+
+def state_after(steps, dataset, **options):
+    batches = loader.BatchLoader(dataset, **options)
+    loop = iter(batches)
+    for _ in range(steps):
+        next(loop)
+    return batches.state_dict()
+
+
+def test_resuming_reads_only_the_rows_that_it_delivers():
+    options = {"batch_size": 10, "chunk_size": 200, "threads": 0}
+    kind = Numbers([500, 500])
+    batches = loader.BatchLoader(loader.Dataset(kind), **options)
+    batches.load_state_dict(state_after(93, numbers(500, 500), **options))
+    assert sorted(flat(batches)) == sorted(np.concatenate(kind.reads))
+    assert sum(map(len, kind.reads)) == 70
+
+
+def test_set_epoch_keeps_the_position_in_the_resumed_epoch_only():
+    reference = loader.BatchLoader(numbers(40), batch_size=4)
+    epochs = [ids_of(reference) for _ in range(2)]
+    for epoch, expected in ((0, epochs[0][3:]), (1, epochs[1])):
+        batches = loader.BatchLoader(numbers(40), batch_size=4)
+        list(batches)
+        batches.load_state_dict(state_after(3, numbers(40), batch_size=4))
+        batches.set_epoch(epoch)
+        assert ids_of(batches) == expected
+
+
+def test_a_state_saved_after_an_interrupt_loses_no_example():
+    batches, seen = loader.BatchLoader(numbers(40), batch_size=4), []
+    with pytest.raises(KeyboardInterrupt):
+        for batch in batches:
+            seen.append(batch)
+            if len(seen) == 3:
+                raise KeyboardInterrupt
+    resumed = loader.BatchLoader(numbers(40), batch_size=4)
+    resumed.load_state_dict(batches.state_dict())
+    assert sorted(flat([*seen, *resumed])) == list(range(40))
+
+
+def test_the_state_is_the_same_on_every_rank():
+    states = [state_after(2, numbers(41), batch_size=4, rank=rank, world_size=3) for rank in range(3)]
+    assert states[0] == states[1] == states[2]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"train": loader.Table(np.arange(40.0) + 1).head(30)}, "the data"),
+        ({"train": loader.Table(np.arange(40.0)).split(0.75)[0]}, "the selection"),
+        ({"seed": 1}, r"seed \(saved 0, now 1\)"),
+        ({"batch_size": 5}, "batch_size"),
+        ({"chunk_size": 20}, "chunk_size"),
+        ({"shuffle": False}, "shuffle"),
+        ({"drop_last": True}, "drop_last"),
+        ({"rank": 0, "world_size": 2}, "world_size"),
+    ],
+)
+def test_another_loaders_state_is_refused_naming_what_differs(change, named):
+    options = {"train": loader.Table(np.arange(40.0)).head(30), "batch_size": 4}
+    with pytest.raises(ValueError, match=f"What differs: {named}[^;]*$"):
+        loader.BatchLoader(**options | change).load_state_dict(loader.BatchLoader(**options).state_dict())
+
+
+def test_a_state_for_other_files_or_other_labels_is_refused(tmp_path):
+    for name, first in (("a.npy", 0), ("b.npy", 1)):
+        np.save(tmp_path / name, np.arange(9.0) + first)
+    a, b = tmp_path / "a.npy", tmp_path / "b.npy"
+    for saved, now in (([a, b], [b, a]), (a, b), ({a: 0, b: 1}, {a: 1, b: 0})):
+        with pytest.raises(ValueError, match="the data"):
+            loader.BatchLoader(loader.Table(now)).load_state_dict(
+                loader.BatchLoader(loader.Table(saved)).state_dict()
+            )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"version": 2}, "Upgrade"), ({"batch": 10}, "damaged"), ({"epoch": "1"}, "damaged")],
+)
+def test_a_newer_or_damaged_state_is_refused(change, message):
+    batches = loader.BatchLoader(numbers(40), batch_size=4)
+    with pytest.raises(ValueError, match=message):
+        batches.load_state_dict(batches.state_dict() | change)
