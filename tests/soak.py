@@ -1,6 +1,5 @@
 """Many epochs with everything going wrong at random. The long form: python -m tests.soak [EPOCHS]"""
 
-import gc
 import json
 import random
 import sys
@@ -80,7 +79,6 @@ def soak(folder, seed, epochs, count):
         usage.append((threading.active_count(), process.num_fds(), process.memory_info().rss / 2**20))
     batches.close()
     reference.close()
-    gc.collect()
     return [*usage, (threading.active_count(), process.num_fds(), usage[-1][2])]
 
 

@@ -92,7 +92,10 @@ def test_the_package_works_where_no_cache_can_be_written(tmp_path):
     for folder in ["", *FOLDERS]:
         (tmp_path / "loader" / folder / "__pycache__").touch()
     (tmp_path / "home").touch()
-    source = "import loader, numpy; print(loader.__file__, len(list(loader.BatchLoader(loader.Table(numpy.ones(300))))))"
+    source = """
+        import loader, numpy
+        print(loader.__file__, len(list(loader.BatchLoader(loader.Table(numpy.ones(300))))))
+    """
     nowhere = {
         "HOME": str(tmp_path / "home"),
         "XDG_CACHE_HOME": str(tmp_path / "home"),

@@ -16,7 +16,7 @@ def test_every_id_is_accounted_for_and_threads_and_files_stay_flat(tmp_path):
     threads, files = threading.active_count(), psutil.Process().num_fds()
     *during, after = soak(tmp_path, seed=1, epochs=30, count=600)
     assert max(usage[0] for usage in during) <= threads + 6
-    assert max(usage[1] for usage in during) <= files + 40
+    assert max(usage[1] for usage in during) <= files + 20
     assert after[0] <= threads
     assert after[1] <= files
 

@@ -43,6 +43,15 @@ def owner(offsets: np.ndarray, position: Any) -> int:
     return int(np.searchsorted(offsets, position, "right")) - 1
 
 
+@inline
+def longest(offsets: np.ndarray) -> int:
+    """The length of the longest run, for kernels. As a loop, it compiles far sooner than `diff().max()`."""
+    length = 0
+    for i in range(len(offsets) - 1):
+        length = max(length, offsets[i + 1] - offsets[i])
+    return length
+
+
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `np.empty`, with large arrays from Arrow's allocator.
 

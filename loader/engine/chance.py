@@ -38,13 +38,16 @@ def permutation(count: int, stream: int) -> np.ndarray:
     return order
 
 
-@kernel
 def apportion(class_sizes: np.ndarray, part_sizes: np.ndarray, stream: int) -> np.ndarray:
     """A (classes, parts) table with the given row and column sums, as proportional as integers allow."""
     quota = np.zeros((len(class_sizes), len(part_sizes)), np.int64)
-    room = part_sizes.copy()
+    _apportion(class_sizes, part_sizes.copy(), int(part_sizes.sum()), stream, quota)
+    return quota
+
+
+@kernel
+def _apportion(class_sizes: np.ndarray, room: np.ndarray, total: int, stream: int, quota: np.ndarray) -> None:
     for c in range(len(class_sizes)):
-        total = room.sum()
         if total == 0:
             break
         offset = _below(total, stream, c)
@@ -54,15 +57,18 @@ def apportion(class_sizes: np.ndarray, part_sizes: np.ndarray, stream: int) -> n
             quota[c, p] = (reached * class_sizes[c] + offset) // total - given
             given += quota[c, p]
             room[p] -= quota[c, p]
-    return quota
+        total -= class_sizes[c]
+
+
+def deal(classes: np.ndarray, quota: np.ndarray, stream: int) -> np.ndarray:
+    """Give each example a random part, so that class c has exactly `quota[c, p]` examples in part p."""
+    parts = np.empty(len(classes), np.uint16)
+    _deal(classes, quota.copy(), quota.sum(axis=1), stream, parts)
+    return parts
 
 
 @kernel
-def deal(classes: np.ndarray, quota: np.ndarray, stream: int) -> np.ndarray:
-    """Give each example a random part, so that class c has exactly `quota[c, p]` examples in part p."""
-    room = quota.copy()
-    left = room.sum(axis=1)
-    parts = np.empty(len(classes), np.uint16)
+def _deal(classes: np.ndarray, room: np.ndarray, left: np.ndarray, stream: int, parts: np.ndarray) -> None:
     for i in range(len(classes)):
         c = classes[i]
         draw = _below(left[c], stream, i)
@@ -73,4 +79,3 @@ def deal(classes: np.ndarray, quota: np.ndarray, stream: int) -> np.ndarray:
         parts[i] = p
         room[c, p] -= 1
         left[c] -= 1
-    return parts

@@ -95,7 +95,9 @@ _RENAMED = {"__builtin__.": "builtins.", "copy_reg.": "copyreg.", "numpy._core."
             "itertools.izip": "builtins.zip"}  # fmt: skip
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one written in Python. One damaged memo index makes the compiled one fill gigabytes."""
+
     def __init__(self, stream: IO[bytes], origin: str) -> None:
         super().__init__(stream, encoding="latin1")
         self._origin = origin

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
 from loader.errors import DataError, missing_name
 from loader.files.file import File
 from loader.files.finding import Entry, find, labelled
@@ -73,6 +71,8 @@ def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File
 
 def _read_json(file: File) -> dict[str, Any]:
     """PyTorch Geometric Temporal's layout."""
+    import orjson
+
     with file.reading(), file.contents() as stream:
         try:
             content = orjson.loads(stream.read().decode("utf-8-sig"))

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.engine.block import Ragged, allocate
+from loader.engine.block import Ragged, allocate, longest
 from loader.engine.jit import inline, kernel
 from loader.trees.forest import Forest
 from loader.trees.vectors import angle, rapidity, whole_vectors
@@ -127,7 +127,7 @@ def _cluster(
     out_sums: np.ndarray,
     ends: np.ndarray,
 ) -> None:
-    room = whole_vectors((offsets[1:] - offsets[:-1]).max())
+    room = whole_vectors(longest(offsets))
     width = particles.shape[1]
     # By slot, for what is still unmerged:
     y, phi, hardness, gap = np.zeros(room), np.zeros(room), np.zeros(room), np.zeros(room)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO, Any
 
-import orjson
 import pyarrow as pa
 
 from loader.errors import DataError, RowError
@@ -78,6 +77,8 @@ class DatReader(Reader):
 
     def _jet(self, number: int, line: bytes, required: Any, wanted: Any) -> dict[str, Any]:
         """The first jet of an event."""
+        import orjson  # Here, so that the package runs without it where nothing can be installed.
+
         where = f"{self.name}, line {number}"
         try:
             event = orjson.loads(line)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loader.columns import values
-from loader.engine.block import allocate
+from loader.engine.block import allocate, longest
 from loader.engine.jit import inline, kernel
 from loader.errors import RowError
 from loader.trees.forest import Forest
@@ -95,8 +95,10 @@ def _store(columns: np.ndarray, base: int, size: int, out: np.ndarray) -> None:
 
 
 @kernel
-def _kinematic(children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray) -> None:
-    room = whole_vectors((offsets[1:] - offsets[:-1]).max())
+def _kinematic(
+    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
+) -> None:
+    room = whole_vectors(longest(offsets))
     momenta, result = np.ones((4, room)), np.empty((7, room))
     px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
     size, eta, phi, own_energy = result[0], result[1], result[2], result[3]
@@ -119,8 +121,10 @@ def _kinematic(children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: 
 
 
 @kernel
-def _lund(children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray) -> None:
-    room = whole_vectors((offsets[1:] - offsets[:-1]).max())
+def _lund(
+    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
+) -> None:
+    room = whole_vectors(longest(offsets))
     momenta, result = np.ones((4, room)), np.ones((7, room))
     px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
     pt, y, phi, mass = result[0], result[1], result[2], result[3]

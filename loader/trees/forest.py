@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows
+from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows, longest
 from loader.engine.jit import kernel
 from loader.errors import RowError
 
@@ -122,7 +122,7 @@ def _walk(
     leaf: np.ndarray,
 ) -> tuple[int, int, int]:
     """Returns (tree, fault, node), with fault 0 if all is well."""
-    most = (offsets[1:] - offsets[:-1]).max() + 1
+    most = longest(offsets) + 1
     queue, leaves, parent = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
     for tree in range(len(roots)):
         base, size = offsets[tree], offsets[tree + 1] - offsets[tree]

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -192,3 +193,13 @@ def test_a_damaged_or_unknown_pickle_is_refused(tmp_path, data):
     (tmp_path / "a.pkl").write_bytes(data)
     with pytest.raises(loader.DataError, match=r"a\.pkl: cannot be read"):
         loader.Trees(tmp_path / "a.pkl")
+
+
+def test_a_huge_memo_index_costs_no_memory(tmp_path):
+    (tmp_path / "a.pkl").write_bytes(b"\x80\2]r" + (2**26).to_bytes(4, "little") + b".")
+    tracemalloc.start()
+    try:
+        assert len(loader.Trees(tmp_path / "a.pkl")) == 0
+        assert tracemalloc.get_traced_memory()[1] < 2**27
+    finally:
+        tracemalloc.stop()

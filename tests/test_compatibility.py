@@ -1,0 +1,56 @@
+"""What earlier releases stored must open, whole, for ever. Never regenerate these fixtures: add new ones."""
+
+import json
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+import loader
+from tests.fakes import ROOT, ids_of
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+# The loaders that the saved states belong to. Between them they take each path through the plan.
+LOADERS = {
+    "streamed files": lambda: loader.BatchLoader(
+        loader.sample_jets().where(pc.field("jet_mass") > 60).balanced(1).split(0.04, seed=2)[0],
+        batch_size=8, chunk_size=24, seed=3,
+    ),
+    "seeking, on a rank": lambda: loader.BatchLoader(
+        loader.Table(np.arange(150.0)), 0.2, batch_size=4, chunk_size=16, rank=1, world_size=3
+    ),
+    "one chunk": lambda: loader.BatchLoader(loader.Table(np.arange(30.0)), batch_size=4, drop_last=True),
+    "series": lambda: loader.BatchLoader(
+        loader.GraphSeries({"observations": np.ones((2, 40, 1)), "edges": [[0, 1]]}, window=3), batch_size=8
+    ),
+}  # fmt: skip
+
+
+def test_saved_trees_of_version_1():
+    first, second = loader.Trees(FIXTURES / "trees_v1")
+    assert {name: np.asarray(value).tolist() for name, value in first.items()} == {
+        "tree": [[-1, -1], [3, 2], [-1, -1], [0, 4], [-1, -1]],
+        "content": [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]],
+        "root_id": 1,
+        "node_labels": [5, 6, 7, 8, 9],
+        "event": 2**60 + 1,
+        "sample": "=top",
+        "id": 0,
+        "label": 1,
+        "weight": 0.5,
+    }
+    assert (second["content"].tolist(), second["label"], second["weight"]) == ([[0.5, -0.25]], 0, 2)
+
+
+def test_a_scaler_of_version_1():
+    scaler = loader.Scaler.load(FIXTURES / "scaler_v1.json")
+    assert (scaler.center.tolist(), scaler.scale.tolist()) == ([1.5, -2], [0.1, 4])
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_state_of_version_1_is_followed_by_the_batches_that_followed_it_then(name):
+    saved = json.loads((FIXTURES / "states_v1.json").read_text())[name]
+    with LOADERS[name]() as batches:
+        batches.load_state_dict(saved["state"])
+        assert ids_of(batches) == saved["rest"]
