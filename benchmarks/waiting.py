@@ -18,8 +18,9 @@ def share_waited(jets, step, epochs):
         while batch is not None:
             step(batch)
             asked = time.perf_counter()
-            batch = next(stream, None)
+            following = next(stream, None)
             waited += time.perf_counter() - asked
+            batch = following
         return 100 * waited / (time.perf_counter() - began)
 
 

@@ -174,7 +174,7 @@ def test_locate_index_and_repr(folder):
         LABELS[-1],
         EVENT[-1],
     )
-    assert repr(view) == "<Table: 1,301 of 2,200 examples, 2 files, 1 features>"
+    assert repr(view) == "<Table: 1,301 of 2,200 examples, 2 files, 1 feature>"
     with pytest.raises(IndexError):
         view[1301]
     with pytest.raises(IndexError, match="filler"):

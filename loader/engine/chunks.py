@@ -21,11 +21,12 @@ IDS = "ids"
 
 
 class Shuffled(NamedTuple):
-    """A chunk ready to be cut into batches: `header` is already in the order that `order` gives `data`."""
+    """A chunk ready to be cut into batches. `header` and `columns` are already in `order`."""
 
     data: Block
     order: np.ndarray
     header: dict[str, np.ndarray]
+    columns: dict[str, np.ndarray]
 
 
 class _Turns:
@@ -135,20 +136,25 @@ def _set(event: threading.Event, _: Future[Any]) -> None:
 def shuffled(loaded: Future[Block], drawn: Future[np.ndarray], batch_size: int) -> Shuffled:
     """Put the per-example fields of a chunk's batches in the order that was drawn for it."""
     data, order = loaded.result(), drawn.result()
+    if not data:  # Cancelled.
+        return Shuffled(data, order, {}, {})
     if LAST in data and data[LAST].any():
         order = order[np.argsort(np.arange(len(order)) // batch_size * 2 + data[LAST][order], kind="stable")]
-    header = {name: values.take(order, axis=0) for name, values in data.items() if is_header(name)}
+    ids = data[IDS]  # They ascend, so without gaps they need no costly gathering.
+    header = {IDS: order + ids[0] if ids[-1] - ids[0] == len(ids) - 1 else ids.take(order)}
+    header |= {name: values.take(order, axis=0) for name, values in data.items() if is_header(name)}
     if LABELS in header and header[LABELS].dtype.kind in "biu":
         header[LABELS] = header[LABELS].astype(np.int64, copy=False)
     weights = header.get(WEIGHTS)
     header[WEIGHTS] = np.ones(len(order), np.float32) if weights is None else weights.astype(np.float32)
     header["mask"] = np.ones(len(order), bool)
-    return Shuffled(data, order, header)
+    columns = {name.removeprefix(KEPT): header.pop(name) for name in list(header) if name.startswith(KEPT)}
+    return Shuffled(data, order, header, columns)
 
 
 def is_header(name: str) -> bool:
     """Whether the engine, rather than the kind, puts this entry of a block into batches."""
-    return name in (IDS, LABELS, WEIGHTS) or name.startswith(KEPT)
+    return name in (LABELS, WEIGHTS) or name.startswith(KEPT)
 
 
 def _per_segment(selection: Selection, value: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.engine.block import KEPT, LABELS, Block
+from loader.engine.block import LABELS, Block
 from loader.engine.chunks import IDS, ChunkReader, Shuffled, shuffled
 from loader.engine.device import Delivery, Transfer
 from loader.engine.kind import Request, Settings
@@ -105,22 +105,23 @@ class Producer:
         size = self.plan.batch_size
         stretch = slice(start, start + size)
         rows = ready.order[stretch]
-        header = {name: values[stretch] for name, values in ready.header.items()}
+        header: dict[str, Any] = {name: values[stretch] for name, values in ready.header.items()}
+        columns = {name: values[stretch] for name, values in ready.columns.items()} if ready.columns else {}
         real = len(rows)
         if real < size:
             if self._layout != "fixed":
                 size = min(size, self.plan.rows_per_rank - number * size)
             rows = np.append(rows, np.full(size - real, rows[0] if real else 0))
-            header = {name: _filled(name, values, size) for name, values in header.items()}
+            header = {name: _filled(values, size) for name, values in header.items()}
+            header[IDS][real:] = -1
+            columns = {name: _filled(values, size) for name, values in columns.items()}
         batch = self._build(ready.data, Request(rows, real, epoch, number, self.transfer.begin()))
-        columns = {name[len(KEPT) :]: header.pop(name) for name in list(header) if name.startswith(KEPT)}
-        vars(batch).update({LABELS: None, **header, "columns": columns, "layout": self._layout})
+        header.setdefault(LABELS, None)
+        vars(batch).update(header, columns=columns, layout=self._layout)
         return self.transfer.send(batch)
 
 
-def _filled(name: str, values: np.ndarray, size: int) -> np.ndarray:
-    filled = np.zeros((size, *values.shape[1:]), values.dtype)
-    if name == IDS or values.dtype == object:
-        filled[:] = -1 if name == IDS else None
+def _filled(values: np.ndarray, size: int) -> np.ndarray:
+    filled = (np.empty if values.dtype == object else np.zeros)((size, *values.shape[1:]), values.dtype)
     filled[: len(values)] = values
     return filled

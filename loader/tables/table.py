@@ -77,7 +77,7 @@ class Table(Dataset):
         return [name for column in self._kind.feature_columns for name in column.feature_names()]
 
     def _details(self) -> list[str]:
-        sort = "sparse features" if self._kind.sparse else "features"
+        sort = "sparse " * self._kind.sparse + "feature" + "s" * (self._kind.shape != (1,))
         return [self._kind.origin(), f"{' x '.join(map(str, self._kind.shape))} {sort}"]
 
     def _normalised(self, center: float, scale: float) -> "Table":

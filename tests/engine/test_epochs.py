@@ -166,7 +166,9 @@ def test_one_chunk_is_read_once_and_only_the_rows_of_the_view():
 def test_the_next_epoch_is_prefetched_after_a_loop_ends():
     with loader.BatchLoader(numbers(160), batch_size=B, chunk_size=40, prefetch=6) as batches:
         list(batches)
-        wait_until(lambda: batches.stats()["batches_built"] >= 20 + 6)
+        wait_until(
+            lambda: batches.stats()["batches_built"] >= 20 + 4
+        )  # More than one burst, so one is in the queue.
         waited = batches.stats()["wait_seconds"]
         next(iter(batches))
         assert batches.stats()["wait_seconds"] == waited

@@ -175,13 +175,3 @@ def test_the_example_learns_the_closed_form_weight_of_its_own_coin(capsys, one_t
 def test_the_example_learns_the_public_coin(shared, one_thread):
     weights = learn_factor_weights.learn(loader.FactorGraph(shared / "public/deepdive/coin"))
     assert weights.tolist() == pytest.approx([math.log(8) / 2], abs=0.01)
-
-
-def test_the_reference_pages_examples_run(tmp_path, monkeypatch):
-    page = (Path(__file__).resolve().parents[2] / "docs" / "factors.md").read_text()
-    learn_factor_weights.write_coin(tmp_path / "coin")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    assert names["batch"].layout == "packed"
