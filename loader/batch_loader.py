@@ -121,6 +121,7 @@ class BatchLoader:
         self.device = resolve(device)
         seed = whole_number("seed", seed)
         prefetch = whole_number("prefetch", prefetch, 1)
+        self._default_ranks = world_size is None
         rank, world_size = _ranks(rank, world_size)
         cache_bytes = (
             DEFAULT_CACHE_BYTES if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 0)
@@ -169,6 +170,11 @@ class BatchLoader:
 
     def __iter__(self) -> Iterator[Any]:
         self._lifetime.check()
+        if self._default_ranks and self._plan.world_size == 1 and _ranks(None, None)[1] > 1:
+            raise RuntimeError(
+                "this loader was made before torch.distributed was initialised, so every rank would see "
+                "every example. Make it afterwards (in Lightning: in train_dataloader), or pass world_size=1."
+            )
         epoch, first = self._reached = self._next
         self._next = (epoch + 1, 0)
         self._loop = loop = object()

@@ -91,7 +91,7 @@ class _Graphed:
         self._refuse_what_replay_would_get_wrong(batch.ids.device)
         tensors = batch._tensors()
         shape = (
-            *(tensor.shape for tensor in tensors),
+            *((tensor.shape, tensor.dtype) for tensor in tensors),
             *(v for v in vars(batch).values() if type(v) in (int, tuple)),
         )
         graph = self._graphs.get(shape)
@@ -102,7 +102,8 @@ class _Graphed:
             if self._seen[shape] <= WARM_UP_STEPS:
                 return _copied(self._backend.warm_up(self._step, batch))
             graph = self._graphs[shape] = self._capture(batch)
-        torch._foreach_copy_(graph.inputs, tensors)
+        for static, tensor in zip(graph.inputs, tensors, strict=True):
+            static.copy_(tensor)
         graph.replay()
         return _copied(graph.result)
 

@@ -1,6 +1,7 @@
 """Views: splits, cuts, balancing and reweighting."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pytest
 
 import loader
 from loader.files.parquet import ParquetReader
-from tests.fakes import numbers, one_batch
+from tests.fakes import contents, numbers, one_batch
+from tests.kinds import KINDS, open_cut
 
 RNG = np.random.default_rng(0)
 COUNT = 2200
@@ -179,3 +181,10 @@ def test_locate_index_and_repr(folder):
         view[1301]
     with pytest.raises(IndexError, match="filler"):
         view.locate([3, -1])
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "own"])
+def test_views_can_be_sent_to_another_process(every_kind, kind):
+    view, layout = open_cut(every_kind, kind)
+    sent = pickle.loads(pickle.dumps(view))
+    assert contents([one_batch(sent, layout=layout)]) == contents([one_batch(view, layout=layout)])

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import loader
-from tests.fakes import ROOT, flat, run_python
+from tests.fakes import ROOT, flat, numbers, run_python
 from tests.kinds import KINDS, open_cut
 from tests.ranks import validation_mean
 
@@ -63,3 +64,12 @@ def test_the_distributed_example_learns_and_counts_each_jet_once():
     accuracy, count = re.search(r"accuracy (\S+), (\d+) jets", printed).groups()
     assert float(accuracy) > 0.7
     assert count == "800"
+
+
+def test_a_loader_made_before_the_process_group_refuses_to_repeat_the_data_on_every_rank(monkeypatch):
+    early, deliberate = loader.BatchLoader(numbers(9)), loader.BatchLoader(numbers(9), world_size=1)
+    for name, value in {"is_initialized": True, "get_world_size": 2, "get_rank": 1}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    with pytest.raises(RuntimeError, match="made before"):
+        list(early)
+    assert len(flat(deliberate)) == 9

@@ -24,7 +24,7 @@ def names_in(argument: Any) -> tuple[str, ...] | None:
     """The column names in an argument, or `None` if it is something else."""
     if isinstance(argument, str):
         return (argument,)
-    if np.ndim(argument) == 1 and len(argument) and isinstance(next(iter(argument)), str):
+    if isinstance(argument, list | tuple) and argument and isinstance(argument[0], str):
         return tuple(map(str, argument))
     return None
 
@@ -38,7 +38,9 @@ def given(array: Any, role: str, count: int) -> Target:
     """An array with an entry for each example of the whole dataset."""
     array = np.asarray(array)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"{role} must be a column's name or an array of numbers, not of {array.dtype}")
+        raise TypeError(
+            f"{role} must be a column's name, a list of names or an array of numbers, not of {array.dtype}"
+        )
     if array.shape[:1] != (count,):
         raise DataError(f"the {role} array has shape {array.shape}, but there are {count:,} examples")
     return Target((), lambda _, ids: array[ids], array.dtype.kind != "f", array.shape[1:])

@@ -1,6 +1,5 @@
 """Trees that are ready-made: dicts, TreeNiN's files and saved stores."""
 
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -61,7 +60,7 @@ class Trees(TreeDataset):
         formats: Formats = {
             **ARROW,
             **dict.fromkeys(PICKLE_SUFFIXES, open_pickle),
-            ".dat": partial(DatReader, on_several_jets=partial(_warn_of_several_jets, threading.Semaphore())),
+            ".dat": partial(DatReader, on_several_jets=partial(_warn_of_several_jets, [])),
         }
         kind = _ReadyKind(source, formats, _from_memory, label, weight, keep)
         kind.configure(features, name_list(extra, "extra"), node_label)
@@ -83,8 +82,9 @@ def batch_trees(trees: Sequence[Mapping[str, Any]], labels: Any = None, layout: 
         return next(iter(batches))
 
 
-def _warn_of_several_jets(once: threading.Semaphore, where: str) -> None:
-    if once.acquire(blocking=False):
+def _warn_of_several_jets(places: list[str], where: str) -> None:
+    if not places:
+        places.append(where)
         warnings.warn(
             f"{where}: the event has several jets. Only the first of each event is used.", stacklevel=1
         )
