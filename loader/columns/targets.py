@@ -1,6 +1,7 @@
 """Where each example's label and weight come from."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,10 @@ from loader.files.reader import Reader
 
 
 class Target(NamedTuple):
-    """One file's labels or weights: `read(table, ids)`, where the table has `columns`."""
+    """One file's labels or weights: `read(table, ids)`, where the table has `columns`.
+
+    `read` is never a closure, so that datasets can be pickled for `torch.multiprocessing.spawn`.
+    """
 
     columns: tuple[str, ...]
     read: Callable[[pa.Table, np.ndarray], np.ndarray]
@@ -31,19 +35,25 @@ def names_in(argument: Any) -> tuple[str, ...] | None:
 
 def constant(value: Any) -> Target:
     whole = np.asarray(value).dtype.kind in "biu"
-    return Target((), lambda _, ids: np.full(len(ids), value, np.int64 if whole else np.float32), whole)
+    return Target((), partial(_repeat, np.int64(value) if whole else np.float32(value)), whole)
+
+
+def _repeat(value: np.generic, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    return np.full(len(ids), value)
 
 
 def given(array: Any, role: str, count: int) -> Target:
     """An array with an entry for each example of the whole dataset."""
     array = np.asarray(array)
     if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{role} must be a column's name, a list of names or an array of numbers, not of {array.dtype}"
-        )
+        raise TypeError(f"{role} must be column names or an array of numbers, not an array of {array.dtype}")
     if array.shape[:1] != (count,):
         raise DataError(f"the {role} array has shape {array.shape}, but there are {count:,} examples")
-    return Target((), lambda _, ids: array[ids], array.dtype.kind != "f", array.shape[1:])
+    return Target((), partial(_look_up, array), array.dtype.kind != "f", array.shape[1:])
+
+
+def _look_up(array: np.ndarray, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    return array[ids]
 
 
 def column(reader: Reader, name: str, role: str) -> Target:
@@ -53,61 +63,62 @@ def column(reader: Reader, name: str, role: str) -> Target:
         raise DataError(
             f"{reader.name}: column {name!r} holds lists, but there must be one {role} an example"
         )
-    return Target(
-        (name,), lambda table, _: values.numbers(table[name], name), values.is_whole(field.type), shape
-    )
+    return Target((name,), partial(_read_column, name), values.is_whole(field.type), shape)
+
+
+def _read_column(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    return values.numbers(table[name], name)
 
 
 def classes(reader: Reader, name: str) -> Target:
     """A column that its format defines to hold classes, even if they are stored as floats."""
     stored = column(reader, name, "label")
+    return stored if stored.whole else stored._replace(read=partial(_read_classes, name), whole=True)
 
-    def read(table: pa.Table, ids: np.ndarray) -> np.ndarray:
-        found = stored.read(table, ids)
-        if stored.whole:
-            return found
-        values.require_finite(found, "the label")
-        cause = f"column {name!r} is not a class number; for a regression target, pass label={name!r}"
-        values.refuse((found != np.rint(found)) | (np.abs(found) > 2**53), cause)
-        return found.astype(np.int64)
 
-    return stored._replace(read=read, whole=True)
+def _read_classes(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    found = values.numbers(table[name], name)
+    values.require_finite(found, "the label")
+    cause = f"column {name!r} is not a class number; for a regression target, pass label={name!r}"
+    values.refuse((found != np.rint(found)) | (np.abs(found) > 2**53), cause)
+    return found.astype(np.int64)
 
 
 def side_by_side(reader: Reader, names: Sequence[str]) -> Target:
     """Several columns as a matrix: int64 if all are integers, else floats that hold them exactly."""
-    parts = [_scalar(reader, name) for name in names]
-    whole = all(part.whole for part in parts)
+    whole = _all_whole(reader, names)
+    return Target(tuple(names), partial(_read_matrix, names, whole), whole, (len(names),))
 
-    def read(table: pa.Table, ids: np.ndarray) -> np.ndarray:
-        found = [part.read(table, ids) for part in parts]
-        if whole:
-            return np.stack([values.as_int64(part, "the label") for part in found], axis=1)
-        for name, part in zip(names, found, strict=True):
-            cause = f"label {name!r} would be rounded beside the float labels; pass it in keep= instead"
-            values.refuse(values.inexact(part, np.float64), cause)
-        return np.stack(found, axis=1)
 
-    return Target(tuple(names), read, whole, (len(names),))
+def _read_matrix(names: Sequence[str], whole: bool, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    found = [values.numbers(table[name], name) for name in names]
+    if whole:
+        return np.stack([values.as_int64(part, "the label") for part in found], axis=1)
+    for name, part in zip(names, found, strict=True):
+        cause = f"label {name!r} would be rounded beside the float labels; pass it in keep= instead"
+        values.refuse(values.inexact(part, np.float64), cause)
+    return np.stack(found, axis=1)
 
 
 def one_hot(reader: Reader, names: Sequence[str]) -> Target:
     """The class is the position of the one column that is set."""
-    parts = [_scalar(reader, name) for name in names]
-
-    def read(table: pa.Table, ids: np.ndarray) -> np.ndarray:
-        found = np.stack([part.read(table, ids) for part in parts], axis=1)
-        valid = ((found == 1).sum(axis=1) == 1) & ((found != 0).sum(axis=1) == 1)
-        values.refuse(
-            ~valid, f"exactly one of the label columns {', '.join(names)} must be 1, and the rest 0"
-        )
-        return found.argmax(axis=1)
-
-    return Target(tuple(names), read, True)
+    _all_whole(reader, names)
+    return Target(tuple(names), partial(_read_one_hot, names), True)
 
 
-def _scalar(reader: Reader, name: str) -> Target:
-    part = column(reader, name, "label")
-    if part.shape:
-        raise DataError(f"{reader.name}: column {name!r} holds lists, so it cannot be one of several labels")
-    return part
+def _read_one_hot(names: Sequence[str], table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    found = np.stack([values.numbers(table[name], name) for name in names], axis=1)
+    valid = ((found == 1).sum(axis=1) == 1) & ((found != 0).sum(axis=1) == 1)
+    values.refuse(~valid, f"exactly one of the label columns {', '.join(names)} must be 1, and the rest 0")
+    return found.argmax(axis=1)
+
+
+def _all_whole(reader: Reader, names: Sequence[str]) -> bool:
+    """Whether these label columns are all integers. Each must hold one number an example."""
+    parts = [column(reader, name, "label") for name in names]
+    for name, part in zip(names, parts, strict=True):
+        if part.shape:
+            raise DataError(
+                f"{reader.name}: column {name!r} holds lists, so it cannot be one of several labels"
+            )
+    return all(part.whole for part in parts)
