@@ -12,6 +12,8 @@ from loader.engine.jit import kernel
 from loader.errors import DataError, RowError
 from loader.files.reader import Reader
 
+HAS_NULL = "has a null (a missing value)"
+
 _EXACT_IN_FLOAT32 = 2**24
 _BITS_OF_INFINITY = 0x7F800000
 _NUMPY_TYPES = {
@@ -193,4 +195,4 @@ def as_int64(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -
 
 
 def _refuse_nulls(column: pa.Array, name: str) -> None:
-    refuse(pc.is_null(column).to_numpy(zero_copy_only=False), f"column {name!r} has a null (a missing value)")
+    refuse(pc.is_null(column).to_numpy(zero_copy_only=False), f"column {name!r} {HAS_NULL}")

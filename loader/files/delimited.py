@@ -34,7 +34,7 @@ class CsvReader(Reader):
         with file.contents() as stream:
             self._dialect = sniff(self.name, _head(stream), header)
             self._keys = [str(i) for i in range(len(self._dialect.names))]
-            self._blank = _blank_rows(self._dialect.separator)
+            self._blank = _blank_rows(self._dialect.separator, len(self._keys))
             self._pieces: list[tuple[int, int, int]] = []  # The byte, length and line of each.
             self._sizes: list[int] = []
             types = [pa.null()] * len(self._keys)
@@ -108,7 +108,7 @@ class CsvReader(Reader):
         lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))
         reader = csv.reader(lines, delimiter=self._dialect.separator)
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if any(cell.strip() for cell in cells) or (cells == [""] and len(self._keys) == 1):
                 yield line + reader.line_num - 1, cells
 
     def _check_quotes(self, data: bytes, line: int) -> None:
@@ -171,10 +171,14 @@ def _head(stream: IO[bytes]) -> bytes:
     return b"".join(lines)
 
 
-def _blank_rows(separator: str) -> re.Pattern[bytes]:
-    """Matches a row of empty cells, or else a quoted cell as group 1, whose lines are not rows."""
+def _blank_rows(separator: str, width: int) -> re.Pattern[bytes]:
+    """Matches a row of empty cells, or else a quoted cell as group 1, whose lines are not rows.
+
+    In a file of one column, "" is how writers tell a missing value from a blank line.
+    """
     mark = re.escape(separator).encode()
-    return re.compile(rb'(?<![^\r\n])(?:[ \t%s]|""(?!"))++(?![^\r\n])|(%s")' % (mark, _QUOTED % mark))
+    empty = rb'[ \t%s]|""(?!")' % mark if width > 1 else rb"[ \t]"
+    return re.compile(rb'(?<![^\r\n])(?:%s)++(?![^\r\n])|(%s")' % (empty, _QUOTED % mark))
 
 
 def _is_full_of_numbers(column: pa.ChunkedArray) -> bool:

@@ -17,6 +17,8 @@ from loader.files.reader import Reader
 ALLOW = "allow"
 Nan = float | str | None
 
+_NAN_ADVICE = '; pass nan="allow", or a value to fill in such as nan=0'
+
 
 class Column(NamedTuple):
     """A column of the file and the `shape` of its features. `padded` if that is the user's list length."""
@@ -115,7 +117,7 @@ def _settle_nan(found: np.ndarray, nan: Nan) -> np.ndarray:
 
 def _cause(value: float, what: str) -> str:
     if np.isnan(value):
-        return f'{what} is NaN; pass nan="allow", or a value to fill in such as nan=0'
+        return f"{what} is NaN{_NAN_ADVICE}"
     return f"{what} is infinite, or too large for float32"
 
 
@@ -138,7 +140,8 @@ def _place_scalars(table: pa.Table, names: list[str], nan: Nan, out: np.ndarray,
                 for n, c in zip(names, batch.columns, strict=True)
             ]
         except RowError as error:
-            raise RowError(first + error.row, str(error)) from None
+            advice = _NAN_ADVICE if str(error).endswith(values.HAS_NULL) else ""
+            raise RowError(first + error.row, f"{error}{advice}") from None
         stacked = allocate((len(found), len(batch)), np.float32)
         for row, column in zip(stacked, found, strict=True):
             row.data.cast("B")[:] = column.data.cast("B")  # Unlike numpy's copy, this keeps the GIL.

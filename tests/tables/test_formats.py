@@ -163,3 +163,10 @@ def test_columns_are_matched_by_name_across_files(tmp_path):
     FRAME.drop(columns="flag").to_parquet(tmp_path / "c.parquet")
     with pytest.raises(loader.DataError, match=r"c\.parquet: its columns disagree.*only one has flag"):
         loader.Table(tmp_path)
+
+
+def test_a_missing_value_in_a_csv_of_one_column_is_not_a_blank_line(tmp_path):
+    (tmp_path / "a.csv").write_text(pd.DataFrame({"x": [1, np.nan, 3]}).to_csv(index=False) + "\n \n")
+    assert one_batch(loader.Table(tmp_path, nan=0)).features.tolist() == [[1], [0], [3]]
+    with pytest.raises(loader.DataError, match=r"line 3: column 'x' has a null.*pass nan="):
+        one_batch(loader.Table(tmp_path))
