@@ -127,8 +127,9 @@ class BatchLoader:
             DEFAULT_CACHE_BYTES if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 0)
         )
         pool = Pool(default_threads() if threads is None else whole_number("threads", threads, 0))
-        scaler = as_scaler(scaler)
         train, validation = _parts(train, validation, seed)
+        _check_feature_order(train, validation, scaler)
+        scaler = as_scaler(scaler)
         self._stats = Stats()
         self._lifetime = _Lifetime(pool)
 
@@ -262,6 +263,18 @@ def _parts(train: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset
         raise ValueError(f"validation must be a dataset or a fraction below 1, not {validation!r}")
     rest, part = train.split(1 - float(validation), float(validation), seed=seed)
     return rest, part
+
+
+def _check_feature_order(train: Dataset, validation: Dataset, scaler: Any) -> None:
+    """Features go by position, so the same names in another order would be a silent mix-up."""
+    names = train._column_names()
+    others = {
+        "the validation data": validation._column_names(),
+        "the scaler": list(getattr(scaler, "feature_names_in_", [])),
+    }
+    for owner, theirs in others.items():
+        if names != theirs and sorted(names) == sorted(theirs):
+            raise ValueError(f"{owner} has the features in another order; set the order with columns=")
 
 
 def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:

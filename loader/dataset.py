@@ -155,6 +155,10 @@ class Dataset:
         """Phrases for `repr`, after the number of examples."""
         return []
 
+    def _column_names(self) -> list[str]:
+        """The columns that the features come from, in order, where they have names."""
+        return []
+
     def _view(self, selection: Selection) -> Self:
         view = copy.copy(self)
         view._selection = selection

@@ -47,6 +47,8 @@ def given(array: Any, role: str, count: int) -> Target:
     array = np.asarray(array)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{role} must be column names or an array of numbers, not an array of {array.dtype}")
+    if not array.ndim:
+        raise TypeError(f"{role} must be an array, or a column's name as text, such as {str(array)!r}")
     if array.shape[:1] != (count,):
         raise DataError(f"the {role} array has shape {array.shape}, but there are {count:,} examples")
     return Target((), partial(_look_up, array), array.dtype.kind != "f", array.shape[1:])

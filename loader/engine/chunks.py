@@ -109,6 +109,10 @@ class ChunkReader:
                 error.add_note(f"It arose in level-loader, reading the ids from {ids[0]} to {ids[-1]}.")
             raise
         for name, entry in block.items():
+            if not isinstance(entry, np.ndarray | Ragged):
+                raise TypeError(
+                    f"read must give numpy arrays or Ragged, but {name!r} is a {type(entry).__name__}"
+                )
             count = len(entry.offsets) - 1 if isinstance(entry, Ragged) else len(entry)
             if count != len(ids):
                 raise ValueError(f"{type(self._kind).__name__} read {count} rows of {name!r}, not {len(ids)}")

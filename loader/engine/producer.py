@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loader.engine.batch import Batch
 from loader.engine.block import LABELS, Block
 from loader.engine.chunks import IDS, ChunkReader, Shuffled, shuffled
 from loader.engine.device import Delivery, Transfer
@@ -17,6 +18,8 @@ from loader.engine.pool import Pool
 from loader.engine.queue import Position
 from loader.engine.selection import Selection
 from loader.engine.stats import Stats
+
+_RESERVED = frozenset(Batch.__annotations__)
 
 
 class Producer:
@@ -116,6 +119,10 @@ class Producer:
             header[IDS][real:] = -1
             columns = {name: _filled(values, size) for name, values in columns.items()}
         batch = self._build(ready.data, Request(rows, real, epoch, number, self.transfer.begin()))
+        if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(vars(batch)):
+            raise TypeError(
+                f"build must return a loader.Batch, with no field named any of {sorted(_RESERVED)}"
+            )
         header.setdefault(LABELS, None)
         vars(batch).update(header, columns=columns, layout=self._layout)
         return self.transfer.send(batch)

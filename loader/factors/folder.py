@@ -9,8 +9,8 @@ import numpy as np
 
 from loader.errors import DataError
 from loader.files.file import File, blamed_on, is_url
-from loader.files.remote import remote
 from loader.files.finding import is_path, labelled, matches
+from loader.files.remote import remote
 
 META = "graph.meta"
 

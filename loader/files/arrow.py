@@ -57,9 +57,15 @@ class ArrowReader(Reader):
     def _batches(self, source: pa.NativeFile, columns: list[str]) -> pa.ipc.RecordBatchFileReader:
         """Naming the columns saves decompressing the others, but makes pyarrow copy what it could map."""
         fields = [self.schema.get_field_index(name) for name in columns] if self.sequential else None
-        return pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
+        return pa.ipc.open_file(
+            source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        )
 
 
 def _value_range(batch: pa.RecordBatch) -> Hashable:
     batch.validate(full=True)
-    return tuple(pc.min_max(batch.column(0)).as_py().values()) if pa.types.is_primitive(batch.schema[0].type) else None
+    return (
+        tuple(pc.min_max(batch.column(0)).as_py().values())
+        if pa.types.is_primitive(batch.schema[0].type)
+        else None
+    )

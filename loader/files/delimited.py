@@ -152,15 +152,19 @@ class CsvReader(Reader):
         )
 
     def _exact_type(self, data: bytes, line: int, key: str, column: pa.ChunkedArray) -> pa.DataType:
-        """pyarrow reads integers past int64 as floats, which would round them."""
+        """pyarrow reads integers past int64 as floats, which would round them. Past uint64 they stay text."""
         if column.type == pa.binary():
             raise DataError(f'{self.name}: the file is not UTF-8 text; save it as "CSV UTF-8"')
-        if column.type != pa.float64() or not 2**63 <= (pc.max(column).as_py() or 0) <= 2**64:
+        if column.type != pa.float64() or (pc.max(pc.abs(column)).as_py() or 0) < 2**63:
             return column.type
-        try:
+        with suppress(pa.ArrowInvalid):
             return self._parse(data, line, {key: pa.uint64()})[key].type
-        except pa.ArrowInvalid:
-            return column.type
+        text = self._parse(data, line, {key: pa.string()})[key]
+        return (
+            pa.string()
+            if pc.all(pc.match_substring_regex(text, r"^\s*[-+]?\d*\s*$")).as_py()
+            else column.type
+        )
 
 
 def _head(stream: IO[bytes]) -> bytes:

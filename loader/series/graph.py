@@ -99,6 +99,8 @@ def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
             raise missing_name(origin, "key", name, map(str, fields))
     absent = [name for name in _KEYS if name not in fields]
     for name in fields:
+        if name in ("weights", "edge_weight", "edge_weights") and "edge_attrs" in absent:
+            raise DataError(f"{origin}: unknown key {name!r}. Give the edges' weights as 'edge_attrs'.")
         if name not in _KEYS and (close := difflib.get_close_matches(str(name).lower(), absent, 1, 0.85)):
             raise DataError(f"{origin}: unknown key {name!r}. Did you mean {close[0]!r}?")
 

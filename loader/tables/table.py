@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -79,6 +80,9 @@ class Table(Dataset):
     def _details(self) -> list[str]:
         sort = "sparse " * self._kind.sparse + "feature" + "s" * (self._kind.shape != (1,))
         return [self._kind.origin(), f"{' x '.join(map(str, self._kind.shape))} {sort}"]
+
+    def _column_names(self) -> list[str]:
+        return [column.name for column in self._kind.feature_columns]
 
     def _normalised(self, center: float, scale: float) -> "Table":
         """The same table with every value mapped to (value - center) / scale as it is read."""
@@ -194,6 +198,10 @@ class _TableKind(ColumnKind):
                     f"{reader.name}: its columns disagree with those of {self.readers[0].name}: only one has "
                     f"{', '.join(sorted(odd))}. Name the features with columns=."
                 )
+        if self.labels[0] and not self.labels[0].columns and "label" in map(str.casefold, per_file[0]):
+            warnings.warn(
+                "The column 'label' is among the features. Name the features with columns=.", stacklevel=4
+            )
         return per_file[0]
 
     def _dense_columns(self, names: list[str], max_lengths: dict[str, int]) -> list[features.Column]:

@@ -122,6 +122,8 @@ class _JetKind(TreeKind):
             sizes > MAX_PARTICLES, f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
         )
         feature_sets.check_momenta(particles.values, particles.offsets)
+        cause = "a particle has a negative energy; if that marks padding, pad with zeros instead"
+        values.refuse(particles.values[:, 3] < 0, cause, particles.offsets)
         forest, sums = cluster(particles, self._algorithm, self._radius)
         features = feature_sets.compute(self._features_of, forest, sums[:, :4])
         return self.finish(walk(forest), forest.offsets, features, sums[:, 4:])

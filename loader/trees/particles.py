@@ -71,7 +71,10 @@ def find_particles(reader: Reader, named: dict[str, str] | None, extra: Sequence
 
 
 class _Lists(Particles):
-    """A list column for each coordinate. In lists of fixed size, a slot whose momentum is zero is padding."""
+    """A list column for each coordinate.
+
+    Zero momenta are padding at the end of a list, and anywhere in lists of a fixed size.
+    """
 
     def __init__(self, reader: Reader, names: list[str], polar: bool, extra: Sequence[str]) -> None:
         self.columns = [*names, *(_extra_column(reader, name) for name in extra)]
@@ -94,9 +97,12 @@ class _Lists(Particles):
             )
             values.require_finite(found.values, f"a value of {name!r}", offsets)
             rows[:, k] = np.abs(found.values) if k in self._absolute else found.values
+        momentum = 1 if self._polar else 4  # The columns that are all zero in padding.
         if self._padded:
             slots = rows.reshape(len(table), -1, len(lists))
-            rows, offsets = _real(slots, slots[:, :, : 1 if self._polar else 4].any(axis=2))
+            rows, offsets = _real(slots, slots[:, :, :momentum].any(axis=2))
+        elif len(rows) and not rows[offsets[1:] - 1, :momentum].any(axis=1).all():
+            rows, offsets = _without_trailing_zeros(rows, offsets, momentum)
         if self._polar:
             _to_cartesian(rows, offsets)
         return Ragged(rows, offsets)
@@ -161,6 +167,12 @@ def _extra_column(reader: Reader, name: str) -> str:
 
 def _real(slots: np.ndarray, real: Any) -> Ragged:
     return Ragged(slots[real].astype(np.float64, order="C", copy=False), offsets_of(real.sum(axis=1)))
+
+
+def _without_trailing_zeros(rows: np.ndarray, offsets: np.ndarray, momentum: int) -> Ragged:
+    reached = offsets_of(np.count_nonzero(rows[:, :momentum], axis=1))
+    real = reached[:-1] < np.repeat(reached[offsets[1:]], np.diff(offsets))
+    return Ragged(rows[real], offsets_of(real)[offsets])
 
 
 def _to_cartesian(rows: np.ndarray, offsets: np.ndarray) -> None:

@@ -45,7 +45,7 @@ def write(selection: Selection, recipe: dict[str, Any], folder: str, overwrite: 
     present = glob.glob("*", root_dir=folder)
     if present == [_FILE] and not overwrite:
         raise FileExistsError(
-            f"{folder} already holds saved trees; choose another folder, or ask to overwrite"
+            f"{folder} already holds saved trees; to replace them, pass overwrite=True or --overwrite"
         )
     if present not in ([], [_FILE]):
         raise FileExistsError(f"{folder} holds other files; trees are saved to a folder of their own")

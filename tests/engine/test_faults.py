@@ -202,3 +202,18 @@ def test_fork_mid_epoch():
         print(sorted(flat([first, *loop])) == list(range(400)))
     """
     assert run_script(source).split() == ["True", "True", "True", "30", "True"]
+
+
+@pytest.mark.parametrize(
+    ("method", "result", "message"),
+    [
+        ("build", loader.Batch(mask=None), "no field named"),
+        ("build", {}, "must return a loader.Batch"),
+        ("read", {"tokens": [1]}, "'tokens' is a list"),
+    ],
+)
+def test_a_kind_that_returns_the_wrong_thing_is_told_so(method, result, message):
+    kind = Numbers([1])
+    setattr(kind, method, lambda *_: result)
+    with pytest.raises(TypeError, match=message):
+        list(loader.BatchLoader(loader.Dataset(kind)))

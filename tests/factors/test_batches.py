@@ -1,6 +1,5 @@
 import math
 import re
-from pathlib import Path
 
 import learn_factor_weights
 import numpy as np

@@ -162,3 +162,8 @@ def test_absurd_padding_is_refused_and_the_large_graph_named():
     graphs = [clock(1000, nodes=1)] * 400 + [clock(1000, nodes=2000)]
     with pytest.raises(DataError, match=r"graph 400: padding 401 windows to 2,000 nodes.*batch_size"):
         epoch(GraphSeries(graphs), batch_size=401)
+
+
+def test_edge_weights_under_another_key_are_not_dropped_in_silence():
+    with pytest.raises(loader.DataError, match="as 'edge_attrs'"):
+        loader.GraphSeries({"observations": np.ones((2, 3, 1)), "edges": [[0, 1]], "edge_weight": [0.5]})

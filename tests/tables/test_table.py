@@ -2,12 +2,14 @@ import pickle
 
 import awkward as ak
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 import torch
 import uproot
+from sklearn.preprocessing import StandardScaler
 
 import loader
 from tests.fakes import one_batch
@@ -212,3 +214,24 @@ def test_utlc_labels_and_refusals(tmp_path):
         loader.utlc(tmp_path, "terry")
     with pytest.raises(loader.DataError, match=r"rita_train\.ft: no such file"):
         loader.utlc(tmp_path, "rita")
+
+
+def test_the_same_features_in_another_order_are_refused():
+    frame = pd.DataFrame({"a": [0.0, 2], "b": [100.0, 300]})
+    table, swapped = loader.Table(frame), frame[["b", "a"]]
+    with pytest.raises(ValueError, match="the scaler has the features in another order"):
+        loader.BatchLoader(table, scaler=StandardScaler().fit(swapped))
+    with pytest.raises(ValueError, match="the validation data has the features in another order"):
+        loader.BatchLoader(table, loader.Table(swapped))
+    assert one_batch(table, scaler=StandardScaler().fit(frame)).features.tolist() == [[-1, -1], [1, 1]]
+
+
+def test_a_label_column_left_among_the_features_gets_a_warning():
+    with pytest.warns(UserWarning, match="'label' is among the features"):
+        loader.Table({"x": [1, 2], "label": [0, 1]}, label=[0, 1])
+
+
+def test_identifiers_too_long_for_any_integer_are_kept_as_text(tmp_path):
+    ids = [str(10**21 + 12), str(10**21 + 13)]
+    (tmp_path / "a.csv").write_text(f"x,id\n1e30,{ids[0]}\n2,{ids[1]}\n")
+    assert one_batch(loader.Table(tmp_path, keep="id")).columns["id"].tolist() == ids

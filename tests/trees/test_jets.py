@@ -93,7 +93,7 @@ def test_odd_particles_give_finite_features_and_lose_nothing(algorithm, features
         [[3, 4, 12, 12.5], [3, 4, -12, 1], [1, 0, 0, 0]],  # E below |p|.
         [[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 1]],
         [[1, 0, 0, 1], [-1, 0, 0, 1]],  # A sum with no pT.
-        [[1e-30, 0, 1e20, 1e20], [1e20, 1, 1, -1e20], [1, 1, 1, 2]],
+        [[1e-30, 0, 1e20, 1e20], [1e20, 1, 1, 0], [1, 1, 1, 2]],
     ]
     table = jet_table([np.array(jet, np.float64) for jet in jets])
     for jet, tree in zip(jets, loader.Jets(table, algorithm=algorithm, features=features), strict=True):
@@ -188,6 +188,8 @@ def test_the_shipped_jets():
         ("part_pz", [1.0, float("inf")], "'part_pz' is infinite"),
         ("part_pz", [1.0, 1e200], "past 1e\\+30"),
         ("part_energy", [1.0], "differ in length"),
+        ("part_energy", [1.0, -999.0], "negative energy"),
+        (MOMENTA, [0.0, 0.0], "no particles"),
         ("label", None, "'label' has a null"),
         (MOMENTA, [], "no particles"),
         (MOMENTA, [1.0] * 4097, "more than 4,096 particles"),

@@ -102,6 +102,12 @@ def test_awkward_arrays_and_data_frames_in_memory():
     assert batches_of(top_tagging_frame()) == expected
 
 
+def test_zeros_that_pad_a_list_are_no_particles():
+    partly = [SLOTS[i, : len(jet) + i % 3] for i, jet in enumerate(PARTICLES)]
+    for padded in (jet_table(SLOTS), jet_table(partly), {n: SLOTS[:, :, k] for k, n in enumerate(MOMENTA)}):
+        assert batches_of(padded, label=LABELS) == batches_of(TABLE)
+
+
 def assert_close(ours, expected):
     for name in [*PADDED_FIELDS, "labels"]:
         np.testing.assert_allclose(getattr(ours, name), getattr(expected, name), 1e-5, 1e-5, strict=True)
