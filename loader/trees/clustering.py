@@ -101,20 +101,13 @@ def _announce(
 
 
 @inline
-def _place(
-    slot: int,
-    node: int,
-    power: int,
-    sums: np.ndarray,
-    pt2: np.ndarray,
-    y: np.ndarray,
-    phi: np.ndarray,
-    hardness: np.ndarray,
-) -> None:
-    square = pt2[node] = sums[node, 0] * sums[node, 0] + sums[node, 1] * sums[node, 1]
-    y[slot] = rapidity(square, sums[node, 2], sums[node, 3])
-    phi[slot] = angle(sums[node, 1], sums[node, 0])
-    hardness[slot] = square if power > 0 else 1.0 if power == 0 else 1.0 / max(square, 1e-200)
+def _coordinates(
+    px: float, py: float, pz: float, energy: float, power: int
+) -> tuple[float, float, float, float]:
+    """The squared pT, rapidity, azimuth, and the factor that the algorithm puts on distances."""
+    pt2 = px * px + py * py
+    hardness = pt2 if power > 0 else 1.0 if power == 0 else 1.0 / max(pt2, 1e-200)
+    return pt2, rapidity(pt2, pz, energy), angle(py, px), hardness
 
 
 @kernel
@@ -147,7 +140,9 @@ def _cluster(
             for k in range(width):
                 sums[i, k] = particles[offsets[jet] + i, k]
             nodes[i], sizes[i] = i, 1
-            _place(i, i, power, sums, pt2, y, phi, hardness)
+            y[i], phi[i], gap[i], hardness[i] = sums[i, 0], sums[i, 1], sums[i, 2], sums[i, 3]
+        for i in range(whole_vectors(count)):  # The slots held the momenta, so that this loop vectorises.
+            pt2[i], y[i], phi[i], hardness[i] = _coordinates(y[i], phi[i], gap[i], hardness[i], power)
         for i in range(count):
             _find_neighbour(i, count, y, phi, gap, near)
 
@@ -167,7 +162,8 @@ def _cluster(
                 left[made], right[made] = (one, other) if pt2[one] >= pt2[other] else (other, one)
                 sizes[made] = 1 + sizes[one] + sizes[other]
                 nodes[a] = made
-                _place(a, made, power, sums, pt2, y, phi, hardness)
+                px, py, pz, energy = sums[made, 0], sums[made, 1], sums[made, 2], sums[made, 3]
+                pt2[made], y[a], phi[a], hardness[a] = _coordinates(px, py, pz, energy, power)
                 made += 1
             elif root < 0 or pt2[nodes[a]] > pt2[root]:  # An inclusive jet, and the hardest so far.
                 root = nodes[a]

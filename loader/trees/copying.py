@@ -52,10 +52,13 @@ def copy_nodes(
     at = starts * width
     for i in range(len(rows)):
         row, following = rows[i], rows[min(i + 1, len(rows) - 1)]
-        for word in range(offsets[following] * width, offsets[following + 1] * width, 16):
-            prefetch(source, word)
         read, size = offsets[row] * width, width
+        # The next tree is fetched a few lines a level, so that the copying goes on meanwhile.
+        ahead, end = offsets[following] * width, offsets[following + 1] * width
         for level in range(depths[row + 1] - depths[row]):
+            for line in range(8):
+                prefetch(source, min(ahead + 16 * line, end))
+            ahead += 128
             run = inner[depths[row] + level] * width
             copy_run(out_inner, at[0, level], source, read, run)
             copy_run(out_leaves, at[1, level], source, read + run, size - run)
