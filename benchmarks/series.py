@@ -34,7 +34,7 @@ def batches_of(dataset, **options):
     return loader.BatchLoader(dataset, batch_size=BATCH_SIZE, device="cpu", **options)
 
 
-def speed(edges, at_most=None):
+def speed(edges, at_most):
     graph = traffic(edges)
     dataset = loader.GraphSeries(graph, window=WINDOW)
     scaler = loader.fit_scaler(dataset, "zscore")
@@ -70,7 +70,7 @@ def memory():
 
 def main():
     speed(EDGES, at_most=2)
-    speed(0)  # The worst case: so few bytes that the fixed cost of making tensors shows.
+    speed(0, at_most=2)  # So few bytes that the fixed cost of making tensors shows.
     memory()
 
 
