@@ -83,6 +83,9 @@ def from_sparse(matrix: Any, file: File | None = None) -> MemoryReader:
     if matrix.ndim != 2:
         raise ValueError("a sparse array must have two dimensions")
     if hasattr(matrix, "check_format"):  # scipy's compiled routines trust the indices.
+        # Its own check passes over the pointers if the last is not positive, and their steps can overflow.
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("the sparse matrix's index pointers do not ascend")
         matrix.check_format(full_check=True)
     matrix = matrix.tocsr()
     if not matrix.has_canonical_format:

@@ -170,3 +170,14 @@ def test_a_missing_value_in_a_csv_of_one_column_is_not_a_blank_line(tmp_path):
     assert one_batch(loader.Table(tmp_path, nan=0)).features.tolist() == [[1], [0], [3]]
     with pytest.raises(loader.DataError, match=r"line 3: column 'x' has a null.*pass nan="):
         one_batch(loader.Table(tmp_path))
+
+
+@pytest.mark.parametrize("pointers", [[0, 2**30, 0, 0], [0, 2**30, 2, -1], [0, 2**31 - 1, -5, 3]])
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_sparse_pointers_that_do_not_ascend_are_refused(tmp_path, form, pointers):
+    matrix = scipy.sparse.eye_array(3, format=form)
+    matrix.indptr[:] = pointers
+    scipy.sparse.save_npz(tmp_path / "a.npz", matrix)
+    for source in (matrix, tmp_path / "a.npz"):
+        with pytest.raises(loader.DataError, match="pointers do not ascend"):
+            loader.Table(source)
