@@ -108,7 +108,8 @@ def fuzz(folder, seed, rounds):
             if len(dataset):
                 assert dataset[-1]["id"] == len(dataset) - 1
             outcomes[f"{name} read"] += 1
-        except loader.DataError:
+        except loader.DataError as error:
+            assert not isinstance(error.__cause__, MemoryError), f"{name} asked for more than its size"
             outcomes[f"{name} refused"] += 1
     return outcomes
 

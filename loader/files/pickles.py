@@ -14,6 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from loader.errors import DataError
+from loader.files.file import read_exactly
+
+_READ_STEP = 2**24
 
 
 class _Dtype:
@@ -54,8 +57,12 @@ class SparseState:
     """What a pickled `scipy.sparse.csr_matrix` holds."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {"shape": state.get("_shape"), **state}
+        for name in ("data", "indices", "indptr", "shape"):
+            if state.get(name) is None:  # Without a shape, scipy would guess the width.
+                raise ValueError(f"the sparse matrix has no {name}")
         self.arrays = tuple(np.asarray(state[name]) for name in ("data", "indices", "indptr"))
-        self.shape = state.get("_shape", state.get("shape"))
+        self.shape = state["shape"]
 
 
 def _bytes(data: Any = b"", encoding: str = "latin1") -> bytes:
@@ -95,11 +102,30 @@ _RENAMED = {"__builtin__.": "builtins.", "copy_reg.": "copyreg.", "numpy._core."
             "itertools.izip": "builtins.zip"}  # fmt: skip
 
 
+class _SteppedStream:
+    """Takes memory as bytes arrive, so a damaged length costs no more than the file holds."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def read(self, size: int) -> bytes:
+        if size <= _READ_STEP:
+            return read_exactly(self._stream, size)
+        return b"".join(self.read(min(left, _READ_STEP)) for left in range(size, 0, -_READ_STEP))
+
+    def readline(self) -> bytes:
+        return self._stream.readline()
+
+
 class _Unpickler(pickle._Unpickler):
     """The one written in Python. One damaged memo index makes the compiled one fill gigabytes."""
 
+    # A bytearray would be filled with zeros to its stated length before it is read, so it is read as bytes.
+    dispatch = pickle._Unpickler.dispatch.copy()
+    dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]
+
     def __init__(self, stream: IO[bytes], origin: str) -> None:
-        super().__init__(stream, encoding="latin1")
+        super().__init__(_SteppedStream(stream), encoding="latin1")
         self._origin = origin
 
     def find_class(self, module: str, name: str) -> Any:

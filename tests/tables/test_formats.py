@@ -181,3 +181,20 @@ def test_sparse_pointers_that_do_not_ascend_are_refused(tmp_path, form, pointers
     for source in (matrix, tmp_path / "a.npz"):
         with pytest.raises(loader.DataError, match="pointers do not ascend"):
             loader.Table(source)
+
+
+@pytest.mark.parametrize("part", ["_shape", "indptr", "indices", "data"])
+def test_a_sparse_pickle_that_lacks_a_part_is_refused(tmp_path, part):
+    matrix = scipy.sparse.csr_matrix(MATRIX)
+    write(tmp_path / "a.pkl", pickle.dumps(matrix).replace(part.encode(), part.upper().encode()))
+    with pytest.raises(loader.DataError, match=f"a.pkl: .*the sparse matrix has no {part.lstrip('_')}"):
+        loader.Table(tmp_path / "a.pkl")
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_pickled_array_of_many_megabytes_is_read_whole(tmp_path, protocol):
+    rows = np.random.default_rng(0).random((70_001, 64), np.float32)
+    write(tmp_path / "a.pkl", pickle.dumps(rows, protocol))
+    table = loader.Table(tmp_path / "a.pkl")
+    (batch,) = loader.BatchLoader(table, batch_size=len(rows), shuffle=False, device="cpu")
+    np.testing.assert_array_equal(batch.features, rows)

@@ -203,3 +203,20 @@ def test_a_huge_memo_index_costs_no_memory(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 2**27
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["a.pkl", "a.pkl.gz"])
+@pytest.mark.parametrize(
+    "opcode",
+    ["BYTEARRAY8", "BINBYTES8", "BINUNICODE8", "FRAME", "BINBYTES", "BINUNICODE", "BINSTRING", "LONG4"],
+)
+def test_a_length_past_the_end_of_a_pickle_costs_no_memory(tmp_path, opcode, name):
+    data = b"\x80\5" + getattr(pickle, opcode) + (2**28).to_bytes(8, "little") + b"abc."
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    tracemalloc.start()
+    try:
+        with pytest.raises(loader.DataError, match="cannot be read: the file ends early"):
+            loader.Trees(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()
