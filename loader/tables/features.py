@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from loader.columns import values
 from loader.engine.block import Ragged, allocate, owner
-from loader.engine.jit import kernel
+from loader.engine.jit import kernel, prefetch
 from loader.errors import DataError, RowError
 from loader.files.reader import Reader
 
@@ -151,8 +151,14 @@ def _place_scalars(table: pa.Table, names: list[str], nan: Nan, out: np.ndarray,
 
 @kernel
 def _transpose(columns: np.ndarray, out: np.ndarray, start: int) -> None:
-    """In tiles, so that both sides stay in the cache. Unsigned indices spare the test for negative ones."""
+    """In tiles, so that both sides stay in the cache. Unsigned indices spare the test for negative ones.
+
+    Both sides are fetched ahead, because the processor cannot follow so many columns by itself.
+    """
+    source, target = columns.reshape(-1), out.reshape(-1)
     for top in range(0, len(out), 16):
         for c in range(len(columns)):
+            prefetch(source, c * len(out) + top + 64)
+            prefetch(target, (top + 32) * out.shape[1] + c * 16)
             for i in range(top, min(top + 16, len(out))):
                 out[np.uintp(i), np.uintp(start + c)] = columns[c, np.uintp(i)]
