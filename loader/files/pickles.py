@@ -66,7 +66,7 @@ class SparseState:
 
 
 def _bytes(data: Any = b"", encoding: str = "latin1") -> bytes:
-    if encoding != "latin1" or not isinstance(data, str | bytes | bytearray):
+    if encoding != "latin1" or not isinstance(data, str | bytes):
         raise ValueError("it holds damaged bytes")
     return data.encode("latin1") if isinstance(data, str) else bytes(data)
 
