@@ -4,11 +4,12 @@ from loader.batch_loader import BatchLoader
 from loader.dataset import Dataset
 from loader.engine.batch import Batch
 from loader.engine.block import Ragged
-from loader.engine.kind import Kind
+from loader.engine.kind import Kind, Request, Settings
 from loader.errors import DataError
 from loader.factors.dataset import FactorGraph
+from loader.fitting import fit_scaler
 from loader.replay import graphed
-from loader.scaling import Scaler, fit_scaler
+from loader.scaling import Scaler
 from loader.series.dataset import GraphSeries
 from loader.tables.challenge import utlc
 from loader.tables.table import Table
@@ -27,7 +28,9 @@ __all__ = [
     "Jets",
     "Kind",
     "Ragged",
+    "Request",
     "Scaler",
+    "Settings",
     "Table",
     "Trees",
     "batch_trees",

@@ -24,7 +24,7 @@ from loader.engine.producer import Producer
 from loader.engine.queue import Position
 from loader.engine.stats import Stats
 from loader.errors import whole_number
-from loader.scaling import as_scaler
+from loader.scaling import scaler_for
 
 
 class _Lifetime:
@@ -128,8 +128,7 @@ class BatchLoader:
         )
         pool = Pool(default_threads() if threads is None else whole_number("threads", threads, 0))
         train, validation = _parts(train, validation, seed)
-        _check_feature_order(train, validation, scaler)
-        scaler = as_scaler(scaler)
+        _check_feature_order(train, validation)
         self._stats = Stats()
         self._lifetime = _Lifetime(pool)
 
@@ -150,7 +149,8 @@ class BatchLoader:
                 world_size=world_size,
             )
             sample = partial(chunks.sample, selection, seed)
-            settings = Settings(layout, self.batch_size, scaler, seed, training, sample)
+            scaling = scaler_for(scaler, dataset._column_names())
+            settings = Settings(layout, self.batch_size, scaling, seed, training, sample)
             transfer = transfer_to(self.device)
             feed = Feed(Producer(selection, plan, settings, pool, transfer, self._stats), prefetch)
             self._lifetime.feeds.append(feed)
@@ -185,6 +185,7 @@ class BatchLoader:
                 self._lifetime.check()
                 if self._loop is not loop:
                     raise RuntimeError("this loop was ended by a newer loop, set_epoch or load_state_dict")
+                self._transfer.pace()
                 batch = self._transfer.receive(self._feed.get(epoch, number))
                 self._reached = (epoch, number + 1) if number + 1 < length else (epoch + 1, 0)
                 if number == first:
@@ -265,16 +266,11 @@ def _parts(train: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset
     return rest, part
 
 
-def _check_feature_order(train: Dataset, validation: Dataset, scaler: Any) -> None:
+def _check_feature_order(train: Dataset, validation: Dataset) -> None:
     """Features go by position, so the same names in another order would be a silent mix-up."""
-    names = train._column_names()
-    others = {
-        "the validation data": validation._column_names(),
-        "the scaler": list(getattr(scaler, "feature_names_in_", [])),
-    }
-    for owner, theirs in others.items():
-        if names != theirs and sorted(names) == sorted(theirs):
-            raise ValueError(f"{owner} has the features in another order; set the order with columns=")
+    names, theirs = train._column_names(), validation._column_names()
+    if names != theirs and sorted(names) == sorted(theirs):
+        raise ValueError("the validation data has the features in another order; set the order with columns=")
 
 
 def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from loader import views
+from loader import cuts, views
+from loader.engine.batch import Batch
 from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, owner
 from loader.engine.chance import key
 from loader.engine.chunks import is_header
 from loader.engine.kind import Kind
 from loader.engine.selection import Selection
+from loader.engine.single import single_batch
 from loader.errors import DataError, missing_name, whole_number
+from loader.scaling import scaler_for
 
 
 class Dataset:
@@ -40,7 +42,7 @@ class Dataset:
         position = operator.index(index) % len(self)
         ids = selection.ids(range(position, position + 1))
         segment = owner(selection.first_ids, ids[0])
-        block = selection.kind.read(segment, ids - selection.first_ids[segment])
+        block = selection.kind.cursor(segment)(ids - selection.first_ids[segment])()
         factor = 1 if selection.weights is None else selection.weights[position]
         return {
             **{name.removeprefix(KEPT): values[0] for name, values in block.items() if name.startswith(KEPT)},
@@ -106,16 +108,7 @@ class Dataset:
 
         For example `pc.field("jet_pt") > 600`. Only the columns that it names are read.
         """
-        if not isinstance(expression, pc.Expression):
-            raise TypeError('where takes a pyarrow.compute expression, such as pc.field("jet_pt") > 600')
-        names = _named_columns(expression, self._selection.kind.schema)
-        masks = [np.zeros(0, bool)]
-        for segment, rows in self._selection.segments():
-            table = self._selection.kind.columns(segment, rows, names)
-            numbered = pa.table([*table.columns, np.arange(len(rows))], [*names, "\0row"])
-            masks.append(np.zeros(len(rows), bool))
-            masks[-1][numbered.filter(expression)["\0row"].to_numpy()] = True
-        return self._view(self._selection.subset(np.concatenate(masks)))
+        return self._view(self._selection.subset(cuts.passing(self._selection, expression)))
 
     def balanced(self, seed: int = 0) -> Self:
         """A view with as many random examples of each class as the rarest class has."""
@@ -150,6 +143,13 @@ class Dataset:
             weights *= self._selection.weights
         factors = views.flattening(values, edges, self._classes_or_one(targets), weights)
         return self._view(self._selection.weighted(factors))
+
+    def batch(self, layout: str = "padded", scaler: Any = None, like: Batch | None = None) -> Any:
+        """All of a small dataset as one batch on the CPU, by ascending id, made without threads.
+
+        `like` is a batch of the fixed layout whose shape to take. Data that does not fit it raises.
+        """
+        return single_batch(self._selection, layout, scaler_for(scaler, self._column_names()), like)
 
     def _details(self) -> list[str]:
         """Phrases for `repr`, after the number of examples."""
@@ -200,24 +200,3 @@ class Dataset:
 
 def _has_classes(targets: dict[str, np.ndarray]) -> bool:
     return LABELS in targets and targets[LABELS].dtype.kind in "biu"
-
-
-def _named_columns(expression: pc.Expression, schema: pa.Schema) -> list[str]:
-    """The columns without which an expression does not bind. pyarrow has no way to ask it."""
-
-    def failure(names: list[str]) -> Exception | None:
-        try:
-            pa.schema([schema.field(name) for name in names]).empty_table().filter(expression)
-        except pa.ArrowException as error:
-            return error
-        return None
-
-    text = str(expression)
-    candidates = [name for name in schema.names if name in text]
-    if error := failure(candidates):
-        cause = str(error).partition("\n")[0].partition(" in ")[0]
-        raise DataError(
-            f"cannot cut on {expression}: {cause}. "
-            f"The per-example columns are: {', '.join(schema.names) or 'none'}"
-        )
-    return [name for name in candidates if failure([other for other in candidates if other != name])]

@@ -1,4 +1,4 @@
-"""Feature scaling: (x - center) / scale, fitted on a dataset and saved as JSON."""
+"""Feature scaling: (x - center) / scale, saved as JSON."""
 
 import json
 import os
@@ -9,18 +9,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from loader import views
-from loader.dataset import Dataset
 from loader.engine.block import allocate
-from loader.engine.chance import key
-from loader.engine.chunks import scan
 from loader.engine.jit import kernel
-from loader.engine.selection import Selection
 from loader.errors import DataError
 
 _VERSION = 1
-_METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
-_SAMPLED_SEGMENTS = 256
+METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
 
 
 class Scaler:
@@ -43,7 +37,7 @@ class Scaler:
 
     def transform(self, values: Any) -> Any:
         """Scale an array, tensor or scipy sparse matrix of shape (..., F) into a new one of the same sort."""
-        if _is_sparse(values):
+        if is_sparse(values):
             return self._sparse(values, 1 / self.scale)
         values, center, scale = self._operands(values)
         if isinstance(values, np.ndarray) and values.dtype == np.float32:
@@ -54,7 +48,7 @@ class Scaler:
 
     def inverse_transform(self, values: Any) -> Any:
         """Undo `transform`, for example on a model's predictions. Tensors keep their device and gradient."""
-        if _is_sparse(values):
+        if is_sparse(values):
             return self._sparse(values, self.scale)
         values, center, scale = self._operands(values)
         restored = values * scale + center
@@ -102,13 +96,13 @@ class Scaler:
     def _sparse(self, matrix: Any, factors: np.ndarray) -> Any:
         self._check(matrix.shape)
         if self.center.any():
-            raise ValueError(_NO_CENTRING)
+            raise ValueError(NO_CENTRING)
         scaled = matrix.tocsr().astype(np.result_type(matrix.dtype, np.float32))
         scaled.data *= factors[scaled.indices]
         return scaled
 
 
-_NO_CENTRING = 'centring would make sparse data dense; use fit_scaler(dataset, method="maxabs")'
+NO_CENTRING = 'centring would make sparse data dense; use fit_scaler(dataset, method="maxabs")'
 
 
 @kernel
@@ -125,59 +119,23 @@ def _scale(values: np.ndarray, center: np.ndarray, scale: np.ndarray, out: np.nd
             target[i] = (source[i] - centers[i]) / scales[i]
 
 
-def _is_sparse(values: Any) -> bool:
+def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and hasattr(values, "tocsr")
 
 
-def fit_scaler(dataset: Dataset, method: str = "robust") -> Scaler:
-    """Fit a `Scaler` on a dataset's features, leaving padding out.
-
-    `method` is "robust" (median and interquartile range), "zscore" (mean and standard deviation) or
-    "maxabs" (the largest magnitude, with no centring). A constant feature gets scale 1. The result is
-    scikit-learn's for up to the dataset's default `chunk_size` in examples; beyond that it comes from
-    a seeded sample of so many.
-    """
-    from sklearn import preprocessing  # It takes a second to import.
-
-    if method not in _METHODS:
-        raise ValueError(f"method must be one of {tuple(_METHODS)}, not {method!r}")
-    if not len(dataset):
-        raise ValueError("cannot fit a scaler on a dataset with no examples")
-    kind = dataset._selection.kind
-    rows = kind.scaler_rows(scan(_sample(dataset._selection, kind.chunk_size)))
-    if not _is_sparse(rows):
-        rows = np.require(rows.reshape(-1, rows.shape[-1]), np.float64, "W")
-        rows[:, np.isnan(rows).all(axis=0)] = 0
-    elif method != "maxabs":
-        raise ValueError(_NO_CENTRING)
-    return _from_sklearn(getattr(preprocessing, _METHODS[method])(copy=False).fit(rows))
+def scaler_for(scaler: Any, names: list[str]) -> Scaler | None:
+    """What a user passed as `scaler=`, as a `Scaler` for features of these names."""
+    theirs = list(getattr(scaler, "feature_names_in_", []))
+    if names != theirs and sorted(names) == sorted(theirs):
+        raise ValueError("the scaler has the features in another order; set the order with columns=")
+    return scaler if scaler is None or isinstance(scaler, Scaler) else from_sklearn(scaler)
 
 
-def _sample(selection: Selection, size: int) -> Selection:
-    """Random examples, from evenly spaced segments so that a huge dataset is not read through."""
-    if len(selection) <= size:
-        return selection
-    counts = np.diff(selection.first_positions)
-    filled = np.flatnonzero(counts)
-    wanted = max(_SAMPLED_SEGMENTS, -(-2 * size * len(filled) // len(selection)))
-    if wanted < len(filled):
-        chosen = np.zeros(len(counts), bool)
-        chosen[filled[np.arange(wanted) * len(filled) // wanted]] = True
-        selection = selection.subset(np.repeat(chosen, counts))
-    size = min(size, len(selection))
-    return selection.subset(views.at_random(np.zeros(len(selection), np.int32), size, key("scaler")))
-
-
-def as_scaler(scaler: Any) -> Scaler | None:
-    """What a user passed as `scaler=`, as a `Scaler`."""
-    return scaler if scaler is None or isinstance(scaler, Scaler) else _from_sklearn(scaler)
-
-
-def _from_sklearn(fitted: Any) -> Scaler:
+def from_sklearn(fitted: Any) -> Scaler:
     from sklearn import preprocessing
     from sklearn.utils.validation import check_is_fitted
 
-    linear = (*_METHODS.values(), "MinMaxScaler")
+    linear = (*METHODS.values(), "MinMaxScaler")
     known = any(isinstance(fitted, getattr(preprocessing, name)) for name in linear)
     if not known or getattr(fitted, "clip", False):
         raise TypeError(f"scaler must be a loader.Scaler or one of {linear} without clipping, not {fitted!r}")

@@ -115,9 +115,6 @@ class ColumnKind(Kind):
 
     # The interface of a kind.
 
-    def read(self, segment: int, rows: np.ndarray) -> Block:
-        return self.cursor(segment)(rows)()
-
     def cursor(self, segment: int) -> Cursor:
         file, part = self._places[segment]
         names = [*self.needs(file), *self.target_columns(file), *self.keep]

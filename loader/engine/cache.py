@@ -41,6 +41,7 @@ class ValidationCache:
 
     def get(self, number: int) -> Batch:
         """A batch of a pass, which asks for them in order."""
+        self._transfer.pace()
         if number < len(self._on_device):
             return self._transfer.receive(self._on_device[number])._map(torch.clone)
         if number < self._held:

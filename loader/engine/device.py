@@ -62,15 +62,15 @@ class Transfer:
         self.device = device
         self._moves = device.type != "cpu"
 
-    def enter_thread(self) -> None:
-        """Called in the reader thread before it builds."""
-
     def begin(self) -> Empty:
         """Start a batch, and return its allocator."""
         return allocate
 
-    def send(self, batch: Batch) -> Delivery:
-        """Called in the reader thread, with the batch that `begin` started."""
+    def pace(self) -> None:
+        """Called in the trainer's thread before it asks for a batch. It may wait for the device."""
+
+    def send(self, batch: Batch, empty: Any) -> Delivery:
+        """Takes a built batch and its allocator. Like `begin`, it may run on several threads at once."""
         for holder in (vars(batch), batch.columns):
             for name, value in holder.items():
                 if type(value) is np.ndarray and value.dtype in _TORCH_TYPES:
@@ -130,20 +130,16 @@ class CudaTransfer(Transfer):
         self._capacity = 1 << 16
         self._in_flight: deque[Any] = deque()
 
-    def enter_thread(self) -> None:
-        torch.cuda.set_device(self.device)
-
     def begin(self) -> Empty:
         if len(self._in_flight) == _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
             self._in_flight.popleft().synchronize()
-        self._staging = _Staging(self._pinned(self._capacity))
-        return self._staging.empty
+        return _Staging(self._pinned(self._capacity)).empty
 
-    def send(self, batch: Batch) -> Delivery:
+    def send(self, batch: Batch, empty: Any) -> Delivery:
         fields = _arrays(vars(batch))
         body = [field for field in fields if field[1] not in _HEADER]
         header = [field for field in fields if field[1] in _HEADER] + _arrays(batch.columns)
-        staging = self._with_room_for([array for _, _, array in body + header])
+        staging = self._with_room_for(empty.__self__, [array for _, _, array in body + header])
         body_offsets = [staging.offset(array) for _, _, array in body]
         boundary = staging.used
         header_offsets = [staging.offset(array) - boundary for _, _, array in header]
@@ -170,10 +166,10 @@ class CudaTransfer(Transfer):
         with torch.cuda.device(self.device):
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
-    def _with_room_for(self, arrays: list[np.ndarray]) -> _Staging:
-        needed = self._staging.used + self._staging.missing_bytes(arrays)
-        if needed <= len(self._staging.buffer):
-            return self._staging
+    def _with_room_for(self, staging: _Staging, arrays: list[np.ndarray]) -> _Staging:
+        needed = staging.used + staging.missing_bytes(arrays)
+        if needed <= len(staging.buffer):
+            return staging
         self._capacity = 1 << needed.bit_length()
         return _Staging(self._pinned(self._capacity))
 

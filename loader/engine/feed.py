@@ -79,7 +79,6 @@ class Feed:
     def _produce(self, run: int, start: Position) -> list[BaseException]:
         """Fill the queue until the run ends, and return the error that ended it, if any."""
         try:
-            self._producer.transfer.enter_thread()
             with closing(
                 self._producer.bursts(start, self._burst, partial(self._queue.result, run))
             ) as bursts:

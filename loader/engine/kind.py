@@ -1,6 +1,6 @@
 """The one interface between the engine and a kind of data."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -10,9 +10,6 @@ import pyarrow as pa
 
 from loader.engine.batch import Batch
 from loader.engine.block import FEATURES, LABELS, WEIGHTS, Block, Ragged
-
-# The most memory that the padding of one batch may grow to.
-MAX_BATCH_BYTES = 2**31
 
 
 class Scaling(Protocol):
@@ -34,6 +31,7 @@ class Settings(NamedTuple):
         seed: the loader's seed.
         training: false for the validation batches.
         sample: `sample(n)` reads up to n seeded examples from across the data, as one block.
+        like: a batch of the fixed layout whose shapes to take, or `None`.
     """
 
     layout: str
@@ -42,6 +40,7 @@ class Settings(NamedTuple):
     seed: int
     training: bool
     sample: Callable[[int], Block]
+    like: Batch | None = None
 
 
 class Request(NamedTuple):
@@ -76,6 +75,8 @@ class Kind(ABC):
         sequential: for all segments or for each, whether it must be read front to back.
         groups: optionally an integer a segment, equal for segments that are alike (of one class,
             say). Every chunk then takes its share of each group.
+        cursor_bytes: for all segments or for each, the memory that an open cursor holds.
+        classes: the names of the classes, in the order of their numbers, if they have names.
         block_size: the most examples in one read.
         chunk_size: the default number of examples shuffled together.
         layouts: the layouts that `build` can make.
@@ -85,18 +86,20 @@ class Kind(ABC):
     segment_sizes: Sequence[int] | np.ndarray
     sequential: bool | Sequence[bool] | np.ndarray = False
     groups: Sequence[int] | np.ndarray | None = None
+    cursor_bytes: int | Sequence[int] | np.ndarray = 0
+    classes: Sequence[Any] | None = None
     block_size: int = 1024
     chunk_size: int = 65536
     layouts: tuple[str, ...] = ("padded", "fixed")
     schema: pa.Schema = pa.schema([])
 
-    @abstractmethod
     def read(self, segment: int, rows: np.ndarray) -> Block:
         """Read the ascending int64 `rows` of a segment into a dict of arrays or `Ragged`, a row each.
 
         The engine takes "labels", "weights" and "columns.NAME" for the batch's fields of those names,
         and moves examples whose "last" is true to the end of their batch. A scaler acts on "features".
         """
+        raise NotImplementedError(f"{type(self).__name__} must define read or cursor")
 
     def build(self, chunk: Block, request: Request) -> Batch:
         """Make a `Batch` of new numpy arrays from `request.rows` of `chunk`, which is blocks joined.

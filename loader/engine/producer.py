@@ -118,14 +118,15 @@ class Producer:
             header = {name: _filled(values, size) for name, values in header.items()}
             header[IDS][real:] = -1
             columns = {name: _filled(values, size) for name, values in columns.items()}
-        batch = self._build(ready.data, Request(rows, real, epoch, number, self.transfer.begin()))
+        empty = self.transfer.begin()
+        batch = self._build(ready.data, Request(rows, real, epoch, number, empty))
         if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(vars(batch)):
             raise TypeError(
                 f"build must return a loader.Batch, with no field named any of {sorted(_RESERVED)}"
             )
         header.setdefault(LABELS, None)
         vars(batch).update(header, columns=columns, layout=self._layout)
-        return self.transfer.send(batch)
+        return self.transfer.send(batch, empty)
 
 
 def _filled(values: np.ndarray, size: int) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Which examples of a kind a view holds. A position is an example's number within the view."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from loader.engine.block import offsets_of
 from loader.engine.kind import Kind
@@ -54,6 +55,11 @@ class Selection:
         for segment in np.flatnonzero(np.diff(self.first_positions)).tolist():
             positions = range(*self.first_positions[segment : segment + 2])
             yield segment, self.ids(positions) - self.first_ids[segment]
+
+    def tables(self, names: Sequence[str]) -> Iterator[tuple[range, pa.Table]]:
+        """These per-example columns, piece by piece, each with the positions that it covers."""
+        for segment, rows in self.segments():
+            yield range(*self.first_positions[segment : segment + 2]), self.kind.columns(segment, rows, names)
 
     def digest(self) -> str:
         """A hash of the ids, or "all"."""

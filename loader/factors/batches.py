@@ -8,7 +8,8 @@ import torch
 
 from loader.engine.batch import Batch
 from loader.engine.jit import brief_kernel, kernel, prefetch
-from loader.engine.kind import MAX_BATCH_BYTES, Request
+from loader.engine.kind import Request
+from loader.engine.padding import MAX_BATCH_BYTES
 from loader.errors import DataError
 from loader.factors.graph import BOOLEAN, QUERY, Graph
 

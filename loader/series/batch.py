@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from loader.engine.batch import Batch
-from loader.engine.kind import MAX_BATCH_BYTES, Request, Scaling
+from loader.engine.kind import Request, Scaling
+from loader.engine.padding import MAX_BATCH_BYTES
 from loader.errors import DataError
 from loader.series.kernels import fill
 from loader.series.store import Arrays, Store

@@ -10,7 +10,8 @@ import torch
 from loader.engine.batch import Batch
 from loader.engine.block import FEATURES, Block, gather_rows, offsets_of
 from loader.engine.jit import kernel
-from loader.engine.kind import MAX_BATCH_BYTES, Build, Request, Settings
+from loader.engine.kind import Build, Request, Settings
+from loader.engine.padding import MAX_BATCH_BYTES
 from loader.errors import DataError
 
 INDICES = "indices"

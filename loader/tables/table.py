@@ -14,7 +14,8 @@ from loader.columns import targets
 from loader.columns.kind import ColumnKind, name_list
 from loader.dataset import Dataset
 from loader.engine.block import FEATURES, Block, Ragged
-from loader.engine.kind import MAX_BATCH_BYTES, Build, Scaling, Settings
+from loader.engine.kind import Build, Scaling, Settings
+from loader.engine.padding import MAX_BATCH_BYTES
 from loader.errors import DataError, missing_name, whole_number
 from loader.files.formats import FLAT, NESTED
 from loader.files.memory import from_object

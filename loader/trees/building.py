@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from loader.engine.block import FEATURES, Block
-from loader.engine.kind import MAX_BATCH_BYTES, Request, Settings
+from loader.engine.kind import Request, Settings
+from loader.engine.padding import MAX_BATCH_BYTES
 from loader.errors import DataError
 from loader.trees.batches import PackedTreeBatch, PaddedTreeBatch
 from loader.trees.capacities import SAMPLE_SIZE, Capacities

@@ -66,12 +66,12 @@ def test_a_batch_that_outgrows_the_buffer_is_whole_and_its_labels_do_not_hold_it
         assert batch.labels.untyped_storage().nbytes() < 2000
 
 
-def test_the_reader_sets_the_device_and_copies_and_the_trainer_waits_and_records(pretend_gpu):
+def test_the_reader_copies_and_the_trainer_waits_and_records(pretend_gpu):
     calls = pretend_gpu()
     with loader.BatchLoader(numbers(100), batch_size=4) as batches:
         list(batches)
     reader, trainer = ([what for what, main in calls if main == side] for side in (False, True))
-    assert reader[:3] == ["set_device", "pin", "record"]
+    assert reader[:2] == ["pin", "record"]
     assert "synchronize" in reader
     assert trainer == ["wait_event", "record_stream", "record_stream"] * 25
 

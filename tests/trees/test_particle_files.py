@@ -169,7 +169,7 @@ def test_one_hot_labels_need_exactly_one_set():
 
 
 def test_the_jetclass2_example(shared):
-    jets = loader.Jets(shared / "public" / "jetclass2", keep="jet_pt", extra="muon")
+    jets = loader.Jets(shared / "public" / "jetclass2" / "*.parquet", keep="jet_pt", extra="muon")
     batch = one_batch(jets)
     assert (len(jets), sum(batch.leaf_sizes), batch.labels.sum()) == (100, 4529, 9107)
     np.testing.assert_allclose(batch.contents[0, :100, 5], batch.columns["jet_pt"], 1e-5)
