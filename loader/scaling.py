@@ -34,6 +34,7 @@ class Scaler:
             )
         if not (np.isfinite(self.center).all() and np.isfinite(self.scale).all() and self.scale.all()):
             raise ValueError("center and scale must be finite, and no scale may be zero")
+        self._copies = _DeviceCopies()
 
     def transform(self, values: Any) -> Any:
         """Scale an array, tensor or scipy sparse matrix of shape (..., F) into a new one of the same sort."""
@@ -76,6 +77,12 @@ class Scaler:
         except (ValueError, TypeError) as error:
             raise DataError(f"{path}: cannot read the scaler: {error}") from error
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_copies"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _copies=_DeviceCopies())
+
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
             return f"Scaler(center={self.center}, scale={self.scale})"
@@ -86,12 +93,14 @@ class Scaler:
                 f"the scaler has {len(self.scale)} features, but the data has shape {tuple(shape)}"
             )
 
-    def _operands(self, values: Any) -> tuple[Any, Any, Any]:
+    def _operands(self, values: Any) -> tuple[Any, ...]:
         self._check(np.shape(values))
         if not isinstance(values, torch.Tensor):
             return np.asarray(values), self.center, self.scale
         values = values if values.is_floating_point() else values.float()
-        return values, values.new_tensor(self.center), values.new_tensor(self.scale)
+        if torch.compiler.is_compiling():
+            return values, values.new_tensor(self.center), values.new_tensor(self.scale)
+        return values, *self._copies.beside(values, np.array([self.center, self.scale], np.float64))
 
     def _sparse(self, matrix: Any, factors: np.ndarray) -> Any:
         self._check(matrix.shape)
@@ -100,6 +109,26 @@ class Scaler:
         scaled = matrix.tocsr().astype(np.result_type(matrix.dtype, np.float32))
         scaled.data *= factors[scaled.indices]
         return scaled
+
+
+class _DeviceCopies:
+    """A scaler's numbers on each device, in each type. A CUDA graph cannot capture a copy from the host."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[torch.device, torch.dtype], tuple[np.ndarray, tuple[torch.Tensor, ...]]] = {}
+        self._captured: list[tuple[torch.Tensor, ...]] = []
+
+    def beside(self, values: torch.Tensor, numbers: np.ndarray) -> tuple[torch.Tensor, ...]:
+        """The rows of `numbers` as tensors like `values`. They are copied only if they have changed."""
+        key = values.device, values.dtype
+        known, rows = self._latest.get(key, (None, ()))
+        if known is None or not np.array_equal(known, numbers):
+            with torch.inference_mode(False):  # Autograd refuses tensors that were made in that mode.
+                rows = tuple(torch.tensor(row, dtype=values.dtype, device=values.device) for row in numbers)
+            self._latest[key] = numbers, rows
+        if values.is_cuda and torch.cuda.is_current_stream_capturing():
+            self._captured.append(rows)  # The graph reads this memory for as long as it is replayed.
+        return rows
 
 
 NO_CENTRING = 'centring would make sparse data dense; use fit_scaler(dataset, method="maxabs")'

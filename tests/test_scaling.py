@@ -1,8 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
 from sklearn import preprocessing
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import loader
 from tests.fakes import Numbers, one_batch
@@ -74,6 +77,38 @@ def test_the_inverse_undoes_it_for_arrays_and_tensors():
     restored = scaler.inverse_transform(scaler.transform(tensor))
     torch.testing.assert_close(restored, tensor)
     assert restored.requires_grad
+
+
+def test_tensors_are_scaled_with_nothing_but_arithmetic_after_the_first_call():
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            calls.append(function.overloadpacket.__name__)
+            return function(*arguments, **keywords or {})
+
+    scaler, calls = loader.Scaler([1, 2], [3, 4]), []
+    tensors = torch.ones(5, 2), torch.ones(5, 2, dtype=torch.float64)
+    for tensor in tensors:
+        assert scaler.transform(tensor).dtype == tensor.dtype
+    with Recording():
+        for tensor in tensors:
+            scaler.inverse_transform(scaler.transform(tensor))
+    assert calls == ["sub", "div", "mul", "add"] * 2
+
+
+def test_tensors_follow_a_changed_scaler_and_train_after_inference():
+    scaler, tensor = loader.Scaler([1, 2], [2, 4]), torch.ones(2, requires_grad=True)
+    unused = pickle.dumps(scaler)
+    with torch.inference_mode():
+        scaler.transform(torch.ones(2))
+    assert pickle.dumps(scaler) == unused
+    before = scaler.transform(tensor)
+    scaler.center[0] = 5
+    assert scaler.transform(tensor).tolist() == [-2, -0.25]
+    scaler.scale = np.ones(2)
+    assert pickle.loads(pickle.dumps(scaler)).transform(tensor).tolist() == [-4, -1]
+    assert scaler.inverse_transform(tensor).tolist() == [6, 3]
+    before.sum().backward()
+    assert tensor.grad.tolist() == [0.5, 0.25]
 
 
 def test_a_scaler_of_another_width_is_refused():
