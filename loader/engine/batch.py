@@ -1,13 +1,20 @@
 """What every batch has."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 
 class Batch:
     """A batch of B rows. Each kind adds its own fields, given here as keywords.
+
+    Every subclass is a pytree. Tensors are its leaves; numbers, text and tuples of those are its structure.
 
     Attributes:
         ids: int64 (B,), each example's id; -1 in a filler row.
@@ -28,6 +35,10 @@ class Batch:
     def __init__(self, **fields: Any) -> None:
         self.__dict__ = fields
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _register(cls)
+
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         """This batch with every tensor on `device`."""
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
@@ -37,7 +48,7 @@ class Batch:
         return f"{type(self).__name__}({', '.join(shapes)})"
 
     def _tensors(self) -> list[torch.Tensor]:
-        return [v for v in (*vars(self).values(), *self.columns.values()) if isinstance(v, torch.Tensor)]
+        return [leaf for leaf in pytree.tree_leaves(self) if isinstance(leaf, torch.Tensor)]
 
     def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
         """A new batch, with `change` applied to each tensor and each host container copied."""
@@ -47,8 +58,93 @@ class Batch:
                 return change(value)
             if isinstance(value, dict):
                 return {name: apply(item) for name, item in value.items()}
+            if isinstance(value, Batch):
+                return value._map(change)
+            if isinstance(value, list | tuple) and not _is_constant(value):
+                return pytree.tree_map(apply, value)
             return value.copy() if hasattr(value, "copy") else value
 
         batch = object.__new__(type(self))
         batch.__dict__ = apply(vars(self))
         return batch
+
+
+@dataclass(frozen=True)
+class Structure:
+    """All of a batch but its leaves. Arrays that torch cannot hold ride along, and are not compared."""
+
+    names: tuple[str, ...]
+    constants: tuple[tuple[str, Any], ...]
+    host_fields: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    host_columns: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+
+_PLAIN = frozenset((type(None), bool, int, float, str))
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return _PLAIN.issuperset(map(type, value)) or all(map(_is_constant, value))
+    return type(value) in _PLAIN
+
+
+def _stays_on_host(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "biufc"
+
+
+def _flatten(batch: Batch) -> tuple[list[Any], Structure]:
+    children: dict[str, Any] = {}
+    constants, host_fields, host_columns = [], {}, {}
+    for name in sorted(vars(batch)):
+        value = getattr(batch, name)
+        if isinstance(value, torch.Tensor):
+            children[name] = value
+        elif _is_constant(value):
+            constants.append((name, value))
+        elif _stays_on_host(value):
+            host_fields[name] = value
+        elif name == "columns" and isinstance(value, dict):
+            host_columns = {key: column for key, column in value.items() if _stays_on_host(column)}
+            children[name] = {key: column for key, column in value.items() if key not in host_columns}
+        else:
+            children[name] = value
+    return list(children.values()), Structure(tuple(children), tuple(constants), host_fields, host_columns)
+
+
+def _flatten_with_keys(batch: Batch) -> tuple[list[tuple[Any, Any]], Structure]:
+    children, structure = _flatten(batch)
+    return list(zip(map(pytree.GetAttrKey, structure.names), children, strict=True)), structure
+
+
+def _unflatten(cls: type[Batch], children: Iterable[Any], structure: Structure) -> Batch:
+    fields = dict(zip(structure.names, children, strict=True)) | dict(structure.constants)
+    if not torch.compiler.is_exporting():  # A program would keep the text of its example for ever.
+        fields |= structure.host_fields
+        if structure.host_columns:
+            fields["columns"] = fields["columns"] | structure.host_columns
+    batch = object.__new__(cls)
+    vars(batch).update(fields)
+    return batch
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _register(cls: type[Batch]) -> None:
+    # Saved programs hold this name, so ours leave out the module, which is free to move.
+    module = "loader" if cls.__module__.startswith("loader.") else cls.__module__
+    if module == "loader":  # They are plain holders of fields, so `torch.load` may make them.
+        torch.serialization.add_safe_globals([cls])
+    pytree.register_pytree_node(
+        cls,
+        _flatten,
+        partial(_unflatten, cls),
+        serialized_type_name=f"{module}.{cls.__qualname__}",
+        to_dumpable_context=lambda structure: json.dumps((structure.names, structure.constants)),
+        from_dumpable_context=lambda text: Structure(*_as_tuples(json.loads(text))),
+        flatten_with_keys_fn=_flatten_with_keys,
+    )
+
+
+_register(Batch)
