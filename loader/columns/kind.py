@@ -1,5 +1,6 @@
 """A kind whose examples are the rows of files with named columns."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import targets, values
+from loader.columns import sizes, targets, values
 from loader.columns.targets import Target
 from loader.engine.block import KEPT, LABELS, WEIGHTS, Block, offsets_of, owner
 from loader.engine.kind import Cursor, Kind
@@ -24,6 +25,8 @@ from loader.files.reader import Reader
 _MAX_FILE_GROUPS = 16
 _MAX_GROUPS = 48
 _SCALAR_STEP = 2**14
+BLOCK_BYTES = 2**23
+CHUNK_BYTES = 2**28
 
 
 def name_list(argument: str | Sequence[str], role: str) -> list[str]:
@@ -34,7 +37,12 @@ def name_list(argument: str | Sequence[str], role: str) -> list[str]:
 
 
 class ColumnKind(Kind):
-    """Opens the files, and reads labels, weights and kept columns. A subclass decodes the rest."""
+    """Opens the files, and reads labels, weights and kept columns. A subclass decodes the rest.
+
+    A subclass sets `block_size` and `chunk_size` for its own entries. Kept columns and wide labels then
+    make `chunk_size` smaller, and `read_size`, the most examples that a read should take. `block_size`
+    stays as it is, because saved states depend on it.
+    """
 
     def __init__(
         self,
@@ -64,6 +72,7 @@ class ColumnKind(Kind):
         self.labels = self._labels(label)
         self.weights = self._weights(weight)
         self.groups = self._groups()
+        self.fit_sizes()
 
     # For subclasses.
 
@@ -103,6 +112,20 @@ class ColumnKind(Kind):
     def kept_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
         return {name: self._kept_type(name) for name in names}
 
+    def fit_sizes(self) -> None:
+        """Count the kept columns and labels in. Call it again after changing `keep` or the sizes."""
+        shape = self.labels[0].shape if self.labels[0] else ()
+        self._bytes_beside = sizes.kept_bytes(self.readers, self.keep) + 8 * (math.prod(shape) - 1)
+        self.chunk_size = self._fewer(self.own_chunk_size(), CHUNK_BYTES)
+
+    def own_chunk_size(self) -> int:
+        """The default `chunk_size` when nothing is kept."""
+        return type(self).chunk_size
+
+    def _fewer(self, rows: int, budget: int) -> int:
+        """How many examples fit `budget`, which `rows` of them fill when nothing is kept."""
+        return max(rows * budget // (budget + rows * self._bytes_beside), 1)
+
     def origin(self) -> str:
         """The source, in a few words."""
         return self.readers[0].name if len(self.readers) == 1 else f"{len(self.readers):,} files"
@@ -117,9 +140,23 @@ class ColumnKind(Kind):
 
     def cursor(self, segment: int) -> Cursor:
         file, part = self._places[segment]
-        names = [*self.needs(file), *self.target_columns(file), *self.keep]
-        cursor = readers.Cursor(self.readers[file], part, names, self.block_size)
+        cursor = readers.Cursor(self.readers[file], part, self._in_use(file), self.read_size)
         return lambda rows: partial(self._decode, segment, rows, cursor.take(rows))
+
+    @property
+    def read_size(self) -> int:
+        fitting = self._fewer(self.block_size, BLOCK_BYTES)
+        return self.block_size if 2 * fitting > self.block_size else fitting
+
+    @cached_property
+    def cursor_bytes(self) -> np.ndarray:  # type: ignore[override]
+        def estimate(file: int, part: int) -> int:
+            reader = self.readers[file]
+            columns = list({reader.field(name).name for name in self._in_use(file)})
+            with reader.reading():
+                return reader.cursor_bytes(part, sorted(columns), self.read_size)
+
+        return sizes.cursor_bytes(self.readers, estimate)
 
     def targets(self, segment: int, rows: np.ndarray) -> Block:
         table = self._scalars(segment, rows, self.target_columns(self._places[segment][0]))
@@ -160,6 +197,9 @@ class ColumnKind(Kind):
         )
 
     # Reading.
+
+    def _in_use(self, file: int) -> list[str]:
+        return [*self.needs(file), *self.target_columns(file), *self.keep]
 
     def _decode(self, segment: int, rows: np.ndarray, table: pa.Table) -> Block:
         with self._placed(segment, rows):

@@ -46,6 +46,17 @@ def is_numeric(kind: pa.DataType) -> bool:
     return is_whole(kind) or pa.types.is_floating(item_type(kind))
 
 
+def is_primitive(kind: pa.DataType) -> bool:
+    """Whether numpy holds these values without Python objects."""
+    item = item_type(kind)
+    return bool(
+        pa.types.is_integer(item)
+        or pa.types.is_floating(item)
+        or pa.types.is_boolean(item)
+        or (pa.types.is_temporal(item) and not pa.types.is_time(item))
+    )
+
+
 def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
     """The shape of one entry: () for a scalar, `None` where the lengths vary."""
     if isinstance(kind, pa.FixedShapeTensorType):

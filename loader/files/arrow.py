@@ -48,6 +48,9 @@ class ArrowReader(Reader):
         batch.validate(full=True)
         yield rows.start, pa.Table.from_batches([batch])
 
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        return super().cursor_bytes(segment, columns, self.segments[segment] if self.sequential else step)
+
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading(), self.file.native(mapped=True) as source:
             batches = self._batches(source, [column])

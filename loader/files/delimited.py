@@ -76,6 +76,11 @@ class CsvReader(Reader):
                 yield first, table.select(list(types)).rename_columns(columns)
             first += self._sizes[piece]
 
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        """A piece of the text, and its values."""
+        piece = 0 if self.file.gzipped else segment
+        return self._pieces[piece][1] + super().cursor_bytes(segment, columns, self._sizes[piece])
+
     def place(self, row: int) -> str:
         for number, (line, _) in enumerate(self._records()):
             if number == row:

@@ -57,6 +57,9 @@ class MemoryReader(Reader):
         for start, stop in windows(rows):
             yield start, self._slice(columns, start, stop)
 
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        return 0
+
     def digest(self) -> str:
         return super().digest() or sampled_digest(self)
 

@@ -1,7 +1,9 @@
 """Parquet. A row group is a segment, and is streamed, because it may hold a million rows."""
 
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,12 +11,23 @@ import pyarrow.parquet as pq
 from loader.files.file import File
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan
+from loader.files.recent import METADATA
+
+_PAGE_BYTES = 2**20  # Where the usual writers end a page.
+_PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
+_READER_BYTES = 6000  # pyarrow's own objects for a column that is being read.
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+_COLUMNS_AT_ONCE = 64
 
 
-@lru_cache(maxsize=64)  # A footer can take megabytes, so only those of files in use are kept.
 def _footer(file: File) -> pq.FileMetaData:
-    with file.native() as source:
-        return pq.ParquetFile(source).metadata
+    def parse() -> tuple[pq.FileMetaData, int]:
+        with file.native() as source:
+            footer = pq.ParquetFile(source).metadata
+        chunks = footer.num_columns * (footer.num_row_groups + 1)
+        return footer, footer.serialized_size + chunks * _PARSED_CHUNK_BYTES
+
+    return METADATA.get(file, "footer", parse)
 
 
 class ParquetReader(Reader):
@@ -29,19 +42,25 @@ class ParquetReader(Reader):
         self.schema = schema.remove_metadata()
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
+    @cached_property
+    def _leaves(self) -> dict[str, range]:
+        """The positions in a row group of each column's chunks."""
+        edges = pairwise(accumulate(map(_leaf_count, self.schema.types), initial=0))
+        return {name: range(*edge) for name, edge in zip(self.schema.names, edges, strict=True)}
+
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        streamed, whole = self._costs(segment, columns, rows.step)
+        if whole <= streamed:
+            yield 0, self._whole(segment, columns)
+            return
         with self.file.native() as source:
-            parquet = pq.ParquetFile(
-                source,
-                metadata=_footer(self.file),
-                buffer_size=2**16 if self.file.local else 2**20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
             first = 0
-            for batch in parquet.iter_batches(rows.step, [segment], columns, use_threads=False):
+            for batch in self._open(source).iter_batches(rows.step, [segment], columns, use_threads=False):
                 yield first, pa.Table.from_batches([batch])
                 first += len(batch)
+
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        return int(min(self._costs(segment, columns, step)))
 
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading():
@@ -53,3 +72,66 @@ class ParquetReader(Reader):
             footer.row_group(g).column(paths.index(column)).statistics for g in range(len(self.segments))
         ]
         return [(stats.min, stats.max) if stats and stats.has_min_max else None for stats in found]
+
+    @property
+    def _buffer_bytes(self) -> int:
+        return 2**16 if self.file.local else 2**20
+
+    def _open(self, source: pa.NativeFile) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            source,
+            metadata=_footer(self.file),
+            buffer_size=self._buffer_bytes,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+    def _whole(self, segment: int, columns: list[str]) -> pa.Table:
+        """A few columns at a time, because pyarrow frees their pages only at the end of a call."""
+        with self.file.native() as source:
+            parquet = self._open(source)
+            parts = [
+                parquet.read_row_group(segment, columns[start : start + _COLUMNS_AT_ONCE], use_threads=False)
+                for start in range(0, len(columns), _COLUMNS_AT_ONCE)
+            ]
+        names = [name for part in parts for name in part.column_names]
+        return pa.table([column for part in parts for column in part.columns], names)
+
+    def _costs(self, segment: int, columns: list[str], step: int) -> tuple[float, float]:
+        """The bytes held while a row group is streamed, and once it is decoded whole.
+
+        A streamed column holds its dictionary, a page and a buffer, which can be more than all its values.
+        """
+        group = _footer(self.file).row_group(segment)
+        leaves = [leaf for name in columns for leaf in self._leaves[name]]
+        sampled = leaves[:: len(leaves) // _COLUMNS_AT_ONCE + 1]
+        streamed = whole = 0.0
+        for chunk in map(group.column, sampled):
+            stored, plain = max(chunk.total_compressed_size, 1), chunk.total_uncompressed_size
+            dictionary = _dictionary_bytes(chunk) * plain / stored
+            page = max(dictionary, min(plain - dictionary, _PAGE_BYTES))
+            width = _WIDTHS.get(chunk.physical_type) or _text_width(chunk)
+            decoded = max(chunk.num_values * width, 0 if chunk.physical_type in _WIDTHS else plain)
+            block = decoded * min(step / max(group.num_rows, 1), 1)
+            streamed += _READER_BYTES + min(stored, self._buffer_bytes) + dictionary + page + block
+            streamed += min(page, _PAGE_BYTES) * stored / max(plain, 1) if dictionary < plain / 2 else 0
+            whole += decoded + _READER_BYTES / 8
+        share = len(leaves) / max(len(sampled), 1)
+        return streamed * share, whole * share
+
+
+def _dictionary_bytes(chunk: Any) -> int:
+    if not chunk.has_dictionary_page or not chunk.dictionary_page_offset:
+        return 0
+    return max(0, min(chunk.data_page_offset - chunk.dictionary_page_offset, chunk.total_compressed_size))
+
+
+def _text_width(chunk: Any) -> int:
+    """A dictionary hides how long the values are, so they are judged by the least and the greatest."""
+    stats = chunk.statistics
+    return 8 + (max(len(stats.min_raw), len(stats.max_raw)) if stats and stats.has_min_max else 256)
+
+
+def _leaf_count(kind: pa.DataType) -> int:
+    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1

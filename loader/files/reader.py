@@ -16,6 +16,9 @@ Scan = Generator[tuple[int, pa.Table], None, None]
 IN_MEMORY = "data in memory"
 INDEX_COLUMN = "__index_level_0__"
 
+_OPEN_FILE_BYTES = 2**17
+_EXPANSION = 2  # Of compressed numbers, as a rule.
+
 
 class Reader(ABC):
     """One file, or one table in memory.
@@ -40,6 +43,19 @@ class Reader(ABC):
     @abstractmethod
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         """Yield (first row, table) in order, covering `rows`, in steps of about `rows.step`."""
+
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        """The memory that a scan of these columns holds between two of its steps."""
+        return self.decoded_bytes(columns, min(step, self.segments[segment])) + _OPEN_FILE_BYTES
+
+    def decoded_bytes(self, columns: list[str], rows: int) -> int:
+        """About what so many rows take. Lists and text are judged by their share of the file."""
+        widths = [_width(self.field(name).type) for name in columns]
+        size = sum(width or 0 for width in widths)
+        if None in widths and self.file:
+            varying = sum(_width(kind) is None for kind in self.schema.types)
+            size += _EXPANSION * self.file.size * widths.count(None) // (varying * max(sum(self.segments), 1))
+        return size * rows
 
     def likeness(self, column: str) -> list[Hashable]:
         """For each segment, what the metadata says of a column's values."""
@@ -77,6 +93,14 @@ class Reader(ABC):
         for index, name in enumerate(self.schema.names):
             folded.setdefault(name.casefold(), []).append(index)
         return folded
+
+
+def _width(kind: pa.DataType) -> int | None:
+    """The bytes of one value, where they are fixed."""
+    if pa.types.is_fixed_size_list(kind):
+        item = _width(kind.value_type)
+        return item and item * kind.list_size
+    return max(kind.bit_width // 8, 1) if pa.types.is_primitive(kind) and kind != pa.null() else None
 
 
 class Cursor:

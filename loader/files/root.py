@@ -16,6 +16,7 @@ from loader.files.reader import Reader, Scan
 # Opening a tree costs tens of milliseconds, so a segment is several clusters. A file still gets
 # about this many segments, so that one sorted by class can be mixed.
 _SEGMENTS = 32
+_BRANCH_BYTES = 12_000
 
 
 class RootReader(Reader):
@@ -53,6 +54,11 @@ class RootReader(Reader):
             for start, stop in pairwise(np.unique(self._clusters[marks]).tolist()):
                 arrays = [_arrow(tree[name].array(entry_start=start, entry_stop=stop)) for name in columns]
                 yield start - origin, pa.table(arrays, columns)
+
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        """Whole clusters, and uproot's objects for every branch."""
+        rows = max(step, int(np.diff(self._clusters).max()))
+        return super().cursor_bytes(segment, columns, rows) + _BRANCH_BYTES * len(self.schema)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

@@ -11,8 +11,7 @@ from loader.engine.batch import Batch
 from loader.engine.block import FEATURES, Block, gather_rows, offsets_of
 from loader.engine.jit import kernel
 from loader.engine.kind import Build, Request, Settings
-from loader.engine.padding import MAX_BATCH_BYTES
-from loader.errors import DataError
+from loader.engine.padding import check_batch_bytes
 
 INDICES = "indices"
 
@@ -73,11 +72,11 @@ def _dense(shape: tuple[int, ...], chunk: Block, request: Request) -> TableBatch
 
 
 def _dense_from_sparse(width: int, chunk: Block, request: Request) -> TableBatch:
-    if len(request.rows) * width * 4 > MAX_BATCH_BYTES:
-        raise DataError(
-            f"{len(request.rows):,} dense rows of {width:,} columns are past the limit of "
-            f'{MAX_BATCH_BYTES:,} bytes a batch. Use layout="packed" or a smaller batch_size.'
-        )
+    check_batch_bytes(
+        len(request.rows) * width * 4,
+        lambda: f"{len(request.rows):,} dense rows of {width:,} columns",
+        'Use layout="packed" or a smaller batch_size.',
+    )
     features = request.empty((len(request.rows), width), np.float32)
     _scatter(*chunk[FEATURES], chunk[INDICES].values, request.rows[: request.real], features)
     return TableBatch(features=features)

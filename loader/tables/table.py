@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import targets
-from loader.columns.kind import ColumnKind, name_list
+from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind, name_list
 from loader.dataset import Dataset
 from loader.engine.block import FEATURES, Block, Ragged
 from loader.engine.kind import Build, Scaling, Settings
-from loader.engine.padding import MAX_BATCH_BYTES
+from loader.engine.padding import check_batch_bytes
 from loader.errors import DataError, missing_name, whole_number
 from loader.files.formats import FLAT, NESTED
 from loader.files.memory import from_object
@@ -24,8 +24,6 @@ from loader.tables import batches, features
 from loader.tables.batches import INDICES
 from loader.tables.features import ALLOW, Nan
 
-_BLOCK_BYTES = 2**23
-_CHUNK_BYTES = 2**28
 # Ids, labels, weights and the order take about this many bytes a row.
 _BYTES_BESIDE = 16
 # The default sizes for a sparse matrix assume this many entries a row at most.
@@ -97,6 +95,7 @@ class Table(Dataset):
 class _TableKind(ColumnKind):
     layouts = ("padded", "packed", "fixed")
     normalisation: tuple[float, float] | None = None
+    _chunk_rows = 1
 
     def configure(self, names: list[str] | None, max_lengths: dict[str, int], nan: Nan) -> None:
         self._nan = nan
@@ -118,9 +117,10 @@ class _TableKind(ColumnKind):
         self._width = sum(column.width for column in self.feature_columns)
         if not self._width:
             raise DataError(f"{first.name}: no column is left to be a feature")
-        if self._width * 4 > MAX_BATCH_BYTES and not self.sparse:
-            raise DataError(
-                f"{first.name}: a row of {self._width:,} features is past the limit of a batch's bytes"
+        if not self.sparse:
+            cure = "Name fewer columns, or shorter max_lengths."
+            check_batch_bytes(
+                self._width * 4, lambda: f"{first.name}: a row of {self._width:,} features", cure
             )
         only = self.feature_columns[0].shape if len(self.feature_columns) == 1 else ()
         self.shape = only or (self._width,)
@@ -128,8 +128,12 @@ class _TableKind(ColumnKind):
             8 * min(self._width, _SPARSE_ENTRIES) if self.sparse else 4 * self._width
         )
         # Each column of a block costs a few Python calls, so many columns need long blocks all the same.
-        self.block_size = max(_BLOCK_BYTES // row_bytes, min(len(self.feature_columns), 1024))
-        self.chunk_size = max(_CHUNK_BYTES // row_bytes, 1)
+        self.block_size = max(BLOCK_BYTES // row_bytes, min(len(self.feature_columns), 1024))
+        self._chunk_rows = max(CHUNK_BYTES // row_bytes, 1)
+        self.fit_sizes()
+
+    def own_chunk_size(self) -> int:
+        return self._chunk_rows
 
     def several_labels(self, reader: Reader, names: Sequence[str]) -> targets.Target:
         return targets.side_by_side(reader, names)
