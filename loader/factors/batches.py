@@ -1,7 +1,8 @@
 """Batches of variables, each gathered with its factors and their members from the whole graph."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,39 +10,64 @@ import torch
 from loader.engine.batch import Batch
 from loader.engine.jit import brief_kernel, kernel, prefetch
 from loader.engine.kind import Request
-from loader.engine.padding import MAX_BATCH_BYTES
-from loader.errors import DataError
+from loader.engine.padding import check_batch_bytes
 from loader.factors.graph import BOOLEAN, QUERY, Graph
 
-# The fields that the kernels fill, in the order of their arguments.
-_PER_VARIABLE = {
-    "values": np.int64,
-    "is_evidence": np.int8,
-    "data_type": np.int64,
-    "cardinality": np.int64,
-    "degree": np.int64,
-}
-_PER_VALUE = {"domains": np.int64}
-_PER_FACTOR = {
-    "factor_ids": np.int64,
-    "functions": np.int64,
-    "feature_values": np.float32,
-    "weight_ids": np.int64,
-    "arity": np.int64,
-}
-_PER_MEMBER = {
-    "members": np.int64,
-    "equal_to": np.int64,
-    "member_values": np.int64,
-    "member_evidence": np.int8,
-}
-# Each ragged level: its name, its fields, and the field of the level above that counts its entries.
-_LEVELS: tuple[tuple[str, dict[str, Any], str], ...] = (
-    ("domain", _PER_VALUE, "cardinality"),
-    ("factor", _PER_FACTOR, "degree"),
-    ("member", _PER_MEMBER, "arity"),
+
+class _Source(NamedTuple):
+    """The arrays of a `Graph` that batches come from."""
+
+    variables: np.ndarray
+    factors: np.ndarray
+    fmap: np.ndarray
+    vmap: np.ndarray
+    touching: np.ndarray
+    offsets: np.ndarray
+
+
+class _PerVariable(NamedTuple):
+    values: np.ndarray
+    is_evidence: np.ndarray
+    data_type: np.ndarray
+    cardinality: np.ndarray
+    degree: np.ndarray
+
+
+class _PerFactor(NamedTuple):
+    factor_ids: np.ndarray
+    functions: np.ndarray
+    feature_values: np.ndarray
+    weight_ids: np.ndarray
+    arity: np.ndarray
+
+
+class _PerMember(NamedTuple):
+    members: np.ndarray
+    equal_to: np.ndarray
+    member_values: np.ndarray
+    member_evidence: np.ndarray
+
+
+class _Sizes(NamedTuple):
+    """A number for each ragged level: the values and the factors of variables, and the members of factors."""
+
+    values: int
+    factors: int
+    members: int
+
+
+# The fields that are not int64.
+_TYPES = {"is_evidence": np.int8, "feature_values": np.float32, "member_evidence": np.int8}
+# The bytes of one padded entry, with its mask.
+_PADDED_BYTES = _Sizes(
+    *(
+        1 + sum(np.dtype(_TYPES.get(name, np.int64)).itemsize for name in names)
+        for names in (["domains"], _PerFactor._fields, _PerMember._fields)
+    )
 )
-_PADDED_BYTES = [1 + sum(np.dtype(dtype).itemsize for dtype in types.values()) for _, types, _ in _LEVELS]
+# For each ragged level, the field of the level above that counts its entries.
+_COUNTERS = {"domain": "cardinality", "factor": "degree", "member": "arity"}
+_END_TO_END = _Sizes(0, 0, 0)
 
 
 class FactorBatch(Batch):
@@ -93,27 +119,33 @@ class FactorBatch(Batch):
 def gather(graph: Graph, ids: np.ndarray, request: Request, padded: bool, file: str) -> dict[str, np.ndarray]:
     """The fields of a `FactorBatch` of the variables `ids`, int64 (B,). `file` is named in errors."""
     size, real = len(ids), ids[: request.real]
-    fields: dict[str, np.ndarray] = {
-        name: request.empty((size,), dtype) for name, dtype in _PER_VARIABLE.items()
-    }
-    arrays = (graph.variables, graph.factors, graph.fmap, graph.touching, graph.touching_offsets)
-    widest, most_factors, most_members, n_values, n_factors, n_members = _describe(
-        real, *arrays, *fields.values()
+    fields: dict[str, np.ndarray] = {}
+
+    def allocate(names: Sequence[str], shape: tuple[int, ...], zeroed: bool = padded) -> list[np.ndarray]:
+        """Add these fields to the batch, and return them flat."""
+        flat = []
+        for name in names:
+            array = fields[name] = request.empty(shape, _TYPES.get(name, np.int64))
+            if zeroed:
+                array.fill(0)
+            flat.append(array if len(shape) == 1 else array.reshape(-1))
+        return flat
+
+    source = _Source(
+        graph.variables, graph.factors, graph.fmap, graph.vmap, graph.touching, graph.touching_offsets
     )
-    shapes: list[tuple[int, ...]] = [(n_values,), (n_factors,), (n_members,)]
+    largest, totals = _describe(
+        source, real, _PerVariable(*allocate(_PerVariable._fields, (size,), zeroed=False))
+    )
+    shapes: list[tuple[int, ...]] = [(total,) for total in totals]
     if padded:
-        shapes = [(size, widest), (size, most_factors), (size, most_factors, most_members)]
+        shapes = [(size, largest.values), (size, largest.factors), (size, largest.factors, largest.members)]
         _check_padding(graph, real, shapes, file)
-    flat = []
-    for shape, (_, types, _) in zip(shapes, _LEVELS, strict=True):
-        for name, dtype in types.items():
-            fields[name] = request.empty(shape, dtype)
-            flat.append(fields[name].reshape(-1))
-            if padded:
-                flat[-1].fill(0)
-    strides = (widest, most_factors, most_members) if padded else (0, 0, 0)
-    _fill(real, size, *strides, *arrays, graph.vmap, *flat)
-    for shape, (level, _, counter) in zip(shapes, _LEVELS, strict=True):
+    (domains,) = allocate(["domains"], shapes[0])
+    per_factor = _PerFactor(*allocate(_PerFactor._fields, shapes[1]))
+    per_member = _PerMember(*allocate(_PerMember._fields, shapes[2]))
+    _fill(source, real, size, largest if padded else _END_TO_END, domains, per_factor, per_member)
+    for shape, (level, counter) in zip(shapes, _COUNTERS.items(), strict=True):
         counts = fields[counter].reshape(-1)
         if padded:
             mask = fields[f"{level}_mask"] = request.empty(shape, np.bool_)
@@ -127,35 +159,24 @@ def gather(graph: Graph, ids: np.ndarray, request: Request, padded: bool, file: 
 
 def _check_padding(graph: Graph, ids: np.ndarray, shapes: list[tuple[int, ...]], file: str) -> None:
     needs = [math.prod(shape) * each for shape, each in zip(shapes, _PADDED_BYTES, strict=True)]
-    if sum(needs) <= MAX_BATCH_BYTES:
-        return
-    if needs[0] == max(needs):
-        variable = ids[graph.variables["cardinality"][ids].argmax()]
-        cause = f"has {shapes[0][1]:,} values"
-    else:
-        variable = ids[graph.degrees(ids).argmax()]
-        cause = f"has {shapes[2][1]:,} factors, in a batch whose largest arity is {shapes[2][2]:,}"
-    raise DataError(
-        f"{file}, record {graph.records[variable]}: variable {variable} {cause}, so the padded batch would "
-        f'take {sum(needs) / 2**30:,.1f} GiB. Use layout="packed", or a smaller batch_size'
-    )
+
+    def cause() -> str:
+        if needs[0] == max(needs):
+            variable = ids[graph.variables["cardinality"][ids].argmax()]
+            fault = f"has {shapes[0][1]:,} values"
+        else:
+            variable = ids[graph.degrees(ids).argmax()]
+            fault = f"has {shapes[2][1]:,} factors, in a batch whose largest arity is {shapes[2][2]:,}"
+        return f"{file}, record {graph.records[variable]}: variable {variable} {fault}, so the padded batch"
+
+    check_batch_bytes(sum(needs), cause, 'Use layout="packed", or a smaller batch_size.')
 
 
 @kernel
-def _describe(
-    ids: np.ndarray,
-    variables: np.ndarray,
-    factors: np.ndarray,
-    fmap: np.ndarray,
-    touching: np.ndarray,
-    offsets: np.ndarray,
-    values: np.ndarray,
-    is_evidence: np.ndarray,
-    data_type: np.ndarray,
-    cardinality: np.ndarray,
-    degree: np.ndarray,
-) -> tuple[int, int, int, int, int, int]:
-    """Fill the per-variable fields. Returns the largest cardinality, degree and arity, then their sums."""
+def _describe(source: _Source, ids: np.ndarray, out: _PerVariable) -> tuple[_Sizes, _Sizes]:
+    """Fill the per-variable fields. Returns the largest cardinality, degree and arity, and their sums."""
+    variables, factors, fmap, _, touching, offsets = source
+    values, is_evidence, data_type, cardinality, degree = out
     widest = most_factors = most_members = n_values = n_factors = n_members = 0
     for i in range(len(values)):
         if i < len(ids):
@@ -180,37 +201,26 @@ def _describe(
             prefetch(fmap, factors[touching[at]]["ftv_offset"] + arity - 1)
             most_members = max(most_members, arity)
             n_members += arity
-    return widest, most_factors, most_members, n_values, n_factors, n_members
+    return _Sizes(widest, most_factors, most_members), _Sizes(n_values, n_factors, n_members)
 
 
 @kernel
 def _fill(
+    source: _Source,
     ids: np.ndarray,
     size: int,
-    value_stride: int,
-    factor_stride: int,
-    member_stride: int,
-    variables: np.ndarray,
-    factors: np.ndarray,
-    fmap: np.ndarray,
-    touching: np.ndarray,
-    offsets: np.ndarray,
-    vmap: np.ndarray,
+    strides: _Sizes,
     domains: np.ndarray,
-    factor_ids: np.ndarray,
-    functions: np.ndarray,
-    feature_values: np.ndarray,
-    weight_ids: np.ndarray,
-    arity: np.ndarray,
-    members: np.ndarray,
-    equal_to: np.ndarray,
-    member_values: np.ndarray,
-    member_evidence: np.ndarray,
+    per_factor: _PerFactor,
+    per_member: _PerMember,
 ) -> None:
     """Fill the real entries of the flattened fields. Runs start a stride apart, or end to end if it is 0."""
+    variables, factors, fmap, vmap, touching, offsets = source
+    factor_ids, functions, feature_values, weight_ids, arity = per_factor
+    members, equal_to, member_values, member_evidence = per_member
     value = slot = member = 0
     for i in range(size):
-        value = max(value, i * value_stride)
+        value = max(value, i * strides.values)
         if i >= len(ids) or variables[ids[i]]["dataType"] == BOOLEAN:
             domains[value], domains[value + 1] = 0, 1
             value += 2
@@ -220,13 +230,13 @@ def _fill(
                 domains[value] = vmap[row]["value"]
                 value += 1
     for i in range(len(ids)):
-        slot = max(slot, i * factor_stride)
+        slot = max(slot, i * strides.factors)
         for at in range(offsets[ids[i]], offsets[ids[i] + 1]):
             factor = factors[touching[at]]
             factor_ids[slot], functions[slot] = touching[at], factor["factorFunction"]
             feature_values[slot], weight_ids[slot] = factor["featureValue"], factor["weightId"]
             arity[slot] = factor["arity"]
-            member = max(member, slot * member_stride)
+            member = max(member, slot * strides.members)
             for edge in range(factor["ftv_offset"], factor["ftv_offset"] + factor["arity"]):
                 members[member], equal_to[member] = fmap[edge]["vid"], fmap[edge]["dense_equal_to"]
                 prefetch(variables, members[member])
@@ -234,7 +244,7 @@ def _fill(
             slot += 1
     member = 0
     for place in range(slot):  # A pass of its own, by which time the members' records have arrived.
-        member = max(member, place * member_stride)
+        member = max(member, place * strides.members)
         for _ in range(arity[place]):
             variable = variables[members[member]]
             member_values[member], member_evidence[member] = variable["initialValue"], variable["isEvidence"]
