@@ -1,31 +1,60 @@
 """Fitting a scaler on a dataset."""
 
+from typing import Any
+
 import numpy as np
 
 from loader.dataset import Dataset
 from loader.engine.sampling import sample_blocks
 from loader.scaling import METHODS, NO_CENTRING, Scaler, from_sklearn, is_sparse
+from loader.series.kind import Windows
 
 
-def fit_scaler(dataset: Dataset, method: str = "robust") -> Scaler:
-    """Fit a `Scaler` on a dataset's features, leaving padding out.
+def fit_scaler(dataset: Dataset, method: str = "robust", *, per_node: bool = False) -> Scaler:
+    """Fit a `Scaler` on a dataset's features, leaving padding and missing values out.
 
     `method` is "robust" (median and interquartile range), "zscore" (mean and standard deviation) or
     "maxabs" (the largest magnitude, with no centring). A constant feature gets scale 1. The result is
     scikit-learn's for up to the dataset's default `chunk_size` in examples; beyond that it comes from
     a seeded sample of so many.
-    """
-    from sklearn import preprocessing  # It takes a second to import.
 
+    With `per_node`, each node of a `GraphSeries` gets numbers of its own. A node without a reading
+    gets those of all nodes together.
+    """
     if method not in METHODS:
         raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
     if not len(dataset):
         raise ValueError("cannot fit a scaler on a dataset with no examples")
     kind = dataset._selection.kind
-    rows = kind.scaler_rows(sample_blocks(dataset._selection, kind.chunk_size))
+    blocks = sample_blocks(dataset._selection, kind.chunk_size)
+    if per_node:
+        if not isinstance(kind, Windows):
+            raise ValueError(f"per_node is for a GraphSeries, not for a {type(dataset).__name__}")
+        nodes, node_names = kind.store.common_nodes()
+        rows = kind.scaler_rows(blocks)
+        return _fit_nodes(rows.reshape(-1, nodes, rows.shape[-1]), method, node_names)
+    fitted, names = _fit(kind.scaler_rows(blocks), method), dataset._column_names()
+    return Scaler(fitted.center, fitted.scale, names if len(names) == len(fitted.scale) else None)
+
+
+def _fit(rows: Any, method: str) -> Scaler:
+    """NaN is left out, and a feature with nothing else is not scaled. `rows` may be overwritten."""
+    from sklearn import preprocessing  # It takes a second to import.
+
     if not is_sparse(rows):
         rows = np.require(rows.reshape(-1, rows.shape[-1]), np.float64, "W")
         rows[:, np.isnan(rows).all(axis=0)] = 0
     elif method != "maxabs":
         raise ValueError(NO_CENTRING)
     return from_sklearn(getattr(preprocessing, METHODS[method])(copy=False).fit(rows))
+
+
+def _fit_nodes(steps: np.ndarray, method: str, names: list[str] | None) -> Scaler:
+    """`steps` is float32 (T, N, d)."""
+    each = _fit(steps.reshape(len(steps), -1), method)
+    center, scale = each.center.reshape(steps.shape[1:]), each.scale.reshape(steps.shape[1:])
+    silent = np.isnan(steps).all(axis=0)
+    if silent.any():
+        pooled = _fit(steps, method)
+        center, scale = np.where(silent, pooled.center, center), np.where(silent, pooled.scale, scale)
+    return Scaler(center, scale, names)

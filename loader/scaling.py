@@ -1,8 +1,11 @@
 """Feature scaling: (x - center) / scale, saved as JSON."""
 
+import copy
 import json
 import os
 import sys
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +16,7 @@ from loader.engine.block import allocate
 from loader.engine.jit import kernel
 from loader.errors import DataError
 
-_VERSION = 1
+_VERSION = 2
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
 
 
@@ -21,29 +24,42 @@ class Scaler:
     """Maps each feature x to `(x - center) / scale`.
 
     Attributes:
-        center: float64 (F,), finite.
-        scale: float64 (F,), finite and not zero.
+        center: float64 (F,), finite. Or (N, d), for each node of a graph series.
+        scale: float64, of the same shape, finite and not zero.
+        names: the names of the F features or the N nodes, or `None`.
     """
 
-    def __init__(self, center: Any, scale: Any) -> None:
+    names: list[str] | None = None  # Pickles of release 0.1.0 lack it.
+
+    def __init__(self, center: Any, scale: Any, names: Iterable[str] | None = None) -> None:
         self.center = np.array(center, np.float64, ndmin=1)
         self.scale = np.array(scale, np.float64, ndmin=1)
-        if self.center.ndim != 1 or self.center.shape != self.scale.shape:
+        if self.center.ndim > 2 or self.center.shape != self.scale.shape:
             raise ValueError(
-                f"center {self.center.shape} and scale {self.scale.shape} must be equal-sized vectors"
+                f"center {self.center.shape} and scale {self.scale.shape} must be equal-sized vectors, "
+                "or matrices with a row for each node"
             )
         if not (np.isfinite(self.center).all() and np.isfinite(self.scale).all() and self.scale.all()):
             raise ValueError("center and scale must be finite, and no scale may be zero")
+        if names is not None:
+            self.names = list(map(str, names))
+            if isinstance(names, str) or len(self.names) != len(self.scale):
+                raise ValueError(f"names must be a list of {len(self.scale)} names, not {names!r:.80}")
         self._copies = _DeviceCopies()
 
     def transform(self, values: Any) -> Any:
-        """Scale an array, tensor or scipy sparse matrix of shape (..., F) into a new one of the same sort."""
+        """Scale an array, tensor or scipy sparse matrix of shape (..., F) into a new one of the same sort.
+
+        A data frame's columns are matched by name, and give an array. A scaler for each node takes
+        (..., N, d), or the (..., B * N, d) of a packed batch.
+        """
         if is_sparse(values):
             return self._sparse(values, 1 / self.scale)
         values, center, scale = self._operands(values)
         if isinstance(values, np.ndarray) and values.dtype == np.float32:
             scaled = allocate(values.shape, np.float32)
-            _scale(np.ascontiguousarray(values).reshape(-1), center, scale, scaled.reshape(-1))
+            if values.size:
+                _scale(values.ravel(), center.ravel(), scale.ravel(), scaled.reshape(-1))
             return scaled
         return (values - center) / scale
 
@@ -55,9 +71,32 @@ class Scaler:
         restored = values * scale + center
         return restored.astype(np.float32) if values.dtype == np.float32 else restored
 
+    def matched(self, names: Iterable[str]) -> Self:
+        """The scaler as a loader applies it to features, or nodes, of these names.
+
+        The same names in another order are matched by name. Other names warn, and go by position.
+        """
+        theirs = list(map(str, names))
+        if self.names is None or len(theirs) != len(self.names) or theirs == self.names:
+            return self
+        rows = _rows_of(theirs, self.names)
+        if rows is None:
+            pairs = [f"{a!r} for {b!r}" for a, b in zip(self.names, theirs, strict=True) if a != b]
+            warnings.warn(
+                "The scaler was fitted on other names than the data has, and goes by position: it takes "
+                f"{', '.join(pairs[:3])}{' and so on' * (len(pairs) > 3)}. Fit it on this data, or set "
+                "scaler.names = None if the positions are right.",
+                stacklevel=2,
+            )
+            return self
+        scaler = copy.copy(self)
+        scaler.center, scaler.scale, scaler.names = self.center[rows], self.scale[rows], theirs
+        return scaler
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this scaler as JSON."""
-        content = {"version": _VERSION, "center": self.center.tolist(), "scale": self.scale.tolist()}
+        numbers = {"center": self.center.tolist(), "scale": self.scale.tolist()}
+        content = {"version": _VERSION, "names": self.names, **numbers}
         Path(path).write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
     @classmethod
@@ -67,11 +106,12 @@ class Scaler:
             content = json.loads(Path(path).read_bytes())
             if not isinstance(content, dict):
                 raise ValueError('it should be an object with "center" and "scale"')
-            if content.get("version", _VERSION) != _VERSION:
-                raise ValueError(
-                    f"its format version is {content['version']!r}; upgrade level-loader to read it"
-                )
-            return cls(content["center"], content["scale"])
+            version = content.get("version", 1)
+            if version == 1:  # Whatever it has under "names" is its writer's own note.
+                return cls(content["center"], content["scale"])
+            if version != _VERSION:
+                raise ValueError(f"its format version is {version!r}; upgrade level-loader to read it")
+            return cls(content["center"], content["scale"], content.get("names"))
         except KeyError as error:
             raise DataError(f"{path}: cannot read the scaler: it has no {error}") from error
         except (ValueError, TypeError) as error:
@@ -85,22 +125,42 @@ class Scaler:
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
-            return f"Scaler(center={self.center}, scale={self.scale})"
+            names = "" if self.names is None else f", names={np.array(self.names)}"
+            return f"Scaler(center={self.center}, scale={self.scale}{names})"
 
     def _check(self, shape: tuple[int, ...]) -> None:
-        if shape[-1:] != self.scale.shape:
+        if self.scale.ndim == 2:
+            nodes, width = self.scale.shape
+            if len(shape) < 2 or shape[-1] != width or shape[-2] % nodes:
+                raise ValueError(
+                    f"the scaler is for each of {nodes} nodes, and takes (..., {nodes}, {width}), "
+                    f"but the data has shape {tuple(shape)}"
+                )
+        elif shape[-1:] != self.scale.shape:
             raise ValueError(
                 f"the scaler has {len(self.scale)} features, but the data has shape {tuple(shape)}"
             )
 
-    def _operands(self, values: Any) -> tuple[Any, ...]:
+    def _operands(self, values: Any) -> tuple[Any, Any, Any]:
+        """The values, and a centre and a scale that broadcast to them."""
         self._check(np.shape(values))
-        if not isinstance(values, torch.Tensor):
-            return np.asarray(values), self.center, self.scale
-        values = values if values.is_floating_point() else values.float()
-        if torch.compiler.is_compiling():
-            return values, values.new_tensor(self.center), values.new_tensor(self.scale)
-        return values, *self._copies.beside(values, np.array([self.center, self.scale], np.float64))
+        center: Any
+        scale: Any
+        if isinstance(values, torch.Tensor):
+            values = values if values.is_floating_point() else values.float()
+            if torch.compiler.is_compiling():
+                center, scale = values.new_tensor(self.center), values.new_tensor(self.scale)
+            else:
+                center, scale = self._copies.beside(values, np.array([self.center, self.scale], np.float64))
+            tile: Any = torch.tile
+        else:
+            framed = hasattr(values, "iloc") and values.ndim == 2 and self.scale.ndim == 1
+            scaler = self.matched(values.columns) if framed else self
+            values, center, scale, tile = np.asarray(values), scaler.center, scaler.scale, np.tile
+        if center.ndim == 2 and values.shape[-2] != len(center):
+            repeats = values.shape[-2] // len(center), 1
+            return values, tile(center, repeats), tile(scale, repeats)
+        return values, center, scale
 
     def _sparse(self, matrix: Any, factors: np.ndarray) -> Any:
         self._check(matrix.shape)
@@ -152,12 +212,25 @@ def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and hasattr(values, "tocsr")
 
 
+def _rows_of(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray | None:
+    """Where each wanted name stands among `names`, if they are the same names, in any letter case."""
+    for spelling in (str, str.casefold):
+        theirs, ours = (np.array(list(map(spelling, listed))) for listed in (wanted, names))
+        if sorted(theirs) == sorted(ours):
+            return ours.argsort(kind="stable")[theirs.argsort(kind="stable").argsort()]
+    return None
+
+
 def scaler_for(scaler: Any, names: list[str]) -> Scaler | None:
     """What a user passed as `scaler=`, as a `Scaler` for features of these names."""
-    theirs = list(getattr(scaler, "feature_names_in_", []))
-    if names != theirs and sorted(names) == sorted(theirs):
-        raise ValueError("the scaler has the features in another order; set the order with columns=")
-    return scaler if scaler is None or isinstance(scaler, Scaler) else from_sklearn(scaler)
+    if scaler is None:
+        return None
+    if not isinstance(scaler, Scaler):
+        scaler = from_sklearn(scaler)
+        if scaler.names and scaler.names != names and sorted(scaler.names) == sorted(names):
+            # As scikit-learn's own transform does.
+            raise ValueError("the scaler has the features in another order; set the order with columns=")
+    return scaler.matched(names)
 
 
 def from_sklearn(fitted: Any) -> Scaler:
@@ -170,7 +243,8 @@ def from_sklearn(fitted: Any) -> Scaler:
         raise TypeError(f"scaler must be a loader.Scaler or one of {linear} without clipping, not {fitted!r}")
     check_is_fitted(fitted)
     scale = np.ones(fitted.n_features_in_) if fitted.scale_ is None else fitted.scale_
+    names = getattr(fitted, "feature_names_in_", None)
     if isinstance(fitted, preprocessing.MinMaxScaler):
-        return Scaler(-fitted.min_ / scale, 1 / scale)
+        return Scaler(-fitted.min_ / scale, 1 / scale, names)
     center = fitted.mean_ if getattr(fitted, "with_mean", False) else getattr(fitted, "center_", None)
-    return Scaler(np.zeros_like(scale) if center is None else center, scale)
+    return Scaler(np.zeros_like(scale) if center is None else center, scale, names)

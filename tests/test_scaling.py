@@ -1,6 +1,8 @@
 import pickle
+import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -8,7 +10,7 @@ from sklearn import preprocessing
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import loader
-from tests.fakes import Numbers, one_batch
+from tests.fakes import ROOT, Numbers, one_batch
 
 MATRIX = np.c_[np.random.default_rng(0).lognormal(size=(300, 3)) - 1, np.full(300, 0.1)].astype(np.float32)
 METHODS = {
@@ -132,7 +134,8 @@ def test_saving_is_exact_and_loading_takes_files_as_editors_save_them(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"version": 2}', "upgrade"),
+        ('{"version": 3}', "upgrade"),
+        ('{"version": 2, "center": [1], "scale": [1], "names": ["a", "b"]}', "list of 1 names"),
         ('{"center": [1]}', "no 'scale'"),
         ('{"center": [1], "scale": [0]}', "zero"),
         ('{"center": [1, 2], "scale": [1]}', "equal-sized"),
@@ -143,3 +146,80 @@ def test_a_bad_scaler_file_is_named(tmp_path, text, cause):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(loader.DataError, match=rf"a\.json: .*{cause}"):
         loader.Scaler.load(tmp_path / "a.json")
+
+
+FRAME = pd.DataFrame(MATRIX[:, :3] * [1, 100, 10_000], columns=["a", "b", "c"])
+
+
+@pytest.mark.parametrize("order", ["abc", "bca", "cab", "bac"])
+def test_a_saved_scaler_is_matched_by_name(tmp_path, order):
+    loader.fit_scaler(loader.Table(FRAME), "zscore").save(tmp_path / "a.json")
+    scaler, frame = loader.Scaler.load(tmp_path / "a.json"), FRAME[list(order)]
+    expected = preprocessing.StandardScaler().fit_transform(frame)
+    with warnings.catch_warnings(action="error"):
+        for table in (loader.Table(frame), loader.Table(frame.rename(columns=str.upper))):
+            np.testing.assert_allclose(one_batch(table, scaler=scaler).features, expected, atol=1e-5)
+        np.testing.assert_allclose(scaler.transform(frame), expected, atol=1e-5)
+    scaler.transform(torch.ones(3))
+    restored = scaler.matched(order).inverse_transform(torch.tensor(expected))
+    np.testing.assert_allclose(restored, frame, atol=1e-2)
+    assert scaler.names == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "fit", [lambda frame: loader.fit_scaler(loader.Table(frame)), METHODS["robust"]().fit]
+)
+def test_other_names_warn_and_go_by_position(fit):
+    with pytest.warns(UserWarning, match="goes by position: it takes 'b' for 'x'"):
+        batch = one_batch(loader.Table(FRAME.rename(columns={"b": "x"})), scaler=fit(FRAME))
+    np.testing.assert_allclose(batch.features, METHODS["robust"]().fit_transform(FRAME), atol=1e-5)
+
+
+def test_a_scaler_or_data_without_names_goes_by_position_in_silence():
+    with warnings.catch_warnings(action="error"):
+        one_batch(loader.Table(FRAME), scaler=loader.Scaler([0, 0, 0], [1, 2, 3]))
+        one_batch(loader.Table(MATRIX[:, :3]), scaler=loader.fit_scaler(loader.Table(FRAME)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_missing_values_are_left_out_of_a_fit(method):
+    gappy = FRAME.mask(np.random.default_rng(0).random(FRAME.shape) < 0.3)
+    scaler = loader.fit_scaler(loader.Table(gappy, nan="allow"), method)
+    expected = [METHODS[method]().fit(gappy[[name]].dropna()).scale_[0] for name in gappy]
+    np.testing.assert_allclose(scaler.scale, expected, 1e-5)
+
+
+@pytest.mark.parametrize("convert", [np.float32, np.float64, torch.tensor])
+@pytest.mark.parametrize("shape", [(4, 5, 3, 2), (4, 15, 2), (0, 2)])
+def test_a_scaler_for_each_node_takes_padded_and_packed_shapes(convert, shape):
+    center, scale = np.random.default_rng(0).uniform(1, 2, (2, 3, 2))
+    values = np.random.default_rng(1).random(shape)
+    scaler = loader.Scaler(center, scale)
+    scaled = scaler.transform(convert(values))
+    np.testing.assert_allclose(scaled, ((values.reshape(-1, 3, 2) - center) / scale).reshape(shape), 1e-5)
+    np.testing.assert_allclose(scaler.inverse_transform(scaled), values, atol=1e-6)
+    with pytest.raises(ValueError, match=r"for each of 3 nodes, and takes \(\.\.\., 3, 2\)"):
+        scaler.transform(convert(np.ones((4, 2))))
+
+
+def test_a_scaler_for_each_node_is_refused_for_other_data():
+    with pytest.raises(ValueError, match="per_node is for a GraphSeries"):
+        loader.fit_scaler(loader.Table(MATRIX), per_node=True)
+    with pytest.raises(ValueError, match="for each of 7 nodes"):
+        one_batch(loader.Table(MATRIX), scaler=loader.Scaler(np.zeros((7, 4)), np.ones((7, 4))))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "names"),
+    [
+        ("scaler_v1.json", (2,), None),
+        ("scaler_v1.pickle", (2,), None),
+        ("scaler_v2.json", (2,), ["=pt", "η"]),
+        ("scaler_v2_nodes.json", (2, 1), ["773869", "767541"]),
+    ],
+)
+def test_stored_scalers_open_whole(name, shape, names):
+    path = ROOT / "tests" / "fixtures" / name
+    scaler = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else loader.Scaler.load(path)
+    assert scaler.names == names and scaler.center.shape == shape
+    assert scaler.inverse_transform(torch.full(shape, 10)).flatten().tolist() == [2.5, 38]

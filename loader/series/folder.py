@@ -2,25 +2,23 @@
 
 import configparser
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from loader.columns.values import numbers, numeric_field
-from loader.errors import DataError, RowError, missing_name
-from loader.files.delimited import CsvReader
+from loader.errors import DataError, missing_name
 from loader.files.dialect import is_number
 from loader.files.file import File
-from loader.files.reader import whole
-from loader.series.graph import Place, check_reals, node_numbers
+from loader.series.readings import Readings, in_blocks
+from loader.series.sheet import Sheet, open_csv
 
 FILES = ("properties.ini", "data.csv", "graph.csv", "node-attrs.csv", "edge-attrs.csv", "time-attrs.csv")
 _ENDS = ("FROM", "TO")
 
 
-def read_folder(folder: str, files: Mapping[str, File]) -> dict[str, Any]:
+def read_folder(folder: str, files: Mapping[str, File], gaps: bool) -> dict[str, Any]:
     """The graph's dict. `files` are those of `FILES` that the folder has."""
     for name in FILES[:2]:
         if name not in files:
@@ -28,9 +26,9 @@ def read_folder(folder: str, files: Mapping[str, File]) -> dict[str, Any]:
                 f"{folder}: found no {name}. A graph is a whole folder, with properties.ini and data.csv"
             )
     nodes, dimensions = _properties(files["properties.ini"])
-    observations = _observations(files["data.csv"], nodes, dimensions)
+    observations = _observations(files["data.csv"], nodes, dimensions, gaps)
     if "graph.csv" in files:
-        edges = _Sheet(files["graph.csv"], header=None).nodes(_ENDS, nodes)
+        edges = Sheet(open_csv(files["graph.csv"], header=None)).nodes(_ENDS, nodes)
     else:
         edges = np.arange(nodes).repeat(2).reshape(-1, 2)
     fields = {"observations": observations, "edges": edges}
@@ -39,49 +37,8 @@ def read_folder(folder: str, files: Mapping[str, File]) -> dict[str, Any]:
     if "edge-attrs.csv" in files:
         fields["edge_attrs"] = _edge_attrs(files["edge-attrs.csv"], edges, nodes)
     if "time-attrs.csv" in files:
-        fields["time_attrs"] = _time_attrs(files["time-attrs.csv"], observations.shape[1])
+        fields["time_attrs"] = _time_attrs(files["time-attrs.csv"], observations.shape[0])
     return fields
-
-
-class _Sheet:
-    """A whole CSV file. Its faults are named by line and column."""
-
-    def __init__(self, file: File, header: bool | None) -> None:
-        with file.reading():
-            self.reader = CsvReader(file, header=header)
-        self.names: list[str] = self.reader.schema.names
-        self.rows = sum(self.reader.segments)
-        self._table = whole(self.reader)
-        self._advice = "" if header is not False else ", with no header"
-
-    def named(self) -> list[str]:
-        """The columns, without the index that a data frame writes."""
-        return [name for name in self.names if name not in self.reader.incidental]
-
-    def expect_rows(self, count: int, reason: str) -> None:
-        if self.rows != count:
-            raise DataError(f"{self.reader.name}: expected {count} rows ({reason}), found {self.rows}")
-
-    def reals(self, names: Sequence[str]) -> np.ndarray:
-        values = self._matrix(names)
-        check_reals(values, self._place(names))
-        return values.astype(np.float32)
-
-    def nodes(self, names: Sequence[str], count: int) -> np.ndarray:
-        return node_numbers(self._matrix(names), count, self._place(names))
-
-    def _matrix(self, names: Sequence[str]) -> np.ndarray:
-        columns = []
-        for name in names:
-            stored = numeric_field(self.reader, name, "its cells", self._advice).name
-            try:
-                columns.append(numbers(self._table[stored], name))
-            except RowError as error:
-                raise DataError(f"{self.reader.place(error.row)}: {error}") from None
-        return np.array(columns).reshape(len(names), self.rows).T
-
-    def _place(self, names: Sequence[str]) -> Place:
-        return lambda index: f"{self.reader.place(index[0])}: column {names[index[1]]!r}"
 
 
 def _properties(file: File) -> tuple[int, int]:
@@ -110,15 +67,16 @@ def _properties(file: File) -> tuple[int, int]:
     return count("NumNodes"), count("NumDims")
 
 
-def _observations(file: File, nodes: int, dimensions: int) -> np.ndarray:
-    sheet = _Sheet(file, header=False)
-    values = sheet.reals(sheet.names)
+def _observations(file: File, nodes: int, dimensions: int, gaps: bool) -> Readings:
+    sheet = Sheet(open_csv(file, header=False), ", with no header")
+    values, place = sheet.matrix(sheet.names, gaps), sheet.place(sheet.names)
     sheet.expect_rows(nodes * dimensions, f"NumNodes {nodes} times NumDims {dimensions}, and no header")
-    return values.reshape(nodes, dimensions, -1).transpose(0, 2, 1)
+    steps = values.reshape(nodes, dimensions, -1).transpose(2, 0, 1)
+    return in_blocks(steps, lambda at: place((at[1] * dimensions + at[2], at[0])))
 
 
 def _node_attrs(file: File, nodes: int) -> np.ndarray:
-    sheet = _Sheet(file, header=True)
+    sheet = Sheet(open_csv(file, header=True))
     sheet.expect_rows(nodes, "one a node, below a header")
     listed = sheet.nodes(sheet.names[:1], nodes)[:, 0]
     _, rows = np.unique(listed, return_index=True)
@@ -129,7 +87,7 @@ def _node_attrs(file: File, nodes: int) -> np.ndarray:
 
 
 def _edge_attrs(file: File, edges: np.ndarray, nodes: int) -> np.ndarray:
-    sheet = _Sheet(file, header=True)
+    sheet = Sheet(open_csv(file, header=True))
     sheet.expect_rows(len(edges), "one an edge, below a header")
     ends = [sheet.reader.field(name).name for name in _ENDS] if sheet.reader.has(*_ENDS) else sheet.names[:2]
     if len(ends) < 2:
@@ -145,7 +103,7 @@ def _edge_attrs(file: File, edges: np.ndarray, nodes: int) -> np.ndarray:
 
 def _time_attrs(file: File, times: int) -> np.ndarray:
     """Either way round, as long as the shape tells which."""
-    sheet = _Sheet(file, header=True)
+    sheet = Sheet(open_csv(file, header=True))
     names = sheet.named()
     if all(map(is_number, names)) and not _ascending(float(name.replace(",", ".")) for name in names):
         raise DataError(

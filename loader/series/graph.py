@@ -1,20 +1,17 @@
 """One graph and its series, checked."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from loader.columns.values import inexact
 from loader.errors import DataError, missing_name
+from loader.series.checks import as_numbers, check_reals, indexed, node_numbers, reals, refuse
+from loader.series.readings import Readings, by_node
 
 _KEYS = ("observations", "edges", "node_attrs", "edge_attrs", "time_attrs", "center_mask", "label")
-_LARGEST = float(np.finfo(np.float32).max)
-
-# Names the entry at an index of an array, for a message.
-Place = Callable[[tuple[int, ...]], str]
+TIME_FIRST = "Give an array of (times, nodes, dimensions) as the source itself, with graph= for its edges"
 
 
 class Graph(NamedTuple):
@@ -22,7 +19,7 @@ class Graph(NamedTuple):
 
     origin: str
     file: str | None
-    observations: np.ndarray  # (N, T, d)
+    readings: Readings
     edges: np.ndarray  # int64 (E, 2)
     node_attrs: np.ndarray | None  # (N, .)
     edge_attrs: np.ndarray | None  # (E, .)
@@ -31,17 +28,25 @@ class Graph(NamedTuple):
     label: np.ndarray | None
 
 
-def checked(fields: Mapping[str, Any], origin: str, file: str | None = None) -> Graph:
-    """A graph from a dict in the form that `GraphSeries` takes."""
+def checked(fields: Mapping[str, Any], origin: str, file: str | None = None, gaps: bool = False) -> Graph:
+    """A graph from a dict in the form that `GraphSeries` takes. Its observations may be `Readings`."""
     _check_keys(fields, origin)
-    observations = reals(fields["observations"], f"{origin}: observations")
-    if observations.ndim != 3 or not observations.size:
-        raise DataError(
-            f"{origin}: observations must have the shape (nodes, times, dimensions), each at least 1, "
-            f"not {observations.shape}"
-        )
-    nodes, times, _ = observations.shape
-    edges = _edges(fields["edges"], nodes, f"{origin}: edges")
+    readings = fields["observations"]
+    if not isinstance(readings, Readings):
+        readings = by_node(readings, f"{origin}: observations", gaps)
+        if (
+            "edges" not in fields
+            and _shape(fields["adjacency"]) == 2 * readings.shape[:1] != 2 * readings.shape[1:2]
+        ):
+            raise DataError(
+                f"{origin}: adjacency fits the second axis of observations, not the first. {TIME_FIRST}"
+            )
+    times, nodes, _ = readings.shape
+    if "edges" in fields:
+        edges = _edges(fields["edges"], nodes, f"{origin}: edges")
+    else:
+        edges, weights = from_adjacency(fields["adjacency"], nodes, f"{origin}: adjacency")
+        fields = {"edge_attrs": weights, **fields}
 
     def attributes(name: str, count: int, unit: str) -> np.ndarray | None:
         if fields.get(name) is None:
@@ -56,7 +61,7 @@ def checked(fields: Mapping[str, Any], origin: str, file: str | None = None) -> 
     return Graph(
         origin,
         file,
-        observations,
+        readings,
         edges,
         attributes("node_attrs", nodes, "nodes"),
         attributes("edge_attrs", len(edges), "edges"),
@@ -66,36 +71,27 @@ def checked(fields: Mapping[str, Any], origin: str, file: str | None = None) -> 
     )
 
 
-def reals(values: Any, what: str) -> np.ndarray:
-    """An array of numbers that float32 can hold. It is neither converted nor copied."""
-    array = _numbers(values, what)
-    check_reals(array, _indexed(what))
-    return array
+def unused_keys(fields: Mapping[str, Any]) -> list[str]:
+    """The keys that `checked` passes over."""
+    used = _KEYS if "edges" in fields else (*_KEYS, "adjacency")
+    return [str(name) for name in fields if name not in used]
 
 
-def check_reals(values: np.ndarray, place: Place) -> None:
-    if values.dtype.kind != "f":
-        cause = "is an integer that float32 would round; give floats if that is acceptable"
-        _refuse(inexact(values), place, cause)
-    elif values.size and not -_LARGEST <= float(values.min()) <= float(values.max()) <= _LARGEST:
-        _refuse(np.isnan(values), place, "is missing (NaN)")
-        _refuse(np.abs(values, dtype=np.float64) > _LARGEST, place, "is infinite, or too large for float32")
+def looks_time_first(graph: Graph) -> bool:
+    """Whether the edges suit the axis that is taken for time, and leave most of the nodes alone."""
+    times, nodes, _ = graph.readings.shape
+    confirmed = graph.node_attrs is not None or graph.time_attrs is not None
+    return not confirmed and len(graph.edges) > 0 and times / 2 <= graph.edges.max() + 1 <= times <= nodes / 2
 
 
-def node_numbers(values: np.ndarray, nodes: int, place: Place) -> np.ndarray:
-    """Whole numbers below `nodes`, as int64."""
-    _refuse(
-        (values < 0) | (values >= nodes) | (values != np.round(values)),
-        lambda index: f"{place(index)} is {values[index]}",
-        f"but must be one of the node numbers 0 to {nodes - 1}",
-    )
-    return values.astype(np.int64)
+def _shape(matrix: Any) -> tuple[int, ...]:
+    return tuple(getattr(matrix, "shape", ()))
 
 
 def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
-    """Other keys are the user's own business, unless they look like one of ours misspelled."""
+    """Other keys are refused only if they look like one of ours misspelled."""
     for name in _KEYS[:2]:
-        if name not in fields:
+        if name not in fields and (name != "edges" or "adjacency" not in fields):
             raise missing_name(origin, "key", name, map(str, fields))
     absent = [name for name in _KEYS if name not in fields]
     for name in fields:
@@ -105,74 +101,51 @@ def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
             raise DataError(f"{origin}: unknown key {name!r}. Did you mean {close[0]!r}?")
 
 
-def _numbers(values: Any, what: str) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        values = values.float() if values.dtype == torch.bfloat16 else values
-    if np.ma.is_masked(values):
-        _refuse(values.mask, _indexed(what), "is missing (masked)")
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind not in "biuf":
-        raise DataError(_first_flaw(values, what) or f"{what} must be an array of numbers, not {array.dtype}")
-    return array
-
-
-def _first_flaw(values: Any, what: str) -> str | None:
-    """Why nested lists do not make an array of numbers."""
-    if not isinstance(values, list | tuple):
-        fine = isinstance(values, int | float | np.number | np.ndarray)
-        return None if fine else f"{what} is {values!r:.40}, not a number"
-    for row, item in enumerate(values):
-        if flaw := _first_flaw(item, f"{what}[{row}]"):
-            return flaw
-        try:
-            shape, first = np.shape(item), np.shape(values[0])
-        except ValueError:
-            return f"{what}[{row}] has rows of unequal length"
-        if shape != first:
-            return f"{what}[{row}] has the shape {shape}, but row 0 has {first}"
-    return None
-
-
 def _edges(values: Any, nodes: int, what: str) -> np.ndarray:
-    edges = _numbers([] if values is None else values, what)
+    edges = as_numbers([] if values is None else values, what)
     if not edges.size:
         return np.zeros((0, 2), np.int64)
     if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype == bool:
         hint = "; transpose it" if edges.ndim == 2 and len(edges) == 2 else ""
         raise DataError(f"{what} must be node numbers of shape (E, 2), not {edges.dtype} {edges.shape}{hint}")
-    return node_numbers(edges, nodes, _indexed(what))
+    return node_numbers(edges, nodes, indexed(what))
+
+
+def from_adjacency(matrix: Any, nodes: int, what: str) -> tuple[np.ndarray, np.ndarray]:
+    """The edges from row to column where a dense or sparse matrix is not zero, row by row, and its values."""
+    import scipy.sparse
+
+    matrix = matrix if scipy.sparse.issparse(matrix) else reals(matrix, what)
+    if matrix.shape != (nodes, nodes):
+        raise DataError(
+            f"{what} must have the shape ({nodes}, {nodes}), for {nodes} nodes, not {matrix.shape}"
+        )
+    if scipy.sparse.issparse(matrix):
+        rows, columns, weights = scipy.sparse.find(matrix)
+        check_reals(weights, lambda index: f"{what}[{rows[index]}, {columns[index]}]")
+    else:
+        rows, columns = matrix.nonzero()
+        weights = matrix[rows, columns]
+    order = np.lexsort((columns, rows))
+    return np.stack([rows, columns], axis=1)[order].astype(np.int64), weights[order]
 
 
 def _center_mask(values: Any, nodes: int, what: str) -> np.ndarray:
     if values is None:
         return np.ones(nodes, bool)
-    mask = _numbers(values, what)
+    mask = as_numbers(values, what)
     if mask.shape != (nodes,):
         raise DataError(f"{what} must have one entry for each of {nodes} nodes, not the shape {mask.shape}")
-    _refuse((mask != 0) & (mask != 1), _indexed(what), "is neither true nor false")
+    refuse((mask != 0) & (mask != 1), indexed(what), "is neither true nor false")
     return mask.astype(bool)
 
 
 def _label(value: Any, what: str) -> np.ndarray | None:
     if value is None:
         return None
-    label = _numbers(value, what)
+    label = as_numbers(value, what)
     if label.dtype.kind == "f":
         return reals(label, what).astype(np.float32)
     if label.dtype == np.uint64:
-        _refuse(label >= 2**63, _indexed(what), "is too large for int64")
+        refuse(label >= 2**63, indexed(what), "is too large for int64")
     return label.astype(np.int64)
-
-
-def _indexed(what: str) -> Place:
-    return lambda index: f"{what}{list(index) or ''}"
-
-
-def _refuse(faulty: np.ndarray, place: Place, cause: str) -> None:
-    if faulty.any():
-        index = tuple(map(int, np.unravel_index(faulty.argmax(), faulty.shape)))
-        raise DataError(f"{place(index)} {cause}")

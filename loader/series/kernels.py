@@ -1,112 +1,193 @@
-"""Copying windows into a padded batch."""
+"""Copying windows into a batch. Each kernel writes every byte of its `out`.
+
+`firsts` is the store's. `graphs` and `starts` are those of the real windows; further rows are fillers.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from loader.engine.jit import copy_run, inline, kernel, prefetch
-from loader.series.store import Arrays
+from loader.series.store import CELLS, EDGES, NODES, TIMES, Arrays
 
 _FLOATS_IN_CACHE_LINE = 16
 
 
+class Steps(NamedTuple):
+    """The fields that run over time. `observed` is empty where there are no gaps."""
+
+    values: np.ndarray
+    observed: np.ndarray
+    time_attrs: np.ndarray
+
+
+class PaddedNodes(NamedTuple):
+    center_mask: np.ndarray
+    node_attrs: np.ndarray
+    node_mask: np.ndarray
+    edge_mask: np.ndarray
+    num_nodes: np.ndarray
+    num_edges: np.ndarray
+
+
+class PaddedEdges(NamedTuple):
+    edges: np.ndarray
+    reverse_edges: np.ndarray
+    reverse_indices: np.ndarray
+    edge_attrs: np.ndarray
+
+
+class Union(NamedTuple):
+    center_mask: np.ndarray
+    node_attrs: np.ndarray
+    window_index: np.ndarray
+    edge_index: np.ndarray
+    edge_attrs: np.ndarray
+    offsets: np.ndarray
+    num_nodes: np.ndarray
+    num_edges: np.ndarray
+
+
 @inline
-def _pad(target: np.ndarray, to: int, count: int) -> None:
-    padding = target[to : to + count]
-    for i in range(len(padding)):
-        padding[i] = 0
+def _fill(target: np.ndarray, start: int, stop: int, value: int) -> None:
+    run = target[start:stop]
+    for i in range(len(run)):
+        run[i] = value
 
 
 @kernel
-def _gather_bytes(
-    source: np.ndarray, firsts: np.ndarray, counts: np.ndarray, target: np.ndarray, most: int
+def _pad_bytes(
+    source: np.ndarray, firsts: np.ndarray, graphs: np.ndarray, target: np.ndarray, shape: tuple[int, int]
 ) -> None:
-    """Give each of the batch's rows `counts[b]` items from `firsts[b]` on, then zeros up to `most` items."""
+    """Give each row of a (rows, items) target its graph's items, then zeros."""
     if not len(target):
         return
-    room = len(target) // len(counts)
-    width = room // most
-    for b in range(len(counts)):
-        used = counts[b] * width
-        copy_run(target, b * room, source, firsts[b] * width, used)
-        _pad(target, b * room + used, room - used)
+    room = len(target) // shape[0]
+    width = room // shape[1]
+    for b, g in enumerate(graphs):
+        used = (firsts[g + 1] - firsts[g]) * width
+        copy_run(target, b * room, source, firsts[g] * width, used)
+        _fill(target, b * room + used, (b + 1) * room, 0)
+    _fill(target, len(graphs) * room, len(target), 0)
 
 
 @inline
-def _gather(source: np.ndarray, firsts: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
+def _pad(source: np.ndarray, firsts: np.ndarray, graphs: np.ndarray, out: np.ndarray) -> None:
     """As bytes, so that one compiled kernel serves every type and shape."""
     flat, target = source.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8)
-    _gather_bytes(flat, firsts, counts, target, out.shape[1])
+    _pad_bytes(flat, firsts, graphs, target, out.shape[:2])
 
 
 @kernel
-def _gather_steps(
-    source: np.ndarray, firsts: np.ndarray, counts: np.ndarray, scaling: np.ndarray, out: np.ndarray
-) -> None:
-    """`out[t, b]` is the t-th run of `counts[b]` rows of `source` from `firsts[b]` on, then zeros."""
-    if not out.size:
-        return
-    flat, target = source.reshape(-1), out.reshape(-1)
-    steps, size = out.shape[:2]
-    room, width = out.size // (steps * size), source.shape[1]
-    centers, factors = scaling[0], scaling[1]
-    for b in range(size):
-        used = counts[b] * width
-        for t in range(steps):
-            start, to = firsts[b] * width + t * used, (t * size + b) * room
-            if b + 1 < size:  # The next window is anywhere in the series, so the processor cannot foresee it.
-                ahead = (firsts[b + 1] + t * counts[b + 1]) * width
-                for i in range(0, used, _FLOATS_IN_CACHE_LINE):
-                    prefetch(flat, ahead + i)
-            if len(centers):
-                values, scaled = flat[start : start + used], target[to : to + used]
-                for i in range(len(values)):
-                    scaled[i] = (values[i] - centers[i]) * factors[i]
-            else:
-                copy_run(target, to, flat, start, used)
-            _pad(target, to + used, room - used)
+def _count(firsts: np.ndarray, graphs: np.ndarray, counts: np.ndarray) -> None:
+    for b in range(len(counts)):
+        counts[b] = firsts[graphs[b] + 1] - firsts[graphs[b]] if b < len(graphs) else 0
 
 
 @kernel
 def _mark(counts: np.ndarray, mask: np.ndarray) -> None:
     for b in range(len(mask)):
-        mask[b, : counts[b]] = True
-        mask[b, counts[b] :] = False
+        _fill(mask[b], 0, counts[b], 1)
+        _fill(mask[b], counts[b], mask.shape[1], 0)
 
 
 @kernel
-def fill(
+def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedNodes) -> None:
+    _pad(source.center_mask, firsts[NODES], graphs, out.center_mask)
+    _pad(source.node_attrs, firsts[NODES], graphs, out.node_attrs)
+    _count(firsts[NODES], graphs, out.num_nodes)
+    _count(firsts[EDGES], graphs, out.num_edges)
+    _mark(out.num_nodes, out.node_mask)
+    _mark(out.num_edges, out.edge_mask)
+
+
+@kernel
+def pad_edges(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedEdges) -> None:
+    _pad(source.edges, firsts[EDGES], graphs, out.edges)
+    _pad(source.reverse_edges, firsts[EDGES], graphs, out.reverse_edges)
+    _pad(source.reverse_indices, firsts[EDGES], graphs, out.reverse_indices)
+    _pad(source.edge_attrs, firsts[EDGES], graphs, out.edge_attrs)
+
+
+@inline
+def _copy_rows(target: np.ndarray, to: int, source: np.ndarray, start: int, count: int) -> None:
+    width = source.shape[1]
+    copy_run(target.reshape(-1), to * width, source.reshape(-1), start * width, count * width)
+
+
+@kernel
+def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Union) -> None:
+    _count(firsts[NODES], graphs, out.num_nodes)
+    _count(firsts[EDGES], graphs, out.num_edges)
+    node = edge = 0
+    for b, g in enumerate(graphs):
+        nodes, edges = out.num_nodes[b], out.num_edges[b]
+        out.offsets[b] = node
+        _fill(out.window_index, node, node + nodes, b)
+        copy_run(out.center_mask, node, source.center_mask, firsts[NODES, g], nodes)
+        _copy_rows(out.node_attrs, node, source.node_attrs, firsts[NODES, g], nodes)
+        _copy_rows(out.edge_attrs, edge, source.edge_attrs, firsts[EDGES, g], edges)
+        pairs = source.edges.reshape(-1)[2 * firsts[EDGES, g] :]
+        senders, receivers = out.edge_index[0, edge:], out.edge_index[1, edge:]
+        for i in range(edges):
+            senders[i], receivers[i] = pairs[2 * i] + node, pairs[2 * i + 1] + node
+        node, edge = node + nodes, edge + edges
+    _fill(out.offsets, len(graphs), len(out.offsets), node)
+
+
+@inline
+def _convert(values: np.ndarray, scaling: np.ndarray, target: np.ndarray) -> None:
+    centers, factors = scaling[0], scaling[1]
+    for i in range(len(values)):
+        target[i] = (values[i] - centers[i]) * factors[i]
+
+
+@inline
+def _close_gaps(values: np.ndarray, observed: np.ndarray) -> None:
+    for i in range(len(values)):
+        seen = values[i] == values[i]
+        observed[i], values[i] = seen, values[i] if seen else np.float32(0)
+
+
+@kernel
+def fill_steps(
     source: Arrays,
     firsts: np.ndarray,
     graphs: np.ndarray,
     starts: np.ndarray,
-    real: int,
+    offsets: np.ndarray,
     scaling: np.ndarray,
-    out: Arrays,
-    node_mask: np.ndarray,
-    edge_mask: np.ndarray,
-    num_nodes: np.ndarray,
-    num_edges: np.ndarray,
+    out: Steps,
 ) -> None:
-    """Write every byte of `out` and of the arrays after it. Rows from `real` on are fillers.
+    """In each step, window b has the nodes from `offsets[b]` up to `offsets[b + 1]`, padding included.
 
-    `scaling` is float64 (2, N * d), the centre and the inverse scale repeated for each node, or (2, 0).
+    `scaling` is float64 (2, N * d), the centre and the inverse scale for each node, or (2, 0).
     """
-    size = len(graphs)
-    cell, node, edge, time, present = np.zeros((5, size), np.int64)
-    num_nodes[:] = 0
-    num_edges[:] = 0
-    for b in range(real):
-        g = graphs[b]
-        node[b], edge[b] = firsts[1, g], firsts[2, g]
-        num_nodes[b], num_edges[b] = firsts[1, g + 1] - node[b], firsts[2, g + 1] - edge[b]
-        cell[b], time[b] = firsts[0, g] + starts[b] * num_nodes[b], firsts[3, g] + starts[b]
-        present[b] = 1
-    _gather(source.edges, edge, num_edges, out.edges)
-    _gather(source.reverse_edges, edge, num_edges, out.reverse_edges)
-    _gather(source.reverse_indices, edge, num_edges, out.reverse_indices)
-    _gather(source.edge_attrs, edge, num_edges, out.edge_attrs)
-    _gather(source.center_mask, node, num_nodes, out.center_mask)
-    _gather(source.node_attrs, node, num_nodes, out.node_attrs)
-    _gather_steps(source.time_attrs, time, present, np.zeros((2, 0)), out.time_attrs)
-    _gather_steps(source.observations, cell, num_nodes, scaling, out.observations)
-    _mark(num_nodes, node_mask)
-    _mark(num_edges, edge_mask)
+    flat, target, observed = source.observations.reshape(-1), out.values.reshape(-1), out.observed.reshape(-1)
+    steps, size, width = len(out.values), len(offsets) - 1, source.observations.shape[1]
+    begins, counts = np.zeros((2, size + 1), np.int64)
+    for b, g in enumerate(graphs):
+        counts[b] = (firsts[NODES, g + 1] - firsts[NODES, g]) * width
+        begins[b] = firsts[CELLS, g] * width + starts[b] * counts[b]
+    for b in range(size):
+        used, room = counts[b], (offsets[b + 1] - offsets[b]) * width
+        for t in range(steps):
+            start, to = begins[b] + t * used, (t * offsets[size] + offsets[b]) * width
+            # The next window is anywhere in the series, so the processor cannot foresee it.
+            for i in range(0, counts[b + 1], _FLOATS_IN_CACHE_LINE):
+                prefetch(flat, begins[b + 1] + t * counts[b + 1] + i)
+            if scaling.shape[1]:
+                _convert(flat[start : start + used], scaling, target[to : to + used])
+            else:
+                copy_run(target, to, flat, start, used)
+            _fill(target, to + used, to + room, 0)
+            if len(observed):
+                _close_gaps(target[to : to + used], observed[to : to + used])
+                _fill(observed, to + used, to + room, 0)
+    if out.time_attrs.size:
+        for t in range(steps):
+            for b in range(size):
+                for i in range(source.time_attrs.shape[1]):
+                    real = b < len(graphs)
+                    row = firsts[TIMES, graphs[b]] + starts[b] + t if real else 0
+                    out.time_attrs[t, b, i] = source.time_attrs[row, i] if real else 0

@@ -1,6 +1,8 @@
-"""From a `source` argument to graphs: dicts, JSON files and folders of CSV files."""
+"""From a `source` argument to graphs: dicts, JSON files, folders of CSV files, and wide tables."""
 
+import json
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,37 +10,59 @@ from loader.errors import DataError, missing_name
 from loader.files.file import File
 from loader.files.finding import Entry, find, labelled
 from loader.files.reader import IN_MEMORY
+from loader.series.checks import reals
 from loader.series.folder import FILES, read_folder
-from loader.series.graph import Graph, checked, reals
+from loader.series.graph import TIME_FIRST, Graph, checked, looks_time_first, unused_keys
+from loader.series.readings import by_time
+from loader.series.wide import is_wide, read_wide
 
 _FOLDER_SUFFIXES = (".ini", ".csv")
+_NEEDS_GRAPH = "needs graph=, which is [] if there are no edges"
 
 
-def read_graphs(source: Any) -> list[Graph]:
-    """Every graph of a source, in order: at least one."""
+def read_graphs(source: Any, graph: Any, gaps: bool) -> list[Graph]:
+    """Every graph of a source, in order: at least one. With `gaps`, observations may be missing."""
+    if graph is not None or is_wide(source):
+        return read_wide(source, [] if graph is None else graph, gaps)
     entries = find(source, (".json", *_FOLDER_SUFFIXES))
     if not isinstance(entries[0].data, File):
-        return _from_memory(source)
+        return _from_memory(source, gaps)
     graphs = []
     for path, label, files in _grouped(entries, {path for path, _ in labelled(source)}):
-        fields = _read_json(files) if isinstance(files, File) else read_folder(path, files)
+        fields = _read_json(files, gaps) if isinstance(files, File) else read_folder(path, files, gaps)
         graphs.append(checked({**fields, "label": label}, path, path))
     if not graphs:
         raise DataError(f"{source}: found no JSON file, and no folder with properties.ini and data.csv")
     return graphs
 
 
-def _from_memory(source: Any) -> list[Graph]:
+def _from_memory(source: Any, gaps: bool) -> list[Graph]:
     if isinstance(source, Mapping):
-        return [checked(source, IN_MEMORY)]
-    if not isinstance(source, list | tuple) or not all(isinstance(item, Mapping) for item in source):
+        dicts = {IN_MEMORY: source}
+    elif isinstance(source, list | tuple) and all(isinstance(item, Mapping) for item in source):
+        dicts = {f"{IN_MEMORY}, graph {number}": fields for number, fields in enumerate(source)}
+    else:
         raise TypeError(
             'source must be paths, a dict with "observations" and "edges", or a list of such dicts, '
-            f"not {source!r:.60}"
+            f"not a {type(source).__name__}. An array of (times, nodes, dimensions) {_NEEDS_GRAPH}"
         )
-    if not source:
+    if not dicts:
         raise DataError(f"{IN_MEMORY}: the list has no graph")
-    return [checked(fields, f"{IN_MEMORY}, graph {number}") for number, fields in enumerate(source)]
+    graphs = [checked(fields, origin, gaps=gaps) for origin, fields in dicts.items()]
+    if unused := sorted({name for fields in dicts.values() for name in unused_keys(fields)}):
+        warnings.warn(
+            f"{IN_MEMORY}: these keys are ignored: {', '.join(map(repr, unused))}. "
+            "Targets come from horizon=, and the masks of gaps from missing=.",
+            stacklevel=4,
+        )
+    if doubtful := next(filter(looks_time_first, graphs), None):
+        times, nodes, _ = doubtful.readings.shape
+        warnings.warn(
+            f"{doubtful.origin}: observations are taken as {nodes:,} nodes at {times:,} times, but the "
+            f"edges reach only node {doubtful.edges.max()}. {TIME_FIRST}.",
+            stacklevel=4,
+        )
+    return graphs
 
 
 def _role(file: File) -> str:
@@ -62,20 +86,22 @@ def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File
             filling[folder][role] = file
         elif file.name in named and file.suffix in _FOLDER_SUFFIXES:
             raise DataError(
-                f"{file.name}: a graph is a JSON file, or a folder with properties.ini and data.csv"
+                f"{file.name}: a graph is a JSON file, or a folder with properties.ini and data.csv. "
+                f"A table of time by node {_NEEDS_GRAPH}"
             )
         elif file.name in named or (file.suffix == ".json" and folder not in folders):
             graphs.append((file.name, label, file))
     return graphs
 
 
-def _read_json(file: File) -> dict[str, Any]:
+def _read_json(file: File, gaps: bool) -> dict[str, Any]:
     """PyTorch Geometric Temporal's layout."""
     import orjson
 
     with file.reading(), file.contents() as stream:
         try:
-            content = orjson.loads(stream.read().decode("utf-8-sig"))
+            parse = json.loads if gaps else orjson.loads  # Only the slower one takes NaN.
+            content = parse(stream.read().decode("utf-8-sig"))
         except ValueError as error:
             raise DataError(f"{file.name}: not JSON in UTF-8: {error}") from error
     if not isinstance(content, dict):
@@ -86,12 +112,9 @@ def _read_json(file: File) -> dict[str, Any]:
         raise missing_name(file.name, "key", "edges" if signals else "FX", content)
     if len(signals) > 1:
         raise DataError(f'{file.name}: it has both "FX" and "X"; keep the one that is the series')
-    series = reals(folded[signals[0]], f"{file.name}: {signals[0]}")
-    if series.ndim not in (2, 3) or not series.size:
-        raise DataError(f"{file.name}: {signals[0]} must have the shape (times, nodes), not {series.shape}")
     weights = folded.get("WEIGHTS")
     return {
-        "observations": series.reshape(*series.shape[:2], -1).transpose(1, 0, 2),
+        "observations": by_time(folded[signals[0]], f"{file.name}: {signals[0]}", gaps),
         "edges": folded["EDGES"],
         "edge_attrs": None if weights is None else reals(weights, f"{file.name}: weights"),
     }

@@ -1,5 +1,6 @@
 """Cutting a view of windows in time. Each graph is cut on its own."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from itertools import pairwise
@@ -20,18 +21,20 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
         parts = []
         spans = kind.lengths
         for low, high in pairwise(_cuts(spans, fractions)):
-            stretches = Windows(kind.store, None, kind.stride, (kind.begins + low, high - low))
-            parts.append(Selection(stretches, ids, selection.weights).subset((high > low)[graphs]))
+            part = copy.copy(selection.subset((high - low > kind.horizon)[graphs]))
+            part.kind = kind.stretches(low, high)
+            parts.append(part)
     else:
         ticks, spans = _clock(kind, graphs, starts)
         parts = [
-            selection.subset((ticks >= low[graphs]) & (ticks + kind.window[1] <= high[graphs]))
+            selection.subset((ticks >= low[graphs]) & (ticks + kind.lengths[graphs] <= high[graphs]))
             for low, high in pairwise(_cuts(spans, fractions))
         ]
     for part, fraction in zip(parts, fractions, strict=True):
         lost = np.setdiff1d(graphs, kind.find(part.ids(range(len(part))))[0])
         if fraction > 0 and len(lost):
             need = "one step" if kind.window is None else f"a window of {kind.window[1]} steps"
+            need += f" and a horizon of {kind.horizon}" if kind.horizon else ""
             need += f" at stride {kind.stride}" if kind.stride > 1 else ""
             cause = (
                 f"{kind.store.origins[lost[0]]}: the fraction {fraction:g} of {spans[lost[0]]} steps "

@@ -12,10 +12,12 @@ from loader.errors import DataError
 from loader.series.graph import Graph
 
 ATTRIBUTES = ("node_attrs", "edge_attrs", "time_attrs")
+# The rows of `Store.firsts`.
+CELLS, NODES, EDGES, TIMES = range(4)
 
 
 class Arrays(NamedTuple):
-    """The fields of graphs or of a batch, in C order. An attribute that is absent has width 0."""
+    """The fields of all graphs, in C order. An attribute that is absent has width 0."""
 
     observations: np.ndarray
     edges: np.ndarray
@@ -35,22 +37,27 @@ class Store:
         nodes, edges, times: int64 (graphs,), the sizes.
         firsts: int64 (4, graphs + 1), each graph's first observation row, node, edge and time.
         labels: (graphs, ...), or `None`.
+        missing: the value that marked a gap, or `None`. In `arrays` a gap is NaN.
     """
 
-    def __init__(self, graphs: Sequence[Graph]) -> None:
+    missing: float | None = None  # Pickles of release 0.1.0 lack it.
+
+    def __init__(self, graphs: Sequence[Graph], missing: float | None = None) -> None:
+        self.missing = missing
+        self.node_names = [graph.readings.names for graph in graphs]
         self.origins = [graph.origin for graph in graphs]
         self.files = [graph.file for graph in graphs]
-        self.nodes, self.times = np.array([graph.observations.shape[:2] for graph in graphs]).T.copy()
+        self.times, self.nodes = np.array([graph.readings.shape[:2] for graph in graphs]).T.copy()
         self.edges = np.array([len(graph.edges) for graph in graphs])
         counts = (self.nodes * self.times, self.nodes, self.edges, self.times)
         self.firsts = np.stack([offsets_of(count) for count in counts])
         self.dimensions = _same(
-            graphs, [g.observations.shape[2] for g in graphs], "the last axis of observations"
+            graphs, [g.readings.shape[2] for g in graphs], "the last axis of observations"
         )
         self.labels = _labels(graphs)
         reverse = [np.lexsort(graph.edges.T) for graph in graphs]
         self.arrays = Arrays(
-            np.empty((self.firsts[0, -1], self.dimensions), np.float32),
+            np.empty((self.firsts[CELLS, -1], self.dimensions), np.float32),
             _joined([graph.edges for graph in graphs]),
             _joined([graph.edges[order, ::-1] for graph, order in zip(graphs, reverse, strict=True)]),
             _joined(reverse),
@@ -59,11 +66,11 @@ class Store:
         )
         self.absent = [name for name in ATTRIBUTES if not getattr(self.arrays, name).shape[1]]
         for number, graph in enumerate(graphs):
-            self.series(number)[:] = graph.observations.transpose(1, 0, 2)
+            graph.readings.write(self.series(number), missing)
 
     def series(self, graph: int) -> np.ndarray:
         """A graph's observations, as a (T, N, d) view."""
-        rows = self.arrays.observations[slice(*self.firsts[0, graph : graph + 2])]
+        rows = self.arrays.observations[slice(*self.firsts[CELLS, graph : graph + 2])]
         return rows.reshape(self.times[graph], self.nodes[graph], self.dimensions)
 
     def window(self, graph: int, start: int, stop: int) -> dict[str, Any]:
@@ -78,6 +85,25 @@ class Store:
             "time_attrs": self.arrays.time_attrs[times][start:stop],
             **dict.fromkeys(self.absent),
         }
+
+    def common_nodes(self) -> tuple[int, list[str] | None]:
+        """The number and the names of the nodes, which all graphs must share to be scaled node by node."""
+        for origin, count, names in zip(self.origins, self.nodes, self.node_names, strict=True):
+            if (count, names) != (self.nodes[0], self.node_names[0]):
+                raise DataError(
+                    f"{origin}: its {count:,} nodes are not the {self.nodes[0]:,} of {self.origins[0]}, "
+                    "so one scaler cannot be for each node; scale each dimension instead"
+                )
+        return int(self.nodes[0]), self.node_names[0]
+
+    @cached_property
+    def one_graph(self) -> bool:
+        """Whether all graphs have the same edges, with the same attributes."""
+        return not np.ptp(self.edges) and all(
+            (rows == rows[0]).all()
+            for array in (self.arrays.edges, self.arrays.edge_attrs)
+            for rows in [array.reshape(len(self.edges), -1)]
+        )
 
     @cached_property
     def checksums(self) -> list[int]:

@@ -152,7 +152,7 @@ def test_unequal_lengths_are_refused_in_one_batch_but_not_apart():
         loader.BatchLoader(dataset, batch_size=1, layout="fixed")
 
 
-@pytest.mark.parametrize(("layout", "message"), [("packed", "not 'packed'"), ("fixed", "one window length")])
+@pytest.mark.parametrize(("layout", "message"), [("fixed", "one window length")])
 def test_layouts_that_cannot_work_are_refused_at_once(layout, message):
     with pytest.raises(ValueError, match=message):
         loader.BatchLoader(GraphSeries(clock(9), window=(2, 3)), layout=layout)

@@ -1,0 +1,71 @@
+"""A small table, read whole. Its faults are named by line and column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loader.columns.values import numbers, numeric_field
+from loader.errors import DataError, RowError
+from loader.files.delimited import CsvReader
+from loader.files.file import File
+from loader.files.reader import INDEX_COLUMN, Reader, whole
+from loader.series.checks import Place, check_reals, node_numbers
+
+CSV_SUFFIXES = frozenset([".csv", ".tsv"])
+
+
+def is_table(data: Any) -> bool:
+    """Whether it is a data frame or an Arrow table."""
+    return hasattr(data, "columns")
+
+
+def first_row(file: File) -> list[str]:
+    """The cells of a CSV file's first row, below any title."""
+    return ["" if name == INDEX_COLUMN else name for name in open_csv(file, header=True).schema.names]
+
+
+def open_csv(file: File, header: bool | None) -> Reader:
+    with file.reading():
+        return CsvReader(file, header=header)
+
+
+class Sheet:
+    """`advice` follows the complaint about a column of text."""
+
+    def __init__(self, reader: Reader, advice: str = "") -> None:
+        self.reader = reader
+        self.names: list[str] = reader.schema.names
+        self.rows = sum(reader.segments)
+        self.table = whole(reader)
+        self._advice = advice
+
+    def named(self) -> list[str]:
+        """The columns, without the index that a data frame writes."""
+        return [name for name in self.names if name not in self.reader.incidental]
+
+    def expect_rows(self, count: int, reason: str) -> None:
+        if self.rows != count:
+            raise DataError(f"{self.reader.name}: expected {count} rows ({reason}), found {self.rows}")
+
+    def reals(self, names: Sequence[str]) -> np.ndarray:
+        values = self.matrix(names)
+        check_reals(values, self.place(names))
+        return values.astype(np.float32)
+
+    def nodes(self, names: Sequence[str], count: int) -> np.ndarray:
+        return node_numbers(self.matrix(names), count, self.place(names))
+
+    def matrix(self, names: Sequence[str], nulls_as_nan: bool = False) -> np.ndarray:
+        columns = []
+        for name in names:
+            stored = numeric_field(self.reader, name, "its cells", self._advice).name
+            try:
+                columns.append(numbers(self.table[stored], name, nulls_as_nan))
+            except RowError as error:
+                raise DataError(f"{self.reader.place(error.row)}: {error}") from None
+        return np.array(columns).reshape(len(names), self.rows).T
+
+    def place(self, names: Sequence[str]) -> Place:
+        reader = self.reader  # Not the table, which may be let go.
+        return lambda index: f"{reader.place(index[0])}: column {names[index[1]]!r}"
