@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pytest
 
 import loader
+from tests import recorded
 from tests.fakes import ROOT, ids_of
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -54,3 +55,16 @@ def test_a_state_of_version_1_is_followed_by_the_batches_that_followed_it_then(n
     with LOADERS[name]() as batches:
         batches.load_state_dict(saved["state"])
         assert ids_of(batches) == saved["rest"]
+
+
+@pytest.mark.parametrize("fixture", ["orders_v1.json"])
+def test_recorded_states_go_on_in_the_recorded_order_into_the_next_epoch(fixture):
+    for seed, saved in enumerate(json.loads((FIXTURES / fixture).read_text())):
+        with recorded.random_loader(seed) as batches:
+            batches.load_state_dict(saved["state"])
+            assert batches.state_dict() == saved["state"]
+            assert recorded.two_loops(batches) == saved["then"], seed
+
+
+def test_a_seed_gives_the_recorded_views():
+    assert [recorded.views(seed) for seed in range(8)] == json.loads((FIXTURES / "views_v1.json").read_text())

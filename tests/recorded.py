@@ -1,0 +1,62 @@
+"""Seeded datasets and loaders whose splits and orders are recorded in tests/fixtures. Never change them."""
+
+import hashlib
+import json
+import random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import loader
+from tests.fakes import Numbers, ids_of
+
+
+def digest(lists):
+    return hashlib.sha256(json.dumps(lists).encode()).hexdigest()[:12]
+
+
+def random_loader(seed):
+    """Many segments, groups, classes and ranks, so that every path through the plan is taken."""
+    rng = random.Random(seed)
+
+    def below(bound):
+        return int(rng.random() * bound)
+
+    sizes = [below((4, 40, 300)[seed % 3]) for _ in range(1 + below((6, 90)[seed % 2]))] + [30]
+    streamed, run = below(3) / 2, 1 + below(200)
+    kind = Numbers(sizes, 1 + below(60), [rng.random() < streamed for _ in sizes], lambda ids: ids // run % 7)
+    kind.groups = [None, [below(3) for _ in sizes], list(range(len(sizes)))][below(3)]
+    world_size = (1, 1, 2, 5)[below(4)]
+    return loader.BatchLoader(
+        loader.Dataset(kind),
+        (None, 0.3)[below(2)],
+        batch_size=1 + below(24),
+        chunk_size=1 + below((100, 3000)[below(2)]),
+        shuffle=below(6) > 0,
+        drop_last=below(4) == 0,
+        seed=below(1000),
+        rank=below(world_size),
+        world_size=world_size,
+        threads=below(3),
+    )
+
+
+def two_loops(batches):
+    return digest([ids_of(batches), ids_of(batches)])
+
+
+def views(seed):
+    """The ids of every seeded view of one table."""
+    number = np.arange(700 + seed)
+    columns = {"x": number, "event": number * 7919 % 211, "run": [f"r{n * n % 37}" for n in number]}
+    labels = [number * number % 5 - 1, number / 3, np.stack([number % 2, number % 3], 1), None][seed % 4]
+    table = loader.Table(pa.table(columns), columns="x", label=labels).where(pc.field("event") != seed)
+    found = {
+        "split": table.split(0.5, 0.2, 0.25, seed=seed),
+        "by number": table.split(0.7, 0.3, seed=seed, by="event"),
+        "by text": table.split(0.7, 0.3, seed=seed, by="run"),
+    }
+    if seed % 2 == 0:
+        found |= {"balanced": [table.balanced(seed)], "head": [table.head(9, per_class=True)]}
+    return {name: digest([part.ids.tolist() for part in parts]) for name, parts in found.items()}
