@@ -1,63 +1,61 @@
 """The public loader: its arguments, its epochs and its lifetime."""
 
-import os
-import weakref
+import warnings
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from numbers import Real
 from types import TracebackType
 from typing import Any, Self
 
 import torch
-import torch.distributed
 
-from loader import state
+from loader import ranks
 from loader.dataset import Dataset
-from loader.engine import chunks
+from loader.engine.building import Builder, Transform
 from loader.engine.cache import DEFAULT_CACHE_BYTES, ValidationCache
-from loader.engine.device import Transfer, resolve, transfer_to
-from loader.engine.feed import Feed
-from loader.engine.kind import Settings
-from loader.engine.plan import Plan
-from loader.engine.pool import Pool, default_threads, join_threads
+from loader.engine.chance import key
+from loader.engine.device import resolve, transfer_to
+from loader.engine.epochs import Epochs, schedule_for
+from loader.engine.feed import Feed, feed_for
+from loader.engine.kind import Settings, declares_layouts
+from loader.engine.lifetime import Lifetime
+from loader.engine.loops import Loops
+from loader.engine.options import Position, Schedule
+from loader.engine.passes import sample
+from loader.engine.pool import executor
 from loader.engine.producer import Producer
-from loader.engine.queue import Position
+from loader.engine.reading import Source
 from loader.engine.stats import Stats
 from loader.errors import whole_number
 from loader.scaling import scaler_for
+from loader.state import States
 
 
-class _Lifetime:
-    """Shared by a loader and its validation. The threads stop when it is closed or collected, or at exit."""
+@dataclass(frozen=True)
+class _Options:
+    """A loader's keywords, as they were given."""
 
-    def __init__(self, pool: Pool) -> None:
-        self.feeds: list[Feed] = []
-        self._process = os.getpid()
-        self.close = weakref.finalize(self, _stop, self._process, pool, self.feeds)
-
-    @property
-    def usable(self) -> bool:
-        return os.getpid() == self._process and self.close.alive
-
-    def check(self) -> None:
-        if os.getpid() != self._process:
-            raise RuntimeError("this loader was made before a fork; make a new one in the child process")
-        if not self.close.alive:
-            raise RuntimeError("the loader is closed")
-
-
-def _stop(process: int, pool: Pool, feeds: list[Feed]) -> None:
-    if os.getpid() == process:  # A forked child has neither the threads nor usable locks.
-        for feed in feeds:
-            feed.close()
-        pool.close()
-        join_threads([*pool.threads, *(thread for feed in feeds for thread in feed.threads)])
+    batch_size: int
+    layout: str
+    scaler: Any
+    device: Any
+    shuffle: bool
+    seed: int
+    drop_last: bool
+    chunk_size: int | None
+    prefetch: int
+    threads: int | None
+    cache_bytes: int | None
+    rank: int | None
+    world_size: int | None
+    transform: Transform | None
 
 
 class _Validation:
     """The validation batches: sized, by ascending id, and the same in every pass."""
 
-    def __init__(self, cache: ValidationCache, lifetime: _Lifetime) -> None:
+    def __init__(self, cache: ValidationCache, lifetime: Lifetime) -> None:
         self._cache = cache
         self._lifetime = lifetime
 
@@ -88,9 +86,12 @@ class BatchLoader:
         drop_last: leave out a short last training batch.
         chunk_size: examples shuffled together. Memory follows it; the default depends on the data alone.
         prefetch: the most batches that wait in the queue.
-        threads: workers that read and decode, up to 4 by default. 0 runs everything in the caller.
+        threads: workers that read, decode and build, up to 4 by default. 0 runs everything in the caller.
         cache_bytes: device memory for validation batches, 2 GiB by default.
         rank, world_size: this process's share; by default those of `torch.distributed`.
+        transform: `function(batch, rng)`, which changes each training batch on the host, in the background,
+            or returns another in its place. `rng` is a numpy `Generator` from the seed, epoch, rank and
+            batch number.
 
     Attributes:
         validation: sized and iterable again and again, like the loader itself.
@@ -116,89 +117,60 @@ class BatchLoader:
         cache_bytes: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        transform: Transform | None = None,
     ) -> None:
-        self.batch_size = whole_number("batch_size", batch_size, 1)
-        self.device = resolve(device)
-        seed = whole_number("seed", seed)
-        prefetch = whole_number("prefetch", prefetch, 1)
-        self._default_ranks = world_size is None
-        rank, world_size = _ranks(rank, world_size)
-        cache_bytes = (
-            DEFAULT_CACHE_BYTES if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 0)
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a batch and a generator, not {transform!r}")
+        self._options = options = _Options(
+            whole_number("batch_size", batch_size, 1),
+            layout,
+            scaler,
+            device,
+            bool(shuffle),
+            whole_number("seed", seed),
+            bool(drop_last),
+            _optional("chunk_size", chunk_size, 1),
+            whole_number("prefetch", prefetch, 1),
+            _optional("threads", threads, 0),
+            _optional("cache_bytes", cache_bytes, 0),
+            rank,
+            world_size,
+            transform,
         )
-        pool = Pool(default_threads() if threads is None else whole_number("threads", threads, 0))
-        train, validation = _parts(train, validation, seed)
+        self.batch_size = options.batch_size
+        self.device = resolve(device)
+        self._rank, self._world_size = ranks.resolve(rank, world_size)
+        self._datasets = train, validation = _parts(train, validation, options.seed)
         _check_feature_order(train, validation)
         self._stats = Stats()
-        self._lifetime = _Lifetime(pool)
+        self._pool = executor(options.threads)
+        self._transfer = transfer_to(self.device)
 
-        def start(dataset: Dataset, training: bool) -> tuple[Plan, Transfer, Feed]:
-            selection, kind = dataset._selection, dataset._selection.kind
-            if layout not in kind.layouts:
-                raise ValueError(f"{type(dataset).__name__} has the layouts {kind.layouts}, not {layout!r}")
-            plan = chunks.plan_for(
-                selection,
-                batch_size=self.batch_size,
-                chunk_size=whole_number(
-                    "chunk_size", kind.chunk_size if chunk_size is None else chunk_size, 1
-                ),
-                shuffle=bool(shuffle) and training,
-                seed=seed,
-                drop_last=bool(drop_last) and training,
-                rank=rank,
-                world_size=world_size,
-            )
-            sample = partial(chunks.sample, selection, seed)
-            scaling = scaler_for(scaler, dataset._column_names())
-            settings = Settings(layout, self.batch_size, scaling, seed, training, sample)
-            transfer = transfer_to(self.device)
-            feed = Feed(Producer(selection, plan, settings, pool, transfer, self._stats), prefetch)
-            self._lifetime.feeds.append(feed)
-            return plan, transfer, feed
+        self._schedule, feed = self._feed(train, options, training=True)
+        self._epochs = feed.producer.epochs
+        self._loops = Loops(feed, self._transfer, Position(self._schedule))
+        self._states = States(self._epochs, self._schedule, chunk_size is not None)
+        self._ranks_agree = False
 
-        self._selection = train._selection
-        self._plan, self._transfer, self._feed = start(train, training=True)
-        _, transfer, feed = start(validation, training=False)
-        self._cache = ValidationCache(feed, transfer, self._stats, cache_bytes)
+        plain = replace(options, shuffle=False, drop_last=False, transform=None)
+        schedule, validating = self._feed(validation, plain, training=False)
+        room = DEFAULT_CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
+        self._cache = ValidationCache(validating, schedule, self._transfer, self._stats, room)
+        self._lifetime = Lifetime(self._pool, [feed, validating])
         self.validation = _Validation(self._cache, self._lifetime)
-        self._next: Position = (0, 0)  # Where the next loop starts.
-        self._reached: Position = (0, 0)  # What follows the last batch delivered.
-        self._loop: object = None  # The loop that may take batches.
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
-        return self._feed.length
+        return self._epochs.length(Position(self._schedule))
 
     def __iter__(self) -> Iterator[Any]:
-        self._lifetime.check()
-        if self._default_ranks and self._plan.world_size == 1 and _ranks(None, None)[1] > 1:
-            raise RuntimeError(
-                "this loader was made before torch.distributed was initialised, so every rank would see "
-                "every example. Make it afterwards (in Lightning: in train_dataloader), or pass world_size=1."
-            )
-        epoch, first = self._reached = self._next
-        self._next = (epoch + 1, 0)
-        self._loop = loop = object()
-        length = len(self)
-        try:
-            for number in range(first, length):
-                self._lifetime.check()
-                if self._loop is not loop:
-                    raise RuntimeError("this loop was ended by a newer loop, set_epoch or load_state_dict")
-                self._transfer.pace()
-                batch = self._transfer.receive(self._feed.get(epoch, number))
-                self._reached = (epoch, number + 1) if number + 1 < length else (epoch + 1, 0)
-                if number == first:
-                    self._cache.prepare()
-                yield batch
-        finally:
-            if self._loop is loop and self._lifetime.usable:
-                self._feed.seek(self._next)
+        return self._loops.loop(self._lifetime, self._check_ranks, self._cache.prepare)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop take this epoch. If a loaded state stands in it, the position is kept."""
         epoch = whole_number("epoch", epoch, 0)
-        self._move_to(self._next if epoch == self._next[0] else (epoch, 0))
+        upcoming = self._loops.upcoming
+        self._loops.move_to(upcoming if epoch == upcoming.epoch else Position(upcoming.schedule, epoch))
 
     @property
     def sampler(self) -> Self:
@@ -207,11 +179,15 @@ class BatchLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered, as plain JSON data, the same on every rank."""
-        return state.write(self._reached, self._identity)
+        return self._states.write(self._loops.reached)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next loop go on from a saved position. Raises `ValueError` for another loader's."""
-        self._move_to(state.read(state_dict, self._identity, len(self)))
+        """Make the next loop go on from a saved position. Raises `ValueError` for another loader's.
+
+        The batch size and the number of ranks may have changed. The next loop then has exactly the
+        examples of that epoch that were not delivered yet.
+        """
+        self._loops.move_to(self._states.read(state_dict))
 
     def stats(self) -> dict[str, float]:
         """Totals so far, for training and validation together.
@@ -241,29 +217,75 @@ class BatchLoader:
             f"of {self.batch_size} on {self.device}>"
         )
 
-    def __reduce__(self) -> Any:
-        raise TypeError("a BatchLoader cannot be pickled: save its state_dict(), or make one in each process")
+    def __getstate__(self) -> dict[str, Any]:
+        return {"datasets": self._datasets, "options": vars(self._options), "state": self.state_dict()}
 
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        return state.identity(self._selection, self._plan)
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        BatchLoader.__init__(self, *saved["datasets"], **saved["options"])
+        self.load_state_dict(saved["state"])
 
-    def _move_to(self, position: Position) -> None:
-        self._next = self._reached = position
-        self._loop = None
+    def _feed(self, dataset: Dataset, options: _Options, training: bool) -> tuple[Schedule, Feed]:
+        """The stages that make one view's batches. Validation is neither resampled nor augmented."""
+        selection, kind = dataset._selection, dataset._selection.kind
+        dataset._check_layout(options.layout)
+        if training and options.layout == "fixed" and not declares_layouts(kind):
+            warnings.warn(
+                f'{type(kind).__name__} does not say that it has fixed shapes, so layout="fixed" only fills '
+                'up the rows. If its other sizes recur too, set layouts = ("padded", "fixed") in it.',
+                stacklevel=3,
+            )
+        schedule = schedule_for(
+            selection,
+            options.batch_size,
+            options.chunk_size or whole_number("chunk_size", kind.chunk_size, 1),
+            shuffle=options.shuffle,
+            seed=options.seed,
+            drop_last=options.drop_last,
+            world_size=self._world_size,
+        )
+        scaler = scaler_for(options.scaler, dataset._column_names())
+        drawn = partial(sample, selection, options.seed)
+        settings = Settings(options.layout, options.batch_size, scaler, options.seed, training, drawn)
+        producer = Producer(
+            Epochs(selection, dataset._resampling if training else None, self._rank),
+            Source(selection, scaler, dataset._augmentation if training else None),
+            Builder(kind.builder(settings), settings, self._transfer, options.transform, self._rank),
+            self._pool,
+            self._stats,
+            endless=training,
+        )
+        return schedule, feed_for(self._pool, producer, options.prefetch, self._stats)
+
+    def _check_ranks(self) -> None:
+        group = ranks.in_group()
+        if self._options.world_size is None and self._world_size == 1 < group[1]:
+            raise RuntimeError(
+                "this loader was made before torch.distributed was initialised, so every rank would see "
+                "every example. Make it afterwards (in Lightning: in train_dataloader), or pass world_size=1."
+            )
+        if group[1] > 1 and group == (self._rank, self._world_size) and not self._ranks_agree:
+            selection, mine = self._epochs.selection, asdict(self._schedule)
+            if not self._schedule.shuffle and self._epochs.resampling is None:
+                mine["seed"] = None
+            data = key(*selection.first_ids.tolist())
+            ranks.check_agreement(str(data), mine | {"examples": selection.digest()})
+            self._ranks_agree = True
+
+
+def _optional(name: str, value: Any, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
 
 
 def _parts(train: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset]:
     if not isinstance(train, Dataset):
         raise TypeError(f"train must be a dataset, such as loader.Jets(...), not {type(train).__name__}")
     if validation is None:
-        return train, train.head(0)
+        return train, train._view(train._selection.head(0))
     if isinstance(validation, Dataset):
         return train, validation
     if not isinstance(validation, Real) or not 0 <= float(validation) < 1:
         raise ValueError(f"validation must be a dataset or a fraction below 1, not {validation!r}")
-    rest, part = train.split(1 - float(validation), float(validation), seed=seed)
-    return rest, part
+    return train._set_aside(float(validation), seed)
 
 
 def _check_feature_order(train: Dataset, validation: Dataset) -> None:
@@ -271,17 +293,3 @@ def _check_feature_order(train: Dataset, validation: Dataset) -> None:
     names, theirs = train._column_names(), validation._column_names()
     if names != theirs and sorted(names) == sorted(theirs):
         raise ValueError("the validation data has the features in another order; set the order with columns=")
-
-
-def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if world_size is None:
-        world_size = torch.distributed.get_world_size() if distributed else 1
-    world_size = whole_number("world_size", world_size, 1)
-    if rank is None and world_size > 1 and not distributed:
-        raise ValueError("give rank along with world_size, or initialise torch.distributed first")
-    if rank is None:
-        rank = torch.distributed.get_rank() if world_size > 1 else 0
-    if whole_number("rank", rank, 0) >= world_size:
-        raise ValueError(f"rank must be below world_size ({world_size}), not {rank}")
-    return int(rank), world_size

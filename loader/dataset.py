@@ -2,22 +2,22 @@
 
 import copy
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow.compute as pc
 
-from loader import cuts, views
+from loader import cuts, per_example, views, weighting
 from loader.engine.batch import Batch
-from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, owner
+from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, is_header, owner
 from loader.engine.chance import key
-from loader.engine.chunks import is_header
+from loader.engine.draw import MAX_DRAWN, Resampling
 from loader.engine.kind import Kind
+from loader.engine.passes import single_batch
+from loader.engine.reading import Augmentation
 from loader.engine.selection import Selection
-from loader.engine.single import single_batch
-from loader.errors import DataError, missing_name, whole_number
+from loader.errors import missing_name, whole_number
 from loader.scaling import scaler_for
 
 
@@ -27,6 +27,11 @@ class Dataset:
     An id is an example's row number in the dataset as opened. Methods that choose examples return
     views, which share the data and keep the ids.
     """
+
+    _resampling: Resampling | None = None
+    # The size given to `resampled`.
+    _drawn: int | None = None
+    _augmentation: Augmentation | None = None
 
     def __init__(self, kind: Kind) -> None:
         self._selection = Selection(kind)
@@ -58,12 +63,28 @@ class Dataset:
         total = int(self._selection.first_ids[-1])
         count = f"{len(self):,}" if len(self) == total else f"{len(self):,} of {total:,}"
         phrases = [f"{count} example{'s' * (total != 1)}", *self._details()]
+        if self._resampling is not None:
+            phrases.append(f"resampled to {self._resampling.size:,}")
         return f"<{type(self).__name__}: {', '.join(phrases)}>"
 
     @property
     def ids(self) -> np.ndarray:
         """The ids in this view: int64 (len,), ascending."""
         return self._selection.ids(range(len(self)))
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """Every example's label, in the order of `ids`, or `None` without labels. Each use reads them."""
+        if len(self):
+            return per_example.labels(self._selection)
+        some = per_example.labels(Selection(self._selection.kind).head(1))
+        return None if some is None else some[:0]
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The names of the classes, so that label i is `classes[i]`, or `None` if they have no names."""
+        names = self._selection.kind.classes
+        return None if names is None else list(names)
 
     def locate(self, ids: Any) -> Any:
         """The `(file, row)` of an id, or a list of them for an array or tensor of ids.
@@ -77,9 +98,17 @@ class Dataset:
             if not 0 <= number < firsts[-1]:
                 hint = "; -1 marks a filler row, so pass batch.ids[batch.mask]" if number == -1 else ""
                 raise IndexError(f"there is no id {number} among {firsts[-1]} examples{hint}")
-            segment = owner(firsts, number)
-            places.append(self._selection.kind.locate(segment, number - int(firsts[segment])))
+            places.append(per_example.locate(self._selection, number))
         return places if wanted.ndim else places[0]
+
+    def select(self, ids: Any) -> Self:
+        """The view of these ids, given in any order. Each must be in this view, and be given once."""
+        selection = self._choosable()
+        wanted = np.asarray(ids.cpu() if hasattr(ids, "cpu") else list(ids) if isinstance(ids, set) else ids)
+        if wanted.size and wanted.dtype.kind not in "iu":
+            hint = "; for a mask, pass dataset.ids[mask]" if wanted.dtype == bool else ""
+            raise TypeError(f"select takes integer ids, not {wanted.dtype}{hint}")
+        return self._view(selection.subset(per_example.mask_of(selection, wanted.reshape(-1))))
 
     def split(self, *fractions: float, seed: int = 0, by: str | None = None) -> tuple[Self, ...]:
         """Disjoint random views, one a fraction, which cover this one if the fractions sum to 1.
@@ -88,67 +117,100 @@ class Dataset:
         `by` stay together; the sizes are then approximate.
         """
         views.check_fractions(fractions)
-        seed = whole_number("seed", seed)
-        classes = self._classes_or_one(self._targets())
-        if by is None or not len(self):
-            parts = views.parts_of(classes, fractions, seed)
-        else:
-            parts = views.parts_by_group(self._column(by), classes, fractions, seed)
+        parts = self._parts(fractions, seed, by)
         return tuple(self._view(self._selection.subset(parts == p)) for p in range(len(fractions)))
+
+    def folds(self, k: int, seed: int = 0, by: str | None = None) -> list[tuple[Self, Self]]:
+        """k pairs of views, `(train, validation)`. Each example is in one validation part.
+
+        Class shares are kept, and groups of the column `by` stay together, as in `split`.
+        """
+        if not 2 <= whole_number("k", k) <= min(len(self), 2**16 - 1):
+            raise ValueError(f"k must be from 2 to the number of examples, {len(self):,}, not {k}")
+        parts, subset = self._parts([1 / k] * k, seed, by), self._selection.subset
+        if len(views.totals(parts).nonzero()[0]) < k:
+            raise ValueError(f"column {by!r} has fewer than {k} distinct values, so a fold would be empty")
+        return [(self._view(subset(parts != p)), self._view(subset(parts == p))) for p in range(k)]
 
     def head(self, n: int, per_class: bool = False) -> Self:
         """A view of the first `n` examples, or of the first `n` of each class."""
         n = whole_number("n", n, 0)
+        selection = self._choosable()
         if per_class:
-            return self._view(self._selection.subset(views.first_of_each(self._classes("head"), n)))
-        return self._view(self._selection.head(n))
+            return self._view(selection.subset(views.first_of_each(self._class_targets("head")[0], n)))
+        return self._view(selection.head(n))
 
     def where(self, expression: pc.Expression) -> Self:
         """A view of the examples for which a `pyarrow.compute` expression is true.
 
         For example `pc.field("jet_pt") > 600`. Only the columns that it names are read.
         """
-        return self._view(self._selection.subset(cuts.passing(self._selection, expression)))
+        return self._view(self._selection.subset(cuts.passing(self._choosable(), expression)))
 
-    def balanced(self, seed: int = 0) -> Self:
-        """A view with as many random examples of each class as the rarest class has."""
-        classes = self._classes("balanced")
-        count = int(np.bincount(classes).min()) if len(self) else 0
-        chosen = views.at_random(classes, count, key(whole_number("seed", seed), "balanced"))
-        return self._view(self._selection.subset(chosen))
+    def balanced(self, seed: int = 0, by: str | None = None) -> Self:
+        """A view with as many random examples of each class as the rarest class has.
 
-    def reweighted(self, column: str, bins: int | Sequence[float] | np.ndarray) -> Self:
-        """A view whose weights make the histogram of `column` flat within each class.
-
-        `bins` is a number of equal bins, or their edges. Existing weights are taken into account, and
-        each class keeps its total. Examples outside the edges get weight 0, with a warning.
+        With `by="weight"` it keeps every example, and scales the weights so that all classes have the
+        same total. The total of all stays as it is.
         """
+        selection, stream = self._choosable(), key(whole_number("seed", seed), "balanced")
+        if by not in (None, "weight"):
+            raise ValueError(f'by must be None or "weight", not {by!r}')
+        classes, weights = self._class_targets("balanced", weights=by is not None)
+        if by is not None:
+            return self._view(selection.weighted(weighting.balancing(classes, weights)))
+        chosen = views.at_random(classes, int(views.totals(classes).min(initial=len(self))), stream)
+        return self._view(selection.subset(chosen))
+
+    def reweighted(
+        self, columns: str | Sequence[str] | None = None, bins: Any = None, *, column: str | None = None
+    ) -> Self:
+        """A view whose weights make the histogram of one column, or of several, flat within each class.
+
+        `bins` is a number of equal bins, or their edges. For several columns it is a list with one of those
+        for each, or one number for all. Existing weights are taken into account, and each class keeps its
+        total. Examples outside the edges get weight 0, with a warning. `column` is the same as `columns`.
+        """
+        selection, named = self._choosable(), column if columns is None else columns
+        if named is None or bins is None:
+            raise TypeError('reweighted takes columns and bins, as in reweighted("jet_pt", 20)')
+        names = [named] if isinstance(named, str) else list(named)
+        if isinstance(named, str) or not hasattr(bins, "__len__") or isinstance(bins, str):
+            bins = [bins] * len(names)
+        if not names or len(bins) != len(names):
+            raise ValueError(f"bins must have an entry for each of the columns {names}, not {bins!r}")
         if not len(self):
             return self
-        values = self._column(column).astype(np.float64)
-        self._refuse(~np.isfinite(values), f"column {column!r} is not finite")
-        edges = np.histogram_bin_edges(values, bins)
-        if len(edges) < 2:
-            raise ValueError(f"bins must be a number or at least two edges, not {bins!r}")
-        outside = int(((values < edges[0]) | (values > edges[-1])).sum())
-        if outside:
-            warnings.warn(
-                f"{outside:,} of {len(self):,} examples have {column} outside [{edges[0]:g}, {edges[-1]:g}] "
-                "and get weight 0. Cut them with where(), or widen the bins.",
-                stacklevel=2,
-            )
-        targets = self._targets()
-        weights = targets.get(WEIGHTS, np.ones(len(self))).astype(np.float64)
-        if self._selection.weights is not None:
-            weights *= self._selection.weights
-        factors = views.flattening(values, edges, self._classes_or_one(targets), weights)
-        return self._view(self._selection.weighted(factors))
+        self._check_columns(names)
+        return self._view(selection.weighted(weighting.flattening(selection, names, bins)))
+
+    def resampled(self, size: int | None = None) -> Self:
+        """A view whose training epochs draw `size` examples, by default `len`, by the size of their weights.
+
+        Each comes the floor or the ceiling of its expected number of times, with its weight's sign as its
+        weight. Make it the last view: splitting it would put copies of one example on both sides.
+        """
+        selection = self._choosable()
+        count = len(self) if size is None else whole_number("size", size, 1)
+        if count > MAX_DRAWN:
+            raise ValueError(f"an epoch can draw at most {MAX_DRAWN:,} examples, not {count:,}")
+        weights = per_example.targets(selection, classes=False, weights=True).weights
+        chances = np.ones(len(self), np.float32) if weights is None else np.abs(weights)
+        if count and not 0 < chances.sum(dtype=np.float64) < np.inf:
+            raise ValueError("resampled needs finite weights, and at least one example whose weight is not 0")
+        view = self._view(selection)
+        view._resampling, view._drawn = Resampling(count, chances), size
+        return view
 
     def batch(self, layout: str = "padded", scaler: Any = None, like: Batch | None = None) -> Any:
         """All of a small dataset as one batch on the CPU, by ascending id, made without threads.
 
         `like` is a batch of the fixed layout whose shape to take. Data that does not fit it raises.
         """
+        if like is not None and getattr(like, "layout", None) != "fixed":
+            raise ValueError('like must be a batch of the layout "fixed"')
+        layout = layout if like is None else "fixed"
+        self._check_layout(layout)
         return single_batch(self._selection, layout, scaler_for(scaler, self._column_names()), like)
 
     def _details(self) -> list[str]:
@@ -159,44 +221,50 @@ class Dataset:
         """The columns that the features come from, in order, where they have names."""
         return []
 
+    def _check_layout(self, layout: str) -> None:
+        if layout not in (layouts := self._selection.kind.layouts):
+            raise ValueError(f"{type(self).__name__} has the layouts {layouts}, not {layout!r}")
+
+    def _check_columns(self, names: Sequence[str]) -> None:
+        known = self._selection.kind.schema.names
+        for name in names:
+            if name not in known:
+                raise missing_name(repr(self), "per-example column", name, known)
+
+    def _choosable(self) -> Selection:
+        """The selection, for making another view of."""
+        if self._resampling is not None:
+            raise ValueError(
+                "a resampled dataset has no further views, since copies of one example could end up on both "
+                "sides of a split. Call resampled() last."
+            )
+        return self._selection
+
     def _view(self, selection: Selection) -> Self:
         view = copy.copy(self)
-        view._selection = selection
+        view._selection, view._resampling = selection, None
         return view
 
-    def _targets(self) -> dict[str, np.ndarray]:
-        parts = [self._selection.kind.targets(segment, rows) for segment, rows in self._selection.segments()]
-        return {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+    def _set_aside(self, fraction: float, seed: int) -> tuple[Self, Self]:
+        """The rest and a validation part. Only the rest is resampled."""
+        rest, part = self._view(self._selection).split(1 - fraction, fraction, seed=seed)
+        return rest if self._resampling is None else rest.resampled(self._drawn), part
 
-    def _classes_or_one(self, targets: dict[str, np.ndarray]) -> np.ndarray:
-        """Each example's class number; all 0 unless the labels are classes."""
-        return (
-            views.class_numbers(targets[LABELS]) if _has_classes(targets) else np.zeros(len(self), np.int32)
-        )
+    def _parts(self, fractions: Sequence[float], seed: int, by: str | None) -> np.ndarray:
+        selection, seed = self._choosable(), whole_number("seed", seed)
 
-    def _classes(self, method: str) -> np.ndarray:
-        targets = self._targets()
-        if len(self) and not _has_classes(targets):
+        def classes() -> np.ndarray:
+            found = per_example.targets(selection).classes
+            return np.zeros(len(self), np.int32) if found is None else found
+
+        if by is None or not len(self):
+            return views.parts_of(classes(), fractions, seed)
+        self._check_columns([by])
+        values = (values for _, (values,) in per_example.columns(selection, [by]))
+        return views.parts_by_group(views.numbered(values, len(self)), classes, fractions, seed)
+
+    def _class_targets(self, method: str, weights: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+        classes, found = per_example.targets(self._selection, weights=weights)
+        if classes is None:
             raise ValueError(f"{method} needs class labels (integers or Booleans), and this dataset has none")
-        return self._classes_or_one(targets)
-
-    def _column(self, name: str) -> np.ndarray:
-        kind = self._selection.kind
-        if name not in kind.schema.names:
-            raise missing_name(repr(self), "per-example column", name, kind.schema.names)
-        parts = [
-            kind.columns(segment, rows, [name]).column(0) for segment, rows in self._selection.segments()
-        ]
-        self._refuse(
-            np.concatenate([part.is_null().to_numpy() for part in parts]), f"column {name!r} is null"
-        )
-        return np.concatenate([part.to_numpy() for part in parts])
-
-    def _refuse(self, faulty: np.ndarray, cause: str) -> None:
-        if faulty.any():
-            file, row = self.locate(self._selection.ids(np.flatnonzero(faulty))[0])
-            raise DataError(f"{file or 'data in memory'}, row {row}: {cause}")
-
-
-def _has_classes(targets: dict[str, np.ndarray]) -> bool:
-    return LABELS in targets and targets[LABELS].dtype.kind in "biu"
+        return classes, found

@@ -1,12 +1,18 @@
-"""The arithmetic of splitting, balancing and reweighting, on plain arrays."""
+"""The arithmetic of splitting, balancing and reweighting, on plain arrays with an entry an example.
+
+They may have 100 million entries, so whatever would widen one to 8 bytes goes through it in `steps`.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 import numpy as np
 
 from loader.engine.chance import apportion, deal, key
+from loader.engine.selection import steps
+
+_MOST_CELLS = 2**27
 
 
 def check_fractions(fractions: Sequence[float]) -> None:
@@ -23,56 +29,124 @@ def cut_points(total: int, fractions: Sequence[float]) -> list[int]:
     return [total if share > 1 - 1e-6 else math.floor(share * total + 0.5) for share in reached]
 
 
-def class_numbers(labels: np.ndarray) -> np.ndarray:
-    """Number the distinct labels from 0, in ascending order."""
-    if labels.ndim > 1:
-        return np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1).astype(np.int32)
-    return np.searchsorted(np.unique(labels), labels).astype(np.int32)
+def numbered(parts: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Number the distinct values, or rows, of these parts from 0, in ascending order."""
+    numbers, found, first = np.empty(count, np.int32), [], 0
+    for part in parts:
+        distinct = _distinct(part)
+        numbers[first : first + len(part)] = _places(distinct, part)
+        found.append((slice(first, first + len(part)), distinct))
+        first += len(part)
+    if len(found) > 1:
+        everything = _distinct(np.concatenate([distinct for _, distinct in found]), in_place=True)
+        for stretch, distinct in found:
+            numbers[stretch] = _places(everything, distinct)[numbers[stretch]]
+    return numbers
+
+
+def _distinct(values: np.ndarray, in_place: bool = False) -> np.ndarray:
+    if values.ndim > 1 or values.dtype.kind not in "iu":
+        return np.unique(values, axis=0 if values.ndim > 1 else None)
+    values = values if in_place else values.copy()
+    values.sort()
+    return values[np.r_[True, values[1:] != values[:-1]]]
+
+
+def _places(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if values.ndim == 1:
+        return np.searchsorted(distinct, values)
+    return np.unique(np.concatenate([distinct, values]), axis=0, return_inverse=True)[1].reshape(-1)[
+        len(distinct) :
+    ]
+
+
+def totals(numbers: np.ndarray, weights: np.ndarray | None = None, length: int = 0) -> np.ndarray:
+    """`np.bincount`, without its 8-byte copies."""
+    found = np.zeros(
+        max(int(numbers.max()) + 1 if len(numbers) else 0, length), np.int64 if weights is None else np.float64
+    )
+    for step in steps(len(numbers)):
+        np.add.at(found, numbers[step], 1 if weights is None else weights[step].astype(np.float64))
+    return found
+
+
+def looked_up(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """`table[numbers]`, likewise."""
+    found = np.empty(len(numbers), table.dtype)
+    for step in steps(len(numbers)):
+        found[step] = table[numbers[step]]
+    return found
 
 
 def parts_of(classes: np.ndarray, fractions: Sequence[float], seed: int) -> np.ndarray:
     """Each example's part. Those that the fractions leave over get the part `len(fractions)`."""
     sizes = np.diff([*cut_points(len(classes), fractions), len(classes)])
-    return deal(classes, apportion(np.bincount(classes), sizes, key(seed, "quota")), key(seed, "split"))
+    return deal(classes, apportion(totals(classes), sizes, key(seed, "quota")), key(seed, "split"))
 
 
 def parts_by_group(
-    groups: np.ndarray, classes: np.ndarray, fractions: Sequence[float], seed: int
+    groups: np.ndarray, classes: Callable[[], np.ndarray], fractions: Sequence[float], seed: int
 ) -> np.ndarray:
-    """As `parts_of`, for whole groups. Each part gets its share of the groups of each class and size."""
-    _, first, member_of, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    strata = class_numbers(classes[first].astype(np.int64) * 256 + (4 * np.log2(sizes)).astype(np.int64))
-    return parts_of(strata, fractions, seed)[member_of]
+    """As `parts_of`, for whole numbered groups. Each part gets its share of those of each class and size."""
+    count = int(groups.max()) + 1
+    first_classes = _of_first_member(groups, classes(), count)
+    sizes = totals(groups)
+    strata = (
+        first_classes[step].astype(np.int64) * 256 + (4 * np.log2(sizes[step])).astype(np.int64)
+        for step in steps(count)
+    )
+    return looked_up(parts_of(numbered(strata, count), fractions, seed), groups)
+
+
+def _of_first_member(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    found = np.empty(count, values.dtype)
+    for step in reversed(list(steps(len(groups)))):
+        members, first = np.unique(groups[step], return_index=True)
+        found[members] = values[step][first]
+    return found
 
 
 def at_random(classes: np.ndarray, count: int, stream: int) -> np.ndarray:
     """A mask of `count` random examples of each class."""
-    sizes = np.bincount(classes)
+    sizes = totals(classes)
     return deal(classes, np.stack([np.full_like(sizes, count), sizes - count], axis=1), stream) == 0
 
 
 def first_of_each(classes: np.ndarray, count: int) -> np.ndarray:
     """A mask of the first `count` examples of each class."""
-    order = np.argsort(classes, kind="stable")
-    sizes = np.bincount(classes)
-    chosen = np.empty(len(classes), bool)
-    chosen[order] = np.arange(len(classes)) - np.repeat(np.cumsum(sizes) - sizes, sizes) < count
+    chosen, seen = np.empty(len(classes), bool), np.zeros(int(classes.max(initial=-1)) + 1, np.int64)
+    for step in steps(len(classes)):
+        sizes = np.bincount(classes[step], minlength=len(seen))
+        places = np.arange(sizes.sum()) + np.repeat(seen - (np.cumsum(sizes) - sizes), sizes)
+        chosen[step][np.argsort(classes[step], kind="stable")] = places < count
+        seen += sizes
     return chosen
 
 
-def flattening(values: np.ndarray, edges: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Factors that give all filled bins of a class the same weight, and keep the class's total.
+def count_cells(classes: int, edges: Sequence[np.ndarray]) -> int:
+    """The bins of all classes together."""
+    count = classes * math.prod(len(each) - 1 for each in edges)
+    if count > _MOST_CELLS:
+        raise ValueError(f"the classes have {count:,} bins together, past the limit of {_MOST_CELLS:,}")
+    return count
 
-    Values outside the edges get 0. As in `np.histogram`, the last bin includes its upper edge.
-    """
-    bins = len(edges) - 1
-    inside = (values >= edges[0]) & (values <= edges[-1])
-    cells = classes.astype(np.int64) * bins + np.clip(
-        np.searchsorted(edges, values, "right") - 1, 0, bins - 1
-    )
-    totals = np.bincount(cells, weights * inside, (int(classes.max()) + 1) * bins).reshape(-1, bins)
-    if (totals < 0).any():
+
+def cells_of(
+    classes: np.ndarray, values: Sequence[np.ndarray], edges: Sequence[np.ndarray], outside: int
+) -> np.ndarray:
+    """Each example's class and bin as one number. As in `np.histogram`, the last bin has its upper edge."""
+    cells, inside = classes.astype(np.int64), np.ones(len(classes), bool)
+    for column, bounds in zip(values, edges, strict=True):
+        inside &= (column >= bounds[0]) & (column <= bounds[-1])
+        cells = cells * (len(bounds) - 1) + np.clip(
+            np.searchsorted(bounds, column, "right") - 1, 0, len(bounds) - 2
+        )
+    return np.where(inside, cells, outside)
+
+
+def flattening(weights: np.ndarray) -> np.ndarray:
+    """Factors that give all filled bins of a class, a row of `weights`, the same, and keep its total."""
+    if (weights < 0).any():
         raise ValueError("a bin's weights sum to less than zero, so it cannot be flattened; use wider bins")
-    level = totals.sum(axis=1, keepdims=True) / np.maximum((totals > 0).sum(axis=1, keepdims=True), 1)
-    factors = np.divide(level, totals, out=np.zeros_like(totals), where=totals > 0)
-    return factors.reshape(-1)[cells] * inside
+    level = weights.sum(axis=1, keepdims=True) / np.maximum((weights > 0).sum(axis=1, keepdims=True), 1)
+    return np.divide(level, weights, out=np.zeros_like(weights), where=weights > 0)

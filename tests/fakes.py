@@ -6,6 +6,7 @@ import sys
 import textwrap
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,17 @@ ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 60
 
 
+def by_threes(ids):
+    return ids % 3
+
+
 class Numbers(loader.Kind):
     """Example i has the features (i, -i) and the label `label(i)`. `before_read` runs before each read."""
 
     layouts = ("padded", "fixed")
     schema = pa.schema({"number": pa.int64()})
 
-    def __init__(self, sizes, block_size=10, sequential=False, label=lambda ids: ids % 3, before_read=None):
+    def __init__(self, sizes, block_size=10, sequential=False, label=by_threes, before_read=None):
         self.segment_sizes = sizes
         self.block_size = block_size
         self.sequential = sequential
@@ -47,6 +52,45 @@ class Numbers(loader.Kind):
 
     def columns(self, segment, rows, names):
         return pa.table({"number": rows + self.firsts[segment]}).select(names)
+
+
+class Weighted(Numbers):
+    """With a weight for each example, which is zero or negative for some."""
+
+    def __init__(self, sizes, weights, **options):
+        super().__init__(sizes, **options)
+        self.weights = np.asarray(weights, np.float32)
+
+    def read(self, segment, rows):
+        return super().read(segment, rows) | self.targets(segment, rows)
+
+    def targets(self, segment, rows):
+        return super().targets(segment, rows) | {"weights": self.weights[rows + self.firsts[segment]]}
+
+
+class Streamed(Weighted):
+    """Its cursors refuse to go back, and `most_open` is how many there have been at once."""
+
+    def __init__(self, sizes, weights=None, cursor_bytes=0, **options):
+        super().__init__(
+            sizes, np.ones(sum(sizes)) if weights is None else weights, sequential=True, **options
+        )
+        self.cursor_bytes = cursor_bytes
+        self.open, self.most_open, self.opened = weakref.WeakSet(), 0, 0
+
+    def cursor(self, segment):
+        reached = [0]
+
+        def fetch(rows):
+            assert rows[0] >= reached[0]
+            assert (np.diff(rows) > 0).all()
+            reached[0] = rows[-1] + 1
+            block = self.read(segment, rows)
+            return lambda: block
+
+        self.open.add(fetch)
+        self.most_open, self.opened = max(self.most_open, len(self.open)), self.opened + 1
+        return fetch
 
 
 def numbers(*sizes, **options):

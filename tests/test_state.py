@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -111,11 +112,9 @@ def test_the_state_is_the_same_on_every_rank():
         ({"train": loader.Table(np.arange(40.0) + 1).head(30)}, "the data"),
         ({"train": loader.Table(np.arange(40.0)).split(0.75)[0]}, "the selection"),
         ({"seed": 1}, r"seed \(saved 0, now 1\)"),
-        ({"batch_size": 5}, "batch_size"),
         ({"chunk_size": 20}, "chunk_size"),
         ({"shuffle": False}, "shuffle"),
         ({"drop_last": True}, "drop_last"),
-        ({"rank": 0, "world_size": 2}, "world_size"),
     ],
 )
 def test_another_loaders_state_is_refused_naming_what_differs(change, named):
@@ -137,9 +136,83 @@ def test_a_state_for_other_files_or_other_labels_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "Upgrade"), ({"batch": 10}, "damaged"), ({"epoch": "1"}, "damaged")],
+    [({"version": 3}, "Upgrade"), ({"batch": 10}, "damaged"), ({"epoch": "1"}, "damaged")],
 )
 def test_a_newer_or_damaged_state_is_refused(change, message):
     batches = loader.BatchLoader(numbers(40), batch_size=4)
     with pytest.raises(ValueError, match=message):
         batches.load_state_dict(batches.state_dict() | change)
+
+
+class Rows(loader.Kind):
+    """A user's kind, with neither a fingerprint nor layouts, and with noise of its own."""
+
+    def __init__(self, values):
+        self.values, self.segment_sizes = values, [len(values)]
+
+    def read(self, segment, rows):
+        return {"x": self.values[rows], "noise": np.random.default_rng().random(len(rows))}
+
+    def build(self, chunk, request):
+        return loader.Batch(x=chunk["x"][request.rows])
+
+
+LABELS = np.arange(400) // 100
+
+
+@pytest.mark.parametrize(
+    ("saved", "now", "named"),
+    [
+        (loader.Dataset(Rows(np.arange(400))), loader.Dataset(Rows(np.arange(400) + 1)), "the data"),
+        (numbers(400), numbers(400, label=lambda ids: ids % 2), "the data"),
+        (loader.Table(LABELS, label=LABELS), loader.Table(LABELS, label=LABELS[::-1]), "the labels"),
+        (numbers(400).resampled(), numbers(400), "the resampling"),
+        (numbers(400).resampled(300), numbers(400).resampled(), "the resampling"),
+        (numbers(400).resampled(), numbers(400).balanced(by="weight").resampled(), "the resampling"),
+    ],
+)
+def test_a_state_identifies_all_that_chooses_the_examples(saved, now, named):
+    state = loader.BatchLoader(saved, chunk_size=200).state_dict()
+    loader.BatchLoader(saved, chunk_size=200).load_state_dict(state)
+    with pytest.raises(ValueError, match=f"What differs: {named}"):
+        loader.BatchLoader(now, chunk_size=200).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"earlier": [{}]}, {"earlier": 3}, {"world_size": 0}, {"cursors": "1"}, {"batch_size": 100, "batch": 1}],
+)
+def test_a_state_with_damaged_runs_is_refused(change):
+    batches = loader.BatchLoader(numbers(40), batch_size=4)
+    with pytest.raises(ValueError, match="damaged"):
+        batches.load_state_dict(batches.state_dict() | change)
+
+
+def test_a_kind_that_only_inherits_the_fixed_layout_is_warned_about():
+    with pytest.warns(UserWarning, match="Rows does not say that it has fixed shapes"):
+        (batch,) = loader.BatchLoader(loader.Dataset(Rows(np.arange(3))), layout="fixed")
+    assert len(batch.x) == 128
+
+
+RANKS = """
+import sys, torch.distributed, loader
+from tests.fakes import flat, numbers
+rank = int(sys.argv[1])
+torch.distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
+if rank:
+    list(loader.BatchLoader(numbers(40), world_size=1, seed=7))
+agreeing = [{"seed": 1}, {"seed": 2}, {"seed": rank, "shuffle": False}]
+for options in [*agreeing, {"seed": rank}, {"batch_size": 4 + rank}, {"seed": 3}]:
+    try:
+        print(len(flat(loader.BatchLoader(numbers(40), **options))))
+    except ValueError as error:
+        print(str(error).partition("differ in ")[2].split()[0])
+torch.distributed.barrier()
+"""
+
+
+def test_ranks_whose_loaders_differ_are_refused(tmp_path):
+    with ThreadPoolExecutor() as pool:
+        printed = pool.map(lambda rank: run_script(RANKS, rank, tmp_path / "store").split()[-6:], range(2))
+        lines = [set(pair) for pair in zip(*printed, strict=True)]
+    assert lines == [{"20"}] * 3 + [{"20", "seed"}, {"20", "batch_size"}, {"20"}]

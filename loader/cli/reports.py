@@ -12,7 +12,9 @@ from loader.batch_loader import BatchLoader
 from loader.cli import plots
 from loader.engine.block import FEATURES, LABELS
 from loader.engine.chance import permutation
-from loader.engine.chunks import plan_for, sample
+from loader.engine.epochs import Epochs, schedule_for
+from loader.engine.options import Position
+from loader.engine.passes import sample
 from loader.engine.selection import Selection
 from loader.errors import require, whole_number
 from loader.trees.capacities import SAMPLE_SIZE, Capacities
@@ -63,8 +65,8 @@ def _line(name: str, text: str) -> None:
 def _classes(selection: Selection, batch_size: int, chunk_size: int) -> None:
     parts = []
     with tqdm(desc="labels", total=len(selection), leave=False, disable=None) as bar:
-        for segment, rows in selection.segments():
-            found = selection.kind.targets(segment, rows).get(LABELS)
+        for rows, targets in selection.targets():
+            found = targets.get(LABELS)
             if found is None or found.dtype.kind == "f" or found.ndim > 1:
                 bar.close()
                 return _line("classes", "none")
@@ -84,14 +86,15 @@ def _mixing(
     """How much class shares vary between the batches of an epoch, against independent draws."""
     if len(counts) < 2 or len(classes) < 2 * batch_size:
         return "nothing to mix"
-    plan = plan_for(selection, batch_size=batch_size, chunk_size=chunk_size, drop_last=True)
+    epochs, start = (
+        Epochs(selection),
+        Position(schedule_for(selection, batch_size, chunk_size, drop_last=True)),
+    )
     shares = counts / len(classes)
-    every = max(len(plan) // _MIXING_BATCHES, 1)
+    every = max(epochs.length(start) // _MIXING_BATCHES, 1)
     spreads = []
-    for chunk in islice(plan.chunks(0), 0, None, every):
-        positions = np.sort(np.concatenate([np.asarray(span.positions) for span in chunk.spans]))[
-            chunk.order()
-        ]
+    for load in islice(epochs.loads(start), 0, None, every):
+        positions = load.chunk.slots()[load.chunk.order()]
         for batch in classes[positions].reshape(-1, batch_size):
             spreads.append(((np.bincount(batch, minlength=len(counts)) / batch_size - shares) ** 2).sum())
     ratio = np.sqrt(np.mean(spreads) * batch_size / (shares * (1 - shares)).sum())

@@ -24,11 +24,32 @@ class Ragged(NamedTuple):
 Block: TypeAlias = dict[str, Any]
 
 # Entries that the engine acts on. The rest are the kind's own.
+IDS = "ids"
 LABELS = "labels"
 WEIGHTS = "weights"
 FEATURES = "features"
 LAST = "last"
 KEPT = "columns."
+
+
+def is_header(name: str) -> bool:
+    """Whether the engine, rather than the kind, puts this entry of a block into batches."""
+    return name in (LABELS, WEIGHTS) or name.startswith(KEPT)
+
+
+def take(block: Block, rows: np.ndarray) -> Block:
+    """These examples of a block, in new arrays."""
+    taken: Block = {}
+    for name, entry in block.items():
+        if isinstance(entry, Ragged):
+            starts = entry.offsets[rows]
+            lengths = entry.offsets[rows + 1] - starts
+            offsets = offsets_of(lengths)
+            items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+            taken[name] = Ragged(entry.values.take(items, 0), offsets)
+        else:
+            taken[name] = entry.take(rows, 0)
+    return taken
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ def key(*parts: int | str) -> int:
 
 
 @inline
-def _below(bound: int, stream: int, position: int) -> int:
+def below(bound: int, stream: int, position: int) -> int:
     """Number `position` of a SplitMix64 stream, as an integer in [0, bound)."""
     x = np.uint64(stream) + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -26,7 +26,7 @@ def _below(bound: int, stream: int, position: int) -> int:
 @kernel
 def _shuffle_into(order: np.ndarray, stream: int) -> None:
     for i in range(len(order)):
-        j = _below(i + 1, stream, i)
+        j = below(i + 1, stream, i)
         order[i] = order[j]
         order[j] = i
 
@@ -38,6 +38,26 @@ def permutation(count: int, stream: int) -> np.ndarray:
     return order
 
 
+def streams(stream: int, ids: np.ndarray, repeats: np.ndarray | int) -> np.ndarray:
+    """A stream of its own, as a non-negative int64, for each id and repeat."""
+    x = np.full(len(ids), stream, np.uint64)
+    for part in (ids, repeats):
+        x += (np.asarray(part).astype(np.uint64).reshape(-1) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        x ^= x >> np.uint64(31)
+    return (x >> np.uint64(1)).astype(np.int64)
+
+
+def spread(total: int, count: int, stream: int) -> np.ndarray:
+    """Up to `count` ascending numbers below `total`: a random one from each of as many equal stretches."""
+    count = min(count, total)
+    whole, rest = divmod(total, max(count, 1))
+    marks = np.arange(count + 1)
+    marks = marks * whole + marks * rest // max(count, 1)
+    return marks[:-1] + streams(stream, marks[:-1], 0) % np.diff(marks)
+
+
 def apportion(class_sizes: np.ndarray, part_sizes: np.ndarray, stream: int) -> np.ndarray:
     """A (classes, parts) table with the given row and column sums, as proportional as integers allow."""
     quota = np.zeros((len(class_sizes), len(part_sizes)), np.int64)
@@ -45,16 +65,24 @@ def apportion(class_sizes: np.ndarray, part_sizes: np.ndarray, stream: int) -> n
     return quota
 
 
+@inline
+def _scaled(a: int, b: int, offset: int, total: int) -> int:
+    """`(a * b + offset) // total`, also where the product is past 64 bits: a guess, and its small error."""
+    guess = int(float(a) * float(b) / total)
+    error = np.uint64(a) * np.uint64(b) + np.uint64(offset) - np.uint64(guess) * np.uint64(total)
+    return guess + int(np.int64(error) // total)
+
+
 @kernel
 def _apportion(class_sizes: np.ndarray, room: np.ndarray, total: int, stream: int, quota: np.ndarray) -> None:
     for c in range(len(class_sizes)):
         if total == 0:
             break
-        offset = _below(total, stream, c)
+        offset = below(total, stream, c)
         reached = given = 0
         for p in range(len(room)):
             reached += room[p]
-            quota[c, p] = (reached * class_sizes[c] + offset) // total - given
+            quota[c, p] = _scaled(reached, class_sizes[c], offset, total) - given
             given += quota[c, p]
             room[p] -= quota[c, p]
         total -= class_sizes[c]
@@ -71,7 +99,7 @@ def deal(classes: np.ndarray, quota: np.ndarray, stream: int) -> np.ndarray:
 def _deal(classes: np.ndarray, room: np.ndarray, left: np.ndarray, stream: int, parts: np.ndarray) -> None:
     for i in range(len(classes)):
         c = classes[i]
-        draw = _below(left[c], stream, i)
+        draw = below(left[c], stream, i)
         p = 0
         while draw >= room[c, p]:
             draw -= room[c, p]

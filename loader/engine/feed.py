@@ -1,91 +1,139 @@
-"""The reader thread, and the trainer's end of its queue."""
+"""Prefetching: the reader thread, which runs a producer ahead of the trainer."""
 
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import closing, suppress
-from functools import partial
+from itertools import chain
+from queue import SimpleQueue
+from typing import Protocol
 
 from loader.engine.device import Delivery
-from loader.engine.pool import start_thread
+from loader.engine.options import Position
+from loader.engine.pool import Executor, Workers, start_thread
 from loader.engine.producer import Producer
-from loader.engine.queue import Abandoned, BatchQueue, Position
+from loader.engine.queue import Abandoned, BatchQueue
+from loader.engine.stats import Stats
+
+
+class Stream(Protocol):
+    """Batches from one position on. It has one taker at a time."""
+
+    def get(self) -> Delivery:
+        """Raises `Abandoned` once it is closed."""
+
+    def close(self) -> None: ...
 
 
 class Feed:
-    """Gives the batch at any position, and has the following ones ready.
+    """Has one stream going at a time, and makes its batches in the caller. Callers take turns.
 
-    The threads start at first use. They never refer to the public loader, so it can be collected.
+    A stream is either taken, or parked at the position of its next batch. One whose taker was interrupted
+    is never parked again, so a parked stream's position is always right.
     """
 
-    def __init__(self, producer: Producer, prefetch: int) -> None:
+    def __init__(self, producer: Producer, prefetch: int, stats: Stats) -> None:
         self.threads: list[threading.Thread] = []
-        self.length = len(producer.plan)
-        self._producer = producer
-        self._burst = max(prefetch // 2, 1)
-        self._queue = BatchQueue(prefetch, producer.stats)
-        self._inline: Iterator[list[Delivery]] = iter(())
-        self._head: Position | None = None
+        self.producer = producer
+        self._prefetch = prefetch
+        self._run_size = max(prefetch // 2, 1)
+        self._stats = stats
+        self._stream: Stream | None = None
+        self._parked: Position | None = None
         self._closed = False
 
-    def seek(self, position: Position) -> None:
-        """Start making batches from `position`, unless that is under way."""
-        if position == self._head or self._closed or not self.length:
-            return
-        self._head = None
-        if not self._producer.pool.size:
-            self._inline = self._producer.bursts(position, 1, Future.result)
-        else:
-            self._queue.restart(position)
-            if not self.threads:
-                self._producer.pool.start()
-                self.threads.append(start_thread("reader", self._serve))
-        self._head = position
+    def prepare(self, position: Position) -> None:
+        """Start on the batches from `position`, unless that is under way. This ends any other stream."""
+        if position != self._parked:
+            self._drop()
+            self._stream = self._start(position)
+            self._parked = position
+            if self._closed:  # Perhaps by another thread, just now.
+                self._drop()
 
-    def get(self, epoch: int, number: int) -> Delivery:
-        """The batch at this position, or the error that came in its place."""
-        self.seek((epoch, number))
-        self._head = None  # If we are interrupted, the queue's head is unknown, and the next call seeks.
-        item = self._queue.get() if self._producer.pool.size else self._make_here()
-        if isinstance(item, BaseException):
-            try:
-                raise item
-            finally:
-                del item
-        self._head = (epoch, number + 1) if number + 1 < self.length else (epoch + 1, 0)
-        return item
+    def take(self, position: Position) -> Stream:
+        self.prepare(position)
+        self._parked, stream = None, self._stream
+        if stream is None:
+            raise Abandoned
+        return stream
+
+    def park(self, position: Position) -> None:
+        """Give the stream back, with its next batch at `position`."""
+        self._parked = position
 
     def close(self) -> None:
         self._closed = True
-        self._queue.close()
-        self._inline = iter(())
-        self._producer.release()
+        self._drop()
+        self.producer.residence.clear()
 
-    def _make_here(self) -> Delivery:
+    def _drop(self) -> None:
+        self._parked, stream = None, self._stream
+        if stream is not None:
+            stream.close()
+        self._stream = None
+
+    def _start(self, position: Position) -> Stream:
+        return _InCaller(self.producer, position, self._run_size, self._stats)
+
+
+class _InCaller:
+    def __init__(self, producer: Producer, position: Position, size: int, stats: Stats) -> None:
+        self._batches = chain.from_iterable(producer.runs(position, size, lambda task: task.result()))
+        self._stats = stats
+
+    def get(self) -> Delivery:
         began = time.perf_counter()
-        burst = next(self._inline) or next(self._inline)  # An empty burst is followed by its error.
-        self._producer.stats.add("wait_seconds", time.perf_counter() - began)
-        return burst[0]
+        delivery = next(self._batches, None)
+        self._stats.add("wait_seconds", time.perf_counter() - began)
+        if delivery is None:
+            raise Abandoned
+        return delivery
+
+    def close(self) -> None:
+        self._batches = chain()
+
+
+class _ReaderThread(Feed):
+    """The thread starts at first use. It never refers to the public loader, so that can be collected."""
+
+    def __init__(self, producer: Producer, prefetch: int, stats: Stats) -> None:
+        super().__init__(producer, prefetch, stats)
+        self._orders: SimpleQueue[tuple[Position, BatchQueue] | None] = SimpleQueue()
+
+    def close(self) -> None:
+        super().close()
+        self._orders.put(None)
+
+    def _start(self, position: Position) -> Stream:
+        # An order goes to one thread, so a second one, started after an interrupt, would do no harm.
+        if not any(thread.is_alive() for thread in self.threads):
+            start_thread("reader", self._serve, self.threads)
+        self._stream = queue = BatchQueue(self._prefetch, self._stats)
+        self._orders.put((position, queue))
+        return queue
 
     def _serve(self) -> None:
-        run = 0
-        while order := self._queue.next_run(run):
-            run, start = order
+        while order := self._orders.get():
             with suppress(Abandoned):
-                self._queue.put(run, self._produce(run, start))
-        self._producer.release()
+                order[1].put(self._fill(*order))
+            del order
+        self._orders.put(None)
+        self.producer.residence.clear()
 
-    def _produce(self, run: int, start: Position) -> list[BaseException]:
-        """Fill the queue until the run ends, and return the error that ended it, if any."""
+    def _fill(self, position: Position, queue: BatchQueue) -> list[BaseException]:
+        """Fill the queue for as long as there are batches, and return the error that ended them, if any."""
+        if queue.closed:
+            return []
         try:
-            with closing(
-                self._producer.bursts(start, self._burst, partial(self._queue.result, run))
-            ) as bursts:
-                for burst in bursts:
-                    self._queue.put(run, burst)
+            with closing(self.producer.runs(position, self._run_size, queue.result)) as runs:
+                for run in runs:
+                    queue.put(run)
         except Abandoned:
             raise
         except BaseException as error:
             return [error]
         return []
+
+
+def feed_for(pool: Executor, producer: Producer, prefetch: int, stats: Stats) -> Feed:
+    return (_ReaderThread if isinstance(pool, Workers) else Feed)(producer, prefetch, stats)

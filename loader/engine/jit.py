@@ -1,44 +1,26 @@
 """How kernels are compiled, and the two machine instructions that numba has no word for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic
+
+from loader.engine.kernel_cache import KernelCache
 
 Function = Callable[..., Any]
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    try:
-        compiled = numba.njit(cache=True, error_model="numpy", **options)(function)
-    except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-        return numba.njit(error_model="numpy", **options)(function)
-    _load_without_the_compiler(compiled)
+    compiled = numba.njit(error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache folder can be written.
+        compiled._cache = KernelCache(function)
+        compiled._compilation_chain_init_hook = lambda: None  # It would import every numba extension.
     return compiled
-
-
-def _load_without_the_compiler(compiled: Any) -> None:
-    """Before it loads a cached kernel, numba imports its whole compiler and every installed extension.
-
-    That is over a second before the first batch, and a cached kernel needs only the memory runtime. The
-    names below are numba's own, so a version that lacks them is left to do as it likes.
-    """
-    cache: Any = getattr(compiled, "_cache", None)
-    if not all(hasattr(cache, name) for name in ("_load_overload", "_guard_against_spurious_io_errors")):
-        return
-
-    def load_overload(signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(signature, context)
-
-    cache.load_overload = load_overload
-    compiled._compilation_chain_init_hook = lambda: None
 
 
 def kernel(function: Function) -> Function:

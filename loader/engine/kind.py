@@ -61,6 +61,7 @@ class Request(NamedTuple):
     empty: Callable[[tuple[int, ...], Any], np.ndarray]
 
 
+# The engine's two needs: a `Build` makes batches, and `reading.Reads` gives it cursors.
 Build = Callable[[Block, Request], Batch]
 Cursor = Callable[[np.ndarray], Callable[[], Block]]
 
@@ -79,7 +80,7 @@ class Kind(ABC):
         classes: the names of the classes, in the order of their numbers, if they have names.
         block_size: the most examples in one read.
         chunk_size: the default number of examples shuffled together.
-        layouts: the layouts that `build` can make.
+        layouts: the layouts that `build` can make. Name "fixed" only if its shapes recur.
         schema: the per-example columns that `columns` can read.
     """
 
@@ -157,7 +158,10 @@ class Kind(ABC):
         return None, int(np.sum(self.segment_sizes[:segment])) + row
 
     def fingerprint(self) -> str:
-        """Text that differs for other data, so that a saved state is not resumed on it."""
+        """Text that differs for other data, so that a saved state is not resumed on it.
+
+        Without it a few examples are compared or, if `targets` gives anything, their labels and columns.
+        """
         return ""
 
     def _features(self, block: Block) -> np.ndarray:
@@ -165,3 +169,12 @@ class Kind(ABC):
             raise TypeError("this kind of data has no features to scale")
         features = block[FEATURES]
         return features.values if isinstance(features, Ragged) else features
+
+
+def has_own_targets(kind: Kind) -> bool:
+    """Whether the kind can read labels without the rest of its examples."""
+    return type(kind).targets is not Kind.targets
+
+
+def declares_layouts(kind: Kind) -> bool:
+    return any("layouts" in vars(owner) for owner in (kind, *type(kind).__mro__) if owner is not Kind)

@@ -1,8 +1,6 @@
-"""The epoch plan: which rows are read when, and which make each batch. No threads, no I/O.
+"""The plan of an epoch: which slots are read together, and which make each batch. No threads, no I/O.
 
-The view is cut into lanes that lie side by side across the dataset. Each lane walks its own stretch
-in a shuffled order of units: whole segments where they cannot seek, short runs where they can. Every
-rank, and then every chunk, takes the next rows of each lane in proportion to the lane's length, so
+Every rank, and then every chunk, takes the next slots of each lane in proportion to the lane's length, so
 all are made up as the dataset is. Chunks are whole batches, so only an epoch's last batch is short.
 
 Saved states depend on every choice made here. A change of order needs a new state version that
@@ -11,23 +9,22 @@ keeps this order for old states.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, pairwise, zip_longest
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.block import offsets_of, owner
+from loader.engine.block import owner
 from loader.engine.chance import key, permutation
-
-MAX_LANES = 64
+from loader.engine.options import Schedule
+from loader.engine.selection import as_index
 
 
 class Span(NamedTuple):
-    """One block to read: ascending positions of the view, all in one segment."""
+    """One block to read: ascending slots of one piece."""
 
-    segment: int
-    positions: range | np.ndarray
+    piece: int
+    slots: range | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,8 @@ class Chunk:
     """Blocks that are held and shuffled together, and the batches that they make.
 
     Attributes:
-        spans: the blocks, in the order to read them. They are joined in the order of their positions.
-        unfinished: the segments that the next chunk reads on in.
+        spans: the blocks, by ascending slot. They are joined in that order.
+        unfinished: the pieces that a later chunk reads on in.
         batches: the numbers of the batches.
         stream: the seed of the shuffle, or `None` to keep the order.
         used: the stretch of the shuffled rows that those batches hold.
@@ -52,22 +49,18 @@ class Chunk:
 
     @property
     def rows(self) -> int:
-        return sum(len(span.positions) for span in self.spans)
-
-    def first_rows(self) -> list[int]:
-        """Where each block starts among the joined rows."""
-        ordered = sorted(self.spans, key=lambda span: span.positions[0])
-        starts = accumulate((len(span.positions) for span in ordered), initial=0)
-        by_position = {span.positions[0]: start for span, start in zip(ordered, starts, strict=False)}
-        return [by_position[span.positions[0]] for span in self.spans]
+        return sum(len(span.slots) for span in self.spans)
 
     def order(self) -> np.ndarray:
         """The joined rows, batch after batch."""
         if self.picks is not None:
             return self.picks
-        return (np.arange(self.rows) if self.stream is None else permutation(self.rows, self.stream))[
-            self.used
-        ]
+        rows = np.arange(self.rows) if self.stream is None else permutation(self.rows, self.stream)
+        return rows[self.used]
+
+    def slots(self) -> np.ndarray:
+        """The slots of the joined rows."""
+        return np.concatenate([np.r_[as_index(span.slots)] for span in self.spans])
 
     def trimmed(self) -> "Chunk":
         """The same batches, reading only the rows that they hold."""
@@ -75,173 +68,126 @@ class Chunk:
         if not len(order):
             return self
         needed = np.sort(order)
-        spans = []
-        for span, start in zip(self.spans, self.first_rows(), strict=True):
-            low, high = np.searchsorted(needed, [start, start + len(span.positions)])
-            if high > low:
-                spans.append(Span(span.segment, needed[low:high] - start + span.positions[0]))
+        ends = np.searchsorted(needed, np.cumsum([len(span.slots) for span in self.spans]))
+        parts = zip(self.spans, np.split(self.slots()[needed], ends[:-1]), strict=True)
+        spans = [Span(span.piece, slots) for span, slots in parts if len(slots)]
         return replace(self, spans=spans, picks=np.searchsorted(needed, order))
 
 
-class _Lane(NamedTuple):
-    """Units in walking order: each one's segment, first position, and first step of the walk."""
+class Lane(NamedTuple):
+    """Runs of slots in walking order: each one's piece, first slot, and first step of the walk."""
 
-    segments: np.ndarray
+    pieces: np.ndarray
     starts: np.ndarray
     steps: np.ndarray
 
-    def spans(self, begin: int, end: int, block_size: int) -> list[Span]:
-        spans = []
-        unit = owner(self.steps, begin)
+    def spans(self, begin: int, end: int, block_size: int) -> Iterator[Span]:
+        """The blocks of the walk's steps from `begin` to `end`."""
+        run = owner(self.steps, begin)
         while begin < end:
-            unit_end = int(self.steps[unit + 1])
-            stop = min(end, unit_end, begin + block_size)
-            shift = int(self.starts[unit] - self.steps[unit])
-            spans.append(Span(int(self.segments[unit]), range(begin + shift, stop + shift)))
-            unit += stop == unit_end
+            run_end = int(self.steps[run + 1])
+            stop = min(end, run_end, begin + block_size)
+            shift = int(self.starts[run] - self.steps[run])
+            yield Span(int(self.pieces[run]), range(begin + shift, stop + shift))
+            run += stop == run_end
             begin = stop
-        return spans
+
+
+class _Share(NamedTuple):
+    """Where a rank stands in each lane, and how many slots it has left there."""
+
+    at: list[int]
+    left: list[int]
+
+    def after(self, taken: list[int]) -> "_Share":
+        return _Share(
+            [at + more for at, more in zip(self.at, taken, strict=True)],
+            [left - more for left, more in zip(self.left, taken, strict=True)],
+        )
+
+    def next(self, count: int) -> list[int]:
+        """How many of the next `count` slots each lane gives."""
+        total = max(sum(self.left), 1)
+        marks = [reached * count // total for reached in accumulate(self.left, initial=0)]
+        return [high - low for low, high in pairwise(marks)]
+
+
+def lane_stream(schedule: Schedule, total: int, epoch: int) -> int:
+    """The seed of an epoch's lanes. Shares that fit one chunk stay the same, so that they can be kept."""
+    return key(schedule.seed, "blocks", 0 if schedule.holds(schedule.share(total)) else epoch)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One rank's epochs. `counts`, `sequential` and `groups` have one entry a segment."""
+    """One epoch of `total` slots, which the `lanes` hold between them, for all ranks."""
 
-    counts: np.ndarray
-    sequential: np.ndarray
-    groups: np.ndarray
+    lanes: list[Lane]
+    total: int
     block_size: int
-    batch_size: int
-    chunk_size: int
-    shuffle: bool = True
-    seed: int = 0
-    drop_last: bool = False
-    rank: int = 0
-    world_size: int = 1
+    schedule: Schedule
+    epoch: int
 
-    def __len__(self) -> int:
-        if self.drop_last:
-            return self._total // self.world_size // self.batch_size
-        return -(-self.rows_per_rank // self.batch_size)
+    def chunks(self, rank: int, first_batch: int = 0) -> Iterator[Chunk]:
+        """A rank's chunks, from `first_batch` on."""
+        turn = (rank + self._rotation) % self.schedule.world_size
+        return self._chunks(rank, next(islice(self._shares(), turn, None)), first_batch)
 
-    @cached_property
-    def _total(self) -> int:
-        return int(self.counts.sum())
-
-    @cached_property
-    def rows_per_rank(self) -> int:
-        """The largest share. A rank with one row fewer ends on a filler."""
-        return -(-self._total // self.world_size)
+    def left_after(self, batches: int) -> np.ndarray:
+        """A mask of the slots that no rank's first `batches` batches hold."""
+        left = np.ones(self.total, bool)
+        for turn, share in enumerate(self._shares()):
+            for chunk in self._chunks((turn - self._rotation) % self.schedule.world_size, share, 0):
+                if chunk.batches.stop > batches:
+                    rows = (batches - chunk.batches.start) * self.schedule.batch_size
+                    left[chunk.slots()[chunk.order()[:rows]]] = False
+                    break
+                for span in chunk.spans:
+                    left[as_index(span.slots)] = False
+        return left
 
     @property
-    def resident(self) -> bool:
-        """Whether a rank's share is one chunk. It then has the same blocks in every epoch."""
-        return self.rows_per_rank <= max(self.chunk_size, self.batch_size)
+    def _rotation(self) -> int:
+        return lane_stream(self.schedule, self.total, self.epoch) if self.schedule.shuffle else 0
 
-    def chunks(self, epoch: int, first_batch: int = 0) -> Iterator[Chunk]:
-        """The chunks of an epoch, from `first_batch` on."""
-        if first_batch >= len(self):
-            return
-        stream = key(self.seed, "blocks", 0 if self.resident else epoch)
-        lanes = self._lanes(stream)
-        turn = (self.rank + stream) % self.world_size if self.shuffle else self.rank
-        at, left = self._share([int(lane.steps[-1]) for lane in lanes], turn)
-        bounds = self._chunk_bounds(sum(left))
+    def _shares(self) -> Iterator[_Share]:
+        """The ranks take their shares in turn."""
+        everyone = _Share([0] * len(self.lanes), [int(lane.steps[-1]) for lane in self.lanes])
+        size, larger = divmod(self.total, self.schedule.world_size)
+        for turn in range(self.schedule.world_size):
+            taken = everyone.next(size + (turn < larger))
+            yield _Share(everyone.at, taken)
+            everyone = everyone.after(taken)
+
+    def _chunks(self, rank: int, share: _Share, first_batch: int) -> Iterator[Chunk]:
+        schedule, size = self.schedule, self.schedule.batch_size
+        bounds = self._chunk_bounds(sum(share.left))
         for number, (low, high) in enumerate(pairwise(bounds)):
-            taken = _in_proportion(high - low, left)
-            begins, at, left = at, _plus(at, taken), _plus(left, taken, -1)
-            first = low // self.batch_size
-            stop = len(self) if high == bounds[-1] else high // self.batch_size
-            if stop <= max(first, first_batch):
+            begins, share = share.at, share.after(share.next(high - low))
+            stop = schedule.batches(self.total) if high == bounds[-1] else high // size
+            batches = range(max(low // size, first_batch), stop)
+            if not batches:
                 continue
-            walks = [lane.spans(a, b, self.block_size) for lane, a, b in zip(lanes, begins, at, strict=True)]
-            # Lanes take turns, so that the threads seldom queue for one cursor.
-            spans = [span for row in zip_longest(*walks) for span in row if span is not None]
-            unfinished = frozenset(
-                int(lane.segments[owner(lane.steps, step)])
-                for lane, step, more in zip(lanes, at, left, strict=True)
-                if more
-            )
-            batches = range(max(first, first_batch), stop)
-            chunk = Chunk(
-                spans or [self._any_row()],
-                unfinished,
+            walks = zip(self.lanes, begins, share.at, strict=True)
+            spans = [span for lane, begin, end in walks for span in lane.spans(begin, end, self.block_size)]
+            stands = zip(self.lanes, *share, strict=True)
+            yield Chunk(
+                sorted(spans, key=lambda span: span.slots[0]) or [self._any_slot()],
+                frozenset(int(lane.pieces[owner(lane.steps, at)]) for lane, at, left in stands if left),
                 batches,
-                key(self.seed, "rows", epoch, self.rank, number) if self.shuffle else None,
-                slice(batches.start * self.batch_size - low, min(stop * self.batch_size, high) - low),
+                key(schedule.seed, "rows", self.epoch, rank, number) if schedule.shuffle else None,
+                slice(batches.start * size - low, min(stop * size, high) - low),
             )
-            yield chunk.trimmed() if first_batch > first and not self.resident else chunk
 
-    def _any_row(self) -> Span:
-        """A row for a rank that has none of its own to shape its filler on."""
-        return Span(int(np.flatnonzero(self.counts)[0]), range(1))
-
-    def _share(self, lengths: list[int], turn: int) -> tuple[list[int], list[int]]:
-        """Where the rank whose turn it is starts in each lane, and how many rows it takes there."""
-        at = taken = [0] * len(lengths)
-        size, larger = divmod(self._total, self.world_size)
-        for earlier in range(turn + 1):
-            at = _plus(at, taken)
-            taken = _in_proportion(size + (earlier < larger), _plus(lengths, at, -1))
-        return at, taken
+    def _any_slot(self) -> Span:
+        """A slot for a rank that has none of its own to shape its filler on."""
+        return next(
+            Span(int(piece), range(1)) for lane in self.lanes for piece in lane.pieces[lane.starts == 0]
+        )
 
     def _chunk_bounds(self, rows: int) -> list[int]:
         """Cut a rank's rows into chunks of whole batches, about equal. The last has the remainder too."""
-        full = rows // self.batch_size
-        room = max(self.chunk_size // self.batch_size, 1) * self.batch_size
-        count = 1 if self.resident else max(min(-(-rows // room), full), 1)
-        return [-(-full * i // count) * self.batch_size for i in range(count)] + [rows]
-
-    def _lane_count(self) -> int:
-        if self.sequential.any():
-            # Each lane then holds a cursor, which costs about a block of memory. Groups already keep
-            # the classes apart, so they need fewer lanes.
-            held = min(self.block_size, int(self.counts.max()))
-            count = max(self.chunk_size // held, 4 if self.groups.any() else 8)
-        else:
-            count = max(self.chunk_size // min(self.block_size, 1024), 16)
-        return 1 << (min(count, MAX_LANES).bit_length() - 1)
-
-    def _lanes(self, stream: int) -> list[_Lane]:
-        firsts = offsets_of(self.counts)
-        if not self.shuffle:
-            segments = np.flatnonzero(self.counts)
-            return [_Lane(segments, firsts[segments], offsets_of(self.counts[segments]))]
-        count = self._lane_count()
-        run = max(min(self.block_size, min(self.chunk_size, self.rows_per_rank) // count), 1)
-        if self.resident and self.world_size == 1:
-            run = self.block_size
-        unit_sizes = np.where(self.sequential, np.maximum(self.counts, 1), run)
-        units = -(-self.counts // unit_sizes)
-        segments = np.repeat(np.arange(len(units)), units)
-        within = (np.arange(len(segments)) - offsets_of(units)[segments]) * unit_sizes[segments]
-        sizes = np.minimum(unit_sizes[segments], self.counts[segments] - within)
-        starts = firsts[segments] + within
-        if self.world_size > 1:  # Ranks overlap where they meet in a lane, so lanes must stay long.
-            count = min(count, max(len(segments) // (2 * self.world_size), 4))
-        lanes: list[_Lane] = []
-        for members in self._side_by_side(self.groups[segments], sizes, count):
-            walk = members[permutation(len(members), key(stream, len(lanes)))]
-            lanes.append(_Lane(segments[walk], starts[walk], offsets_of(sizes[walk])))
-        return lanes
-
-    def _side_by_side(self, groups: np.ndarray, sizes: np.ndarray, count: int) -> Iterator[np.ndarray]:
-        """Share the units among about `count` lanes of similar length, none of which spans two groups."""
-        by_group = np.argsort(groups, kind="stable")
-        cuts = np.flatnonzero(np.diff(groups[by_group])) + 1
-        for members in np.split(by_group, cuts if len(cuts) < MAX_LANES else []):
-            ends = np.cumsum(sizes[members])
-            lanes = max(round(count * int(ends[-1]) / self._total), 1)
-            lane_of = (2 * ends - sizes[members]) * lanes // (2 * ends[-1])
-            yield from np.split(members, np.flatnonzero(np.diff(lane_of)) + 1)
-
-
-def _in_proportion(count: int, lengths: list[int]) -> list[int]:
-    """Take `count` rows from lanes in proportion to their lengths."""
-    total = max(sum(lengths), 1)
-    marks = [reached * count // total for reached in accumulate(lengths, initial=0)]
-    return [high - low for low, high in pairwise(marks)]
-
-
-def _plus(left: list[int], right: list[int], sign: int = 1) -> list[int]:
-    return [a + sign * b for a, b in zip(left, right, strict=True)]
+        schedule, size = self.schedule, self.schedule.batch_size
+        full = rows // size
+        room = max(schedule.chunk_size // size, 1) * size
+        count = 1 if schedule.holds(schedule.share(self.total)) else max(min(-(-rows // room), full), 1)
+        return [-(-full * i // count) * size for i in range(count)] + [rows]

@@ -1,10 +1,11 @@
-"""Worker threads. Unlike the standard executor's, they do not finish their backlog at exit."""
+"""Where work runs: on worker threads, or in the caller."""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,10 +20,10 @@ def default_threads() -> int:
     return min(cores or 1, 4)
 
 
-def start_thread(role: str, target: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=target, name=f"{_NAME}-{role}", daemon=True)
-    thread.start()
-    return thread
+def start_thread(role: str, target: Callable[[], None], threads: list[threading.Thread]) -> None:
+    """It is listed before it starts, since Ctrl-C can land in `start` when the thread already runs."""
+    threads.append(threading.Thread(target=target, name=f"{_NAME}-{role}", daemon=True))
+    threads[-1].start()
 
 
 def join_threads(threads: Iterable[threading.Thread]) -> None:
@@ -31,49 +32,96 @@ def join_threads(threads: Iterable[threading.Thread]) -> None:
         return
     deadline = time.monotonic() + _JOIN_SECONDS
     for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
+        if thread.is_alive():
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
-class Pool:
-    """Starts tasks in the order of their arrival, so a task may wait for an earlier one.
+class _Task(Future[Any]):
+    """Work that is done once, by whoever calls `run` first."""
 
-    With no threads, `submit` runs the task in the caller.
-    """
+    def __init__(self, work: Callable[[], Any]) -> None:
+        super().__init__()
+        self._work = [work]
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def run(self, instead: Callable[[], Any] | None = None) -> None:
+        try:
+            work = self._work.pop()
+        except IndexError:
+            return
+        try:
+            self.set_result((instead or work)())
+        except BaseException as error:
+            self.set_exception(error)
+
+
+def _refuse() -> None:
+    raise RuntimeError("the loader is closed")
+
+
+class _WhenAsked(_Task):
+    def result(self, timeout: float | None = None) -> Any:
+        self.run()
+        return super().result(timeout)
+
+
+class Executor:
+    """Runs each task in the caller, when its result is first asked for. That is `threads=0`."""
+
+    def __init__(self) -> None:
         self.threads: list[threading.Thread] = []
-        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._closed = False
 
-    def start(self) -> None:
-        while len(self.threads) < self.size:
-            self.threads.append(start_thread("worker", self._work))
+    def submit(self, work: Callable[[], Any]) -> Future[Any]:
+        """A task may wait for those that were submitted before it."""
+        return _WhenAsked(work)
 
-    def submit(self, task: Callable[[], Any]) -> Future[Any]:
-        future: Future[Any] = Future()
-        if self.size:
-            self._tasks.put((future, task))
-        else:
-            future.set_result(task())
-        return future
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """The results in order. The caller works on them too, so they never queue behind a slow read."""
+        return map(function, items)
 
     def close(self) -> None:
-        """Cancel what has not started, and let the threads end."""
+        """Give up what has not started, and let the threads end."""
+
+
+class Workers(Executor):
+    """Threads that start at first use. Unlike the standard executor's, they drop their backlog at exit."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size = size
+        self._starting = threading.Lock()
+        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._closed = False
+
+    def submit(self, work: Callable[[], Any]) -> Future[Any]:
+        if len(self.threads) < self._size:
+            with self._starting:
+                while len(self.threads) < self._size:
+                    start_thread("worker", self._work, self.threads)
+        task = _Task(work)
+        self._tasks.put(task)
+        return task
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        if not self._tasks.empty():  # The workers are reading.
+            return map(function, items)
+        tasks = [_Task(partial(function, item)) for item in items]
+        for task in tasks[1:]:
+            self._tasks.put(task)
+        for task in tasks:
+            task.run()
+        return (task.result() for task in tasks)
+
+    def close(self) -> None:
         self._closed = True
-        for _ in self.threads:
-            self._tasks.put(None)
+        self._tasks.put(None)
 
     def _work(self) -> None:
-        while item := self._tasks.get():
-            self._run(*item)
-            del item  # An idle worker must not keep a block, or a cursor's file, alive.
+        while task := self._tasks.get():
+            task.run(_refuse if self._closed else None)
+            del task  # An idle worker must not keep a block, or a cursor's file, alive.
+        self._tasks.put(None)
 
-    def _run(self, future: Future[Any], task: Callable[[], Any]) -> None:
-        if self._closed:
-            future.cancel()
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(task())
-            except BaseException as error:
-                future.set_exception(error)
+
+def executor(threads: int | None) -> Executor:
+    threads = default_threads() if threads is None else threads
+    return Workers(threads) if threads else Executor()

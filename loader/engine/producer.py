@@ -1,135 +1,78 @@
-"""The work of the reader thread: follow the plan, keep one chunk loading, and build batches in order."""
+"""The stages put together: follow the epochs, keep one chunk loading, and have batches built in order."""
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
 
-from loader.engine.batch import Batch
+from loader.engine import mixing
 from loader.engine.block import LABELS, Block
-from loader.engine.chunks import IDS, ChunkReader, Shuffled, shuffled
-from loader.engine.device import Delivery, Transfer
-from loader.engine.kind import Request, Settings
-from loader.engine.plan import Chunk, Plan
-from loader.engine.pool import Pool
-from loader.engine.queue import Position
-from loader.engine.selection import Selection
+from loader.engine.building import Builder, Ready, ready
+from loader.engine.device import Delivery
+from loader.engine.epochs import Epochs, Load
+from loader.engine.options import Position
+from loader.engine.pool import Executor
+from loader.engine.reading import ChunkReader, Residence, Source
 from loader.engine.stats import Stats
-
-_RESERVED = frozenset(Batch.__annotations__)
 
 
 class Producer:
-    """Makes the batches of one view.
-
-    The pool reads, decodes and shuffles. Batches are built right here: that is little more than a
-    copy, it would cost as much again to hand over, and it must never queue behind a slow read.
-    """
+    """Makes the batches of one view from any position. If it is `endless`, it runs on into later epochs."""
 
     def __init__(
-        self,
-        selection: Selection,
-        plan: Plan,
-        settings: Settings,
-        pool: Pool,
-        transfer: Transfer,
-        stats: Stats,
+        self, epochs: Epochs, source: Source, builder: Builder, pool: Executor, stats: Stats, endless: bool
     ) -> None:
-        self.plan = plan
-        self.pool = pool
-        self.transfer = transfer
-        self.stats = stats
-        self.endless = settings.training
-        self._layout = settings.layout
-        self._build = selection.kind.builder(settings)
-        self._new_reader = partial(ChunkReader, selection, pool, stats, settings.scaler)
-        self._resident: Future[Block] | None = None
+        self.epochs = epochs
+        self.residence = Residence()
+        self.watch = mixing.Watch()
+        self._source = source
+        self._builder = builder
+        self._pool = pool
+        self._stats = stats
+        self._endless = endless
 
-    def bursts(
+    def runs(
         self, start: Position, size: int, wait: Callable[[Future[Any]], Any]
     ) -> Generator[list[Delivery], None, None]:
-        """Batches from `start` on, up to `size` at a time. Training runs on into the next epochs."""
-        reader = self._new_reader()
-        chunks = self._chunks(*start)
-        ahead = None
+        """Batches from `start` on, up to `size` at a time. `wait` gives the result of a future."""
+        reader = ChunkReader(self._source, self._pool, self._stats, self.residence)
+        chunks = (self._submit(reader, load) for load in self._loads(start))
         try:
-            while upcoming := ahead or self._load(reader, chunks):
-                epoch, chunk, future = upcoming
-                ready = wait(future)
-                ahead = self._load(reader, chunks) if self.pool.size else None
-                yield from self._cut(ready, epoch, chunk.batches, size)
-                del ready, future, upcoming
+            ahead = next(chunks, None)
+            while ahead is not None:
+                chunk = wait(ahead)
+                ahead = next(chunks, None)
+                for run in self._builder.runs(chunk, size, self._pool):
+                    self._stats.add("batches_built", len(run))
+                    yield run
+                del chunk
         finally:
             reader.cancel()
-            held = self._resident
-            if held is not None and held.done() and (held.cancelled() or held.exception()):
-                self._resident = None
 
-    def release(self) -> None:
-        """Let go of the chunk that is kept between epochs."""
-        self._resident = None
+    def _loads(self, position: Position) -> Iterator[Load]:
+        yield from self.epochs.loads(position)
+        while self._endless and self.epochs.length(position := position.next_epoch()):
+            yield from self.epochs.loads(position)
 
-    def _chunks(self, first_epoch: int, first_batch: int) -> Iterator[tuple[int, Chunk]]:
-        for epoch in count(first_epoch) if self.endless else [first_epoch]:
-            for chunk in self.plan.chunks(epoch, first_batch if epoch == first_epoch else 0):
-                yield epoch, chunk
+    def _submit(self, reader: ChunkReader, load: Load) -> Future[Ready | None]:
+        order = self._pool.submit(load.chunk.order)
+        return self._pool.submit(partial(self._ready, load, reader.submit(load), order))
 
-    def _load(
-        self, reader: ChunkReader, chunks: Iterator[tuple[int, Chunk]]
-    ) -> tuple[int, Chunk, Future[Shuffled]] | None:
-        for epoch, chunk in chunks:
-            order = self.pool.submit(chunk.order)
-            if self.plan.resident:  # Its own reader, so that it goes on loading through a break.
-                loaded = self._resident = self._resident or self._new_reader().submit(chunk)
-            else:
-                loaded = reader.submit(chunk)
-            return epoch, chunk, self.pool.submit(partial(shuffled, loaded, order, self.plan.batch_size))
-        return None
+    def _ready(self, load: Load, read: Future[Block], drawn: Future[np.ndarray]) -> Ready | None:
+        data, order = read.result(), drawn.result()
+        if not data:  # Cancelled.
+            return None
+        # What a resume leaves of an epoch need not have the classes in the view's shares.
+        if LABELS in data and not self.watch.done and not load.position.earlier:
+            self._look(load, data[LABELS], order)
+        return ready(load, data, order)
 
-    def _cut(self, ready: Shuffled, epoch: int, batches: range, size: int) -> Iterator[list[Delivery]]:
-        burst: list[Delivery] = []
-        for number in batches:
-            try:
-                burst.append(
-                    self._batch(ready, epoch, number, (number - batches.start) * self.plan.batch_size)
-                )
-            except Exception:
-                yield burst  # What was built before the fault is delivered before it.
-                raise
-            if len(burst) == size or number == batches[-1]:
-                self.stats.add("batches_built", len(burst))
-                yield burst
-                burst = []
-
-    def _batch(self, ready: Shuffled, epoch: int, number: int, start: int) -> Delivery:
-        size = self.plan.batch_size
-        stretch = slice(start, start + size)
-        rows = ready.order[stretch]
-        header: dict[str, Any] = {name: values[stretch] for name, values in ready.header.items()}
-        columns = {name: values[stretch] for name, values in ready.columns.items()} if ready.columns else {}
-        real = len(rows)
-        if real < size:
-            if self._layout != "fixed":
-                size = min(size, self.plan.rows_per_rank - number * size)
-            rows = np.append(rows, np.full(size - real, rows[0] if real else 0))
-            header = {name: _filled(values, size) for name, values in header.items()}
-            header[IDS][real:] = -1
-            columns = {name: _filled(values, size) for name, values in columns.items()}
-        empty = self.transfer.begin()
-        batch = self._build(ready.data, Request(rows, real, epoch, number, empty))
-        if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(vars(batch)):
-            raise TypeError(
-                f"build must return a loader.Batch, with no field named any of {sorted(_RESERVED)}"
-            )
-        header.setdefault(LABELS, None)
-        vars(batch).update(header, columns=columns, layout=self._layout)
-        return self.transfer.send(batch, empty)
-
-
-def _filled(values: np.ndarray, size: int) -> np.ndarray:
-    filled = (np.empty if values.dtype == object else np.zeros)((size, *values.shape[1:]), values.dtype)
-    filled[: len(values)] = values
-    return filled
+    def _look(self, load: Load, labels: np.ndarray, order: np.ndarray) -> None:
+        epochs, schedule = self.epochs, load.position.schedule
+        survey = epochs.survey(load.position)
+        if len(survey.keys):
+            chances = epochs.resampling and epochs.resampling.chances
+            spread = mixing.spread_of(labels[order[: mixing.SAMPLE]], survey, chances, schedule.batch_size)
+            self.watch.report(spread, schedule, bool(epochs.selection.sequential.any()))

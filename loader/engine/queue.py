@@ -8,67 +8,53 @@ from typing import Any
 
 from loader.engine.stats import Stats
 
-Position = tuple[int, int]  # An epoch, and a batch's number in it.
-
 
 class Abandoned(Exception):
-    """Tells the reader that nobody wants its run any more."""
+    """Tells either end that the queue has been closed."""
 
 
 class BatchQueue:
-    """Holds batches of the current run. A restart begins a new run, so no stale batch can get in."""
+    """Holds the batches of one pass. Each pass has a queue of its own, so none can get another's batches."""
 
     def __init__(self, capacity: int, stats: Stats) -> None:
+        self.closed = False
         self._capacity = capacity
         self._stats = stats
         self._changed = threading.Condition()
         self._items: deque[Any] = deque()
-        self._run = 0
-        self._start: Position = (0, 0)
-        self._closed = False
 
     # The trainer's side.
 
-    def restart(self, start: Position) -> None:
+    def close(self) -> None:
         with self._changed:
-            self._run += 1
-            self._start = start
+            self.closed = True
             self._items.clear()
             self._changed.notify_all()
 
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self.restart(self._start)
-
     def get(self) -> Any:
+        """The next batch. An error that came in its place is raised."""
         with self._changed:
             if not self._items:
                 began = time.perf_counter()
-                self._changed.wait_for(lambda: self._items or self._closed)
+                self._changed.wait_for(lambda: self._items or self.closed)
                 self._stats.add("wait_seconds", time.perf_counter() - began)
-            if self._closed:
-                raise RuntimeError("the loader is closed")
-            item = self._items.popleft()
+            if self.closed:
+                raise Abandoned
             # The reader sleeps from full to half full: each waking takes the GIL from the trainer.
-            if len(self._items) == self._capacity // 2:
+            if len(self._items) == self._capacity // 2 + 1:
                 self._changed.notify_all()
-            return item
+            if isinstance(self._items[0], BaseException):
+                raise self._items.popleft()
+            return self._items.popleft()
 
     # The reader's side.
 
-    def next_run(self, finished: int) -> tuple[int, Position] | None:
-        """Wait for a run after `finished`, and return its number and start. `None` once closed."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._run != finished or self._closed)
-            return None if self._closed else (self._run, self._start)
-
-    def put(self, run: int, items: list[Any]) -> None:
+    def put(self, items: list[Any]) -> None:
         """Move `items` into the queue, waiting for room."""
         with self._changed:
             while items:
-                self._changed.wait_for(lambda: len(self._items) < self._capacity or self._run != run)
-                if self._run != run:
+                self._changed.wait_for(lambda: len(self._items) < self._capacity or self.closed)
+                if self.closed:
                     raise Abandoned
                 room = self._capacity - len(self._items)
                 self._items.extend(items[:room])
@@ -76,12 +62,12 @@ class BatchQueue:
                 self._stats.peak("queue_peak", len(self._items))
                 self._changed.notify_all()
 
-    def result(self, run: int, future: Future[Any]) -> Any:
-        """Wait for a task of the pool, or for the run to be abandoned."""
+    def result(self, future: Future[Any]) -> Any:
+        """Wait for a task of the pool, or for the queue to be closed."""
         future.add_done_callback(self._wake)
         with self._changed:
-            self._changed.wait_for(lambda: future.done() or self._run != run)
-            if self._run != run:
+            self._changed.wait_for(lambda: future.done() or self.closed)
+            if self.closed:
                 raise Abandoned
         return future.result()
 

@@ -71,3 +71,11 @@ def test_a_fraction_is_set_aside_from_training():
     held_out = flat(batches.validation)
     assert len(held_out) == 25
     assert sorted(held_out + flat(batches)) == list(range(100))
+
+
+def test_text_counts_against_the_bound():
+    table = loader.Table({"x": np.ones(40), "text": [f"{i:01000}" for i in range(40)]}, keep="text")
+    batches = loader.BatchLoader(table, table, batch_size=4, cache_bytes=13_000)
+    with pytest.warns(UserWarning, match="holds 3 of 10"):
+        list(batches.validation)
+    assert 12_000 < batches.stats()["cache_device_bytes"] <= 13_000

@@ -2,21 +2,34 @@ import numpy as np
 import pytest
 
 from loader.engine.chance import apportion, permutation
-from loader.engine.plan import Plan
+from loader.engine.epochs import Epochs
+from loader.engine.options import Position, Schedule
+from loader.engine.selection import Selection
+from tests.fakes import Numbers
 
 
-def make_plan(counts, sequential=False, groups=0, block_size=16, **options):
-    counts = np.array(counts, np.int64)
-    per_segment = (np.broadcast_to(value, len(counts)) for value in (sequential, groups))
-    return Plan(counts, *per_segment, block_size, **options)
+class Plan:
+    """One rank's epochs over a kind that has these segments."""
+
+    def __init__(self, counts, sequential=False, groups=0, block_size=16, rank=0, label=None, **options):
+        kind = Numbers(counts, block_size, sequential, label or (lambda ids: ids % 3))
+        kind.groups = groups
+        self.selection = Selection(kind)
+        self.schedule = Schedule(**{"cursors": 128, **options})
+        self.epochs = Epochs(self.selection, None, rank)
+
+    def __len__(self):
+        return self.epochs.length(Position(self.schedule))
+
+    def loads(self, epoch=0, first=0):
+        return self.epochs.loads(Position(self.schedule, epoch, first))
 
 
 def batches_of(plan, epoch=0, first=0):
-    batches = []
-    for chunk in plan.chunks(epoch, first):
-        rows = np.sort(np.concatenate([span.positions for span in chunk.spans]))[chunk.order()]
-        size = plan.batch_size
-        batches += [rows[i * size : (i + 1) * size].tolist() for i in range(len(chunk.batches))]
+    batches, size = [], plan.schedule.batch_size
+    for load in plan.loads(epoch, first):
+        rows = np.concatenate([rows.positions for rows in load.blocks])[load.chunk.order()]
+        batches += [rows[i * size : (i + 1) * size].tolist() for i in range(len(load.chunk.batches))]
     return batches
 
 
@@ -30,6 +43,8 @@ def random_options(rng):
         "batch_size": int(rng.integers(1, 20)),
         "chunk_size": int(rng.integers(1, 300)),
         "shuffle": bool(rng.random() < 0.8),
+        "cursors": int(rng.choice([1, 3, 128])),
+        "version": int(rng.choice([1, 2, 2])),
         "seed": int(rng.integers(100)),
         "world_size": int(rng.choice([1, 1, 2, 3, 7])),
     }
@@ -41,12 +56,12 @@ def test_ranks_take_each_row_once_in_equal_steps_and_only_the_last_batch_is_shor
     total, size, ranks = options["counts"].sum(), options["batch_size"], options["world_size"]
     seen = []
     for rank in range(ranks):
-        plan = make_plan(rank=rank, **options)
+        plan = Plan(rank=rank, **options)
         batches = batches_of(plan, epoch=seed % 3)
         assert len(batches) == len(plan) == -(-total // (size * ranks))
         assert all(len(batch) == size for batch in batches[:-1])
         seen += [row for batch in batches for row in batch]
-        dropping = make_plan(rank=rank, drop_last=True, **options)
+        dropping = Plan(rank=rank, drop_last=True, **options)
         assert batches_of(dropping, epoch=seed % 3) == batches[: total // (size * ranks)]
     assert (sorted(seen) if options["shuffle"] else seen) == list(range(total))
 
@@ -54,39 +69,33 @@ def test_ranks_take_each_row_once_in_equal_steps_and_only_the_last_batch_is_shor
 @pytest.mark.parametrize("seed", range(60))
 def test_starting_at_any_batch_gives_the_rest_and_reads_no_other_rows(seed):
     rng = np.random.default_rng(seed)
-    plan = make_plan(**random_options(rng))
+    plan = Plan(**random_options(rng))
     batches = batches_of(plan, 1)
     for first in rng.integers(0, len(batches) + 1, 4).tolist():
         assert batches_of(plan, 1, first) == batches[first:]
         needed = sum(map(len, batches[first:]))
-        if needed and not plan.resident:
-            assert (
-                sum(len(span.positions) for chunk in plan.chunks(1, first) for span in chunk.spans) == needed
-            )
+        loads = list(plan.loads(1, first))
+        if needed and not loads[0].kept:
+            assert sum(len(rows.positions) for load in loads for rows in load.blocks) == needed
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_blocks_are_bounded_and_segments_that_cannot_seek_are_read_forwards(seed):
-    plan = make_plan(**random_options(np.random.default_rng(seed)))
-    firsts = np.cumsum([0, *plan.counts])
+    plan = Plan(**random_options(np.random.default_rng(seed)))
+    firsts, schedule = plan.selection.first_ids, plan.schedule
     reached = {}
-    for chunk in plan.chunks(0):
-        assert (
-            sum(len(span.positions) for span in chunk.spans)
-            < max(plan.chunk_size, plan.batch_size) + plan.batch_size
-        )
-        for segment, positions in chunk.spans:
-            assert 0 < len(positions) <= plan.block_size
+    for load in plan.loads():
+        assert load.chunk.rows < max(schedule.chunk_size, schedule.batch_size) + schedule.batch_size
+        for _, segment, positions, _ in load.blocks:
+            assert 0 < len(positions) <= plan.selection.kind.block_size
             assert firsts[segment] <= positions[0] <= positions[-1] < firsts[segment + 1]
-            if plan.sequential[segment] and plan.rows_per_rank > 1:
-                assert positions[0] == reached.get(segment, positions[0])
+            if plan.selection.sequential[segment] and load.rows > 1:
+                assert positions[0] >= reached.get(segment, 0)
                 reached[segment] = positions[-1] + 1
 
 
 def test_seed_and_epoch_are_hashed_together():
-    orders = [
-        batches_of(make_plan([100], batch_size=100, chunk_size=100, seed=s), e) for s, e in ((0, 1), (1, 0))
-    ]
+    orders = [batches_of(Plan([100], batch_size=100, chunk_size=100, seed=s), e) for s, e in ((0, 1), (1, 0))]
     assert orders[0] != orders[1]
 
 
@@ -109,7 +118,7 @@ def test_data_sorted_by_class_gives_mixed_batches_on_every_rank(counts, sequenti
             "rank": rank,
             "world_size": world_size,
         }
-        plan = make_plan(counts, sequential, groups, 1024, **options)
+        plan = Plan(counts, sequential, groups, 1024, label=lambda ids: ids < 9_000, **options)
         shares = np.concatenate(
             [(np.array(batches_of(plan, epoch)) < 9_000).mean(axis=1) for epoch in range(3)]
         )
@@ -118,10 +127,10 @@ def test_data_sorted_by_class_gives_mixed_batches_on_every_rank(counts, sequenti
 
 def test_each_rank_opens_about_its_share_of_the_segments():
     for rank in range(4):
-        plan = make_plan(
+        plan = Plan(
             [500] * 200, True, batch_size=50, chunk_size=2000, block_size=500, rank=rank, world_size=4
         )
-        assert len({span.segment for chunk in plan.chunks(0) for span in chunk.spans}) <= 60
+        assert len({rows.segment for load in plan.loads() for rows in load.blocks}) <= 60
 
 
 def test_permutations_are_uniform():
@@ -140,3 +149,11 @@ def test_apportioning_keeps_both_sums_and_stays_near_proportion():
         assert quota.sum(axis=1).tolist() == classes.tolist()
         assert quota.sum(axis=0).tolist() == parts.tolist()
         assert np.abs(quota - np.outer(classes, parts) / max(classes.sum(), 1)).max() < 3
+
+
+def test_apportioning_is_exact_where_products_pass_64_bits():
+    classes, parts = [3 * 10**12 + 1, 2 * 10**12, 7], [4 * 10**12, 10**12 + 8]
+    quota = apportion(np.array(classes), np.array(parts), 5)
+    assert (quota.sum(axis=1).tolist(), quota.sum(axis=0).tolist()) == (classes, parts)
+    for size, row in zip(classes, quota.tolist(), strict=True):
+        assert abs(row[0] - size * parts[0] // sum(parts)) <= 2

@@ -1,0 +1,68 @@
+"""The values that decide the order of examples, and a place in that order."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+ORDER_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a view is cut into batches. It is the same on every rank.
+
+    Attributes:
+        cursors: how many segments that cannot seek may be open at once.
+        version: that of the saved states that follow this order.
+    """
+
+    batch_size: int
+    chunk_size: int
+    cursors: int = 1
+    shuffle: bool = True
+    seed: int = 0
+    drop_last: bool = False
+    world_size: int = 1
+    version: int = ORDER_VERSION
+
+    def share(self, total: int) -> int:
+        """The most rows that one rank gets. A rank with one row fewer ends on a filler."""
+        return -(-total // self.world_size)
+
+    def batches(self, total: int) -> int:
+        """The batches that each rank gets."""
+        if self.drop_last:
+            return total // self.world_size // self.batch_size
+        return -(-self.share(total) // self.batch_size)
+
+    def holds(self, rows: int) -> bool:
+        """Whether so many rows make one chunk."""
+        return rows <= max(self.chunk_size, self.batch_size)
+
+
+class Run(NamedTuple):
+    """The start of an epoch, or of what was left of it, as other ranks or batch sizes delivered it."""
+
+    schedule: Schedule
+    batches: int
+
+    @property
+    def rows(self) -> int:
+        """Only a schedule's last batch can be short, and a run stopped before it."""
+        return self.batches * self.schedule.batch_size * self.schedule.world_size
+
+
+class Position(NamedTuple):
+    """A batch of an epoch. `batch` counts within what the `earlier` runs have left of that epoch."""
+
+    schedule: Schedule
+    epoch: int = 0
+    batch: int = 0
+    earlier: tuple[Run, ...] = ()
+
+    def next_epoch(self) -> "Position":
+        return Position(self.schedule, self.epoch + 1)
+
+    def handed_to(self, schedule: Schedule) -> "Position":
+        """The same place, for a loader with another schedule."""
+        run = (Run(self.schedule, self.batch),) if self.batch else ()
+        return Position(schedule, self.epoch, 0, self.earlier + run)

@@ -1,0 +1,63 @@
+"""Reading a view without a loader: all of it, a sample of it, or as one batch."""
+
+from collections.abc import Generator
+from functools import partial
+
+import torch
+
+from loader.engine.batch import Batch
+from loader.engine.block import Block
+from loader.engine.building import Builder, ready
+from loader.engine.device import Transfer
+from loader.engine.epochs import Epochs, schedule_for
+from loader.engine.kind import Scaling, Settings
+from loader.engine.options import Position, Schedule
+from loader.engine.pool import Executor, executor, join_threads
+from loader.engine.reading import ChunkReader, Source
+from loader.engine.selection import Selection
+from loader.engine.stats import Stats
+
+
+def scan(selection: Selection, threads: int | None = None) -> Generator[Block, None, None]:
+    """Every example by ascending id, a few blocks at a time, read ahead on threads of its own."""
+    pool = executor(threads)
+    schedule = schedule_for(selection, 1, 4 * selection.kind.block_size, shuffle=False)
+    reader = ChunkReader(Source(selection), pool, Stats())
+    ahead = None
+    try:
+        for load in Epochs(selection).loads(Position(schedule)):
+            current, ahead = ahead, reader.submit(load)
+            if current is not None:
+                yield current.result()
+        if ahead is not None:
+            yield ahead.result()
+    finally:
+        reader.cancel()
+        pool.close()
+        join_threads(pool.threads)
+
+
+def sample(selection: Selection, seed: int, count: int) -> Block:
+    """Up to `count` examples from across the view: the first chunk of a shuffled epoch, so few reads."""
+    if not len(selection):
+        return {}
+    load = next(Epochs(selection).loads(Position(schedule_for(selection, 1, count, seed=seed))))
+    return ChunkReader(Source(selection), Executor(), Stats()).submit(load).result()
+
+
+def single_batch(selection: Selection, layout: str, scaler: Scaling | None, like: Batch | None) -> Batch:
+    """A whole view as one batch on the CPU, in the shape of `like` if that is given."""
+    size = len(selection) if like is None else len(like.ids)
+    if not len(selection):
+        raise ValueError("a dataset with no examples makes no batch")
+    if len(selection) > size:
+        raise ValueError(
+            f"{len(selection):,} examples do not fit the {size:,} rows of the batch given as like="
+        )
+    (load,) = Epochs(selection).loads(Position(Schedule(size, size, shuffle=False)))
+    data = ChunkReader(Source(selection, scaler), Executor(), Stats()).submit(load).result()
+    drawn = partial(sample, selection, 0)
+    settings = Settings(layout, size, scaler, 0, False, drawn, like)
+    builder = Builder(selection.kind.builder(settings), settings, Transfer(torch.device("cpu")), None, 0)
+    ((delivery,),) = builder.runs(ready(load, data, load.chunk.order()), 1, Executor())
+    return delivery.batch
