@@ -97,7 +97,9 @@ class States:
     @cached_property
     def _identity(self) -> dict[str, Any]:
         selection = self._epochs.selection
-        data = data_digest(selection, selection.kind.fingerprint() or probe(selection.kind))
+        data = data_digest(
+            selection, f"{selection.block_size} {selection.kind.fingerprint() or probe(selection.kind)}"
+        )
         return {"data": data, **self._view, "resampled": self._resampled}
 
     @cached_property

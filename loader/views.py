@@ -63,7 +63,8 @@ def _places(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
 def totals(numbers: np.ndarray, weights: np.ndarray | None = None, length: int = 0) -> np.ndarray:
     """`np.bincount`, without its 8-byte copies."""
     found = np.zeros(
-        max(int(numbers.max()) + 1 if len(numbers) else 0, length), np.int64 if weights is None else np.float64
+        max(int(numbers.max()) + 1 if len(numbers) else 0, length),
+        np.int64 if weights is None else np.float64,
     )
     for step in steps(len(numbers)):
         np.add.at(found, numbers[step], 1 if weights is None else weights[step].astype(np.float64))

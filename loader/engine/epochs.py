@@ -117,7 +117,8 @@ class Epochs:
     def _plan(self, draw: Draw, schedule: Schedule, epoch: int) -> Plan:
         selection, total = self.selection, int(draw.counts.sum())
         sequential = selection.sequential[draw.segments] & (not self._keeps_the_view(schedule))
-        pieces = lanes.Pieces(draw, sequential, selection.groups[draw.segments], selection.kind.block_size)
+        block_size = selection.kind.block_size if schedule.version == 1 else selection.block_size
+        pieces = lanes.Pieces(draw, sequential, selection.groups[draw.segments], block_size)
         stream = lane_stream(schedule, total, epoch)
         if not schedule.shuffle:
             walks = lanes.in_order(draw.counts)
@@ -134,7 +135,7 @@ class Epochs:
         """All of a resampled view that fits one chunk, or else a rank's share that does."""
         schedule = position.schedule
         if self._keeps_the_view(schedule):
-            view, size = each_once(self.selection), self.selection.kind.block_size
+            view, size = each_once(self.selection), self.selection.block_size
             spans = lanes.in_order(view.counts)[0].spans(0, len(self.selection), size)
             return Kept("the view", [_rows(view, span) for span in spans])
         if draw.positions is None and schedule.holds(schedule.share(self.size)):

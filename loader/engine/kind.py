@@ -123,6 +123,10 @@ class Kind(ABC):
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         """The block with its features scaled. The arrays of `block` must not be changed."""
+        if scaler.scale.ndim > 1:
+            raise ValueError(
+                f"the scaler is for each of {len(scaler.scale)} nodes, which only a GraphSeries has"
+            )
         features = self._features(block)
         scaled = scaler.transform(features).astype(np.float32, copy=False)
         if isinstance(block[FEATURES], Ragged):

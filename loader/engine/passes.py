@@ -21,7 +21,7 @@ from loader.engine.stats import Stats
 def scan(selection: Selection, threads: int | None = None) -> Generator[Block, None, None]:
     """Every example by ascending id, a few blocks at a time, read ahead on threads of its own."""
     pool = executor(threads)
-    schedule = schedule_for(selection, 1, 4 * selection.kind.block_size, shuffle=False)
+    schedule = schedule_for(selection, 1, 4 * selection.block_size, shuffle=False)
     reader = ChunkReader(Source(selection), pool, Stats())
     ahead = None
     try:

@@ -42,6 +42,11 @@ class Selection:
         """Each segment's group."""
         return np.broadcast_to(0 if self.kind.groups is None else self.kind.groups, len(self.first_ids) - 1)
 
+    @property
+    def block_size(self) -> int:
+        """The most examples in one read. Our kinds lower it by `read_size` to keep wide columns."""
+        return getattr(self.kind, "read_size", self.kind.block_size)
+
     def ids(self, positions: range | np.ndarray) -> np.ndarray:
         """The int64 ids at these positions, in a new array."""
         if self._ids is not None:
