@@ -10,7 +10,9 @@ import numpy as np
 from loader.engine.jit import copy_run, inline, kernel, prefetch
 from loader.series.store import CELLS, EDGES, NODES, TIMES, Arrays
 
-_FLOATS_IN_CACHE_LINE = 16
+_CACHE_LINE = 64
+_FLOATS_AHEAD = 2048
+_MOST_RUNS_AHEAD = 24
 
 
 class Steps(NamedTuple):
@@ -50,9 +52,9 @@ class Union(NamedTuple):
 
 @inline
 def _fill(target: np.ndarray, start: int, stop: int, value: int) -> None:
-    run = target[start:stop]
-    for i in range(len(run)):
-        run[i] = value
+    """Unsigned indices spare the test for negative ones, so that loops vectorise."""
+    for i in range(start, stop):
+        target[np.uintp(i)] = value
 
 
 @kernel
@@ -136,17 +138,12 @@ def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Uni
 
 
 @inline
-def _convert(values: np.ndarray, scaling: np.ndarray, target: np.ndarray) -> None:
-    centers, factors = scaling[0], scaling[1]
-    for i in range(len(values)):
-        target[i] = (values[i] - centers[i]) * factors[i]
-
-
-@inline
-def _close_gaps(values: np.ndarray, observed: np.ndarray) -> None:
-    for i in range(len(values)):
-        seen = values[i] == values[i]
-        observed[i], values[i] = seen, values[i] if seen else np.float32(0)
+def _fetch(source: np.ndarray, start: int, count: int) -> None:
+    """With a constant step the compiler would unroll this loop, and that makes a batch a third slower."""
+    at, line = start, _CACHE_LINE // source.strides[0]
+    while at < start + count:
+        prefetch(source, at)
+        at += line
 
 
 @kernel
@@ -165,24 +162,30 @@ def fill_steps(
     """
     flat, target, observed = source.observations.reshape(-1), out.values.reshape(-1), out.observed.reshape(-1)
     steps, size, width = len(out.values), len(offsets) - 1, source.observations.shape[1]
-    begins, counts = np.zeros((2, size + 1), np.int64)
+    centers, factors = scaling[0], scaling[1]
+    begins, counts = np.zeros((2, size), np.int64)
     for b, g in enumerate(graphs):
         counts[b] = (firsts[NODES, g + 1] - firsts[NODES, g]) * width
         begins[b] = firsts[CELLS, g] * width + starts[b] * counts[b]
-    for b in range(size):
-        used, room = counts[b], (offsets[b + 1] - offsets[b]) * width
-        for t in range(steps):
+    # Windows are anywhere in the series, so the processor cannot foresee them. (later, other) runs ahead.
+    later, other = divmod(min(_FLOATS_AHEAD // max(counts[0], 1) + 1, _MOST_RUNS_AHEAD), size)
+    for t in range(steps):
+        for b in range(size):
+            _fetch(flat, begins[other] + later * counts[other], min(counts[other], _FLOATS_AHEAD))
+            later, other = (later, other + 1) if other + 1 < size else (later + 1, 0)
+            used, room = counts[b], (offsets[b + 1] - offsets[b]) * width
             start, to = begins[b] + t * used, (t * offsets[size] + offsets[b]) * width
-            # The next window is anywhere in the series, so the processor cannot foresee it.
-            for i in range(0, counts[b + 1], _FLOATS_IN_CACHE_LINE):
-                prefetch(flat, begins[b + 1] + t * counts[b + 1] + i)
-            if scaling.shape[1]:
-                _convert(flat[start : start + used], scaling, target[to : to + used])
+            if len(centers):
+                for i in range(used):
+                    target[np.uintp(to + i)] = (flat[np.uintp(start + i)] - centers[i]) * factors[i]
             else:
                 copy_run(target, to, flat, start, used)
             _fill(target, to + used, to + room, 0)
             if len(observed):
-                _close_gaps(target[to : to + used], observed[to : to + used])
+                for i in range(used):
+                    at = np.uintp(to + i)
+                    seen = target[at] == target[at]
+                    observed[at], target[at] = seen, target[at] if seen else np.float32(0)
                 _fill(observed, to + used, to + room, 0)
     if out.time_attrs.size:
         for t in range(steps):
