@@ -1,14 +1,31 @@
 """What every batch has."""
 
+import copy
+import dataclasses
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
+
+
+class _Fields:
+    """A batch's own fields, as `dataclasses.fields` looks for them. `ids` is first, since its length is B."""
+
+    def __get__(self, batch: "Batch | None", owner: type) -> dict[str, Any] | None:
+        if batch is None:  # A subclass that is declared a dataclass inherits nothing.
+            return None
+        return {name: _field(name) for name in sorted(vars(batch), key="ids".__ne__)}
+
+
+@cache
+def _field(name: str) -> Any:
+    (field,) = dataclasses.fields(dataclasses.make_dataclass("One", ["field"]))
+    field.name = name
+    return field
 
 
 class Batch:
@@ -31,6 +48,12 @@ class Batch:
     mask: torch.Tensor
     columns: dict[str, Any]
     layout: str
+
+    # Lightning looks into dataclasses, but not into pytrees, for a batch's size and to change its precision.
+    __dataclass_fields__ = _Fields()
+    __dataclass_params__ = vars(dataclasses.make_dataclass("Plain", [], repr=False, eq=False))[
+        "__dataclass_params__"
+    ]
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__ = fields
@@ -56,35 +79,52 @@ class Batch:
         def apply(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
                 return change(value)
-            if isinstance(value, dict):
-                return {name: apply(item) for name, item in value.items()}
-            if isinstance(value, Batch):
-                return value._map(change)
-            if isinstance(value, list | tuple) and not _is_constant(value):
-                return pytree.tree_map(apply, value)
             return value.copy() if hasattr(value, "copy") else value
 
-        batch = object.__new__(type(self))
-        batch.__dict__ = apply(vars(self))
+        return map_leaves(apply, self)
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """Rebuild batches, dataclasses and pytrees, with `change` applied to all in them but plain values."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return change(value)
+    if is_constant(value):
+        return value
+    if isinstance(value, dict):
+        mapped = copy.copy(value)
+        for name, item in value.items():
+            mapped[name] = map_leaves(change, item)
+        return mapped
+    if isinstance(value, Batch):
+        batch = object.__new__(type(value))
+        vars(batch).update(map_leaves(change, vars(value)))
         return batch
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        record = copy.copy(value)
+        for name in (member.name for member in dataclasses.fields(value)):
+            object.__setattr__(record, name, map_leaves(change, getattr(value, name)))
+        return record
+    if pytree.tree_is_leaf(value):
+        return change(value)
+    return pytree.tree_map(partial(map_leaves, change), value, is_leaf=lambda item: item is not value)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Structure:
     """All of a batch but its leaves. Arrays that torch cannot hold ride along, and are not compared."""
 
     names: tuple[str, ...]
     constants: tuple[tuple[str, Any], ...]
-    host_fields: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    host_columns: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    host_fields: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    host_columns: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
 
 
-def _is_constant(value: Any) -> bool:
+def is_constant(value: Any) -> bool:
     if type(value) is tuple:
-        return _PLAIN.issuperset(map(type, value)) or all(map(_is_constant, value))
+        return _PLAIN.issuperset(map(type, value)) or all(map(is_constant, value))
     return type(value) in _PLAIN
 
 
@@ -95,11 +135,12 @@ def _stays_on_host(value: Any) -> bool:
 def _flatten(batch: Batch) -> tuple[list[Any], Structure]:
     children: dict[str, Any] = {}
     constants, host_fields, host_columns = [], {}, {}
-    for name in sorted(vars(batch)):
+    # torch.export replaces names as text, in this order, so `inner_mask` must come before `inner`.
+    for name in sorted(vars(batch), reverse=True):
         value = getattr(batch, name)
         if isinstance(value, torch.Tensor):
             children[name] = value
-        elif _is_constant(value):
+        elif is_constant(value):
             constants.append((name, value))
         elif _stays_on_host(value):
             host_fields[name] = value

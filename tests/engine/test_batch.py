@@ -1,5 +1,6 @@
 """Batches as pytrees."""
 
+import dataclasses
 import io
 
 import numpy as np
@@ -65,6 +66,24 @@ def test_an_exported_program_is_saved_and_takes_other_batches_of_its_shape(stric
 def test_an_exported_program_does_not_return_the_text_of_its_example():
     program = torch.export.export(torch.nn.Identity(), (tokens(0),)).module()
     assert list(program(tokens(1)).columns) == ["pt"]
+
+
+def test_a_field_may_be_named_like_the_start_of_another():
+    class Masked(torch.nn.Module):
+        def forward(self, batch):
+            return batch.inner * batch.inner_mask
+
+    batch = loader.Batch(inner=torch.arange(2), inner_mask=torch.tensor([3, 4]))
+    assert torch.export.export(Masked(), (batch,)).module()(batch).tolist() == [0, 4]
+
+
+def test_a_subclass_may_be_a_dataclass():
+    @dataclasses.dataclass(frozen=True)
+    class Own(loader.Batch):
+        values: torch.Tensor
+
+    assert [field.name for field in dataclasses.fields(Own)] == ["values"]
+    assert Own(torch.ones(1)).to("meta").values.is_meta
 
 
 def test_a_model_compiles_whole_and_once():
