@@ -14,13 +14,49 @@ def shared():
     return SHARED
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files that have such tests, as a GPU machine may lack the others' needs."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text(encoding="utf-8") or None
+    return None
+
+
+@pytest.fixture
+def standin(monkeypatch):
+    """The stand-in for a GPU, even where there is a real one."""
+    from tests.standin import pretend_gpu
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pretend_gpu() as gpu:
+        yield gpu
+
+
 @pytest.fixture(autouse=True)
-def _cpu_unless_marked(request, monkeypatch):
-    """Tests marked gpu need one. The others see none, so they behave the same on every machine."""
-    if not request.node.get_closest_marker("gpu"):
+def device(request, monkeypatch):
+    """Tests marked gpu need one, or with `standin=True` make do. The others see none, on every machine."""
+    marker = request.node.get_closest_marker("gpu")
+    if not marker:
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    elif not torch.cuda.is_available():
+    elif torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    elif marker.kwargs.get("standin"):
+        request.getfixturevalue("standin")
+    else:
         pytest.skip("there is no GPU")
+    return torch.device("cpu")
+
+
+@pytest.fixture
+def graph_log(device, monkeypatch):
+    """Each "capture_end" and "replay" of a CUDA graph, in order."""
+    events, kind = [], getattr(torch.cuda.CUDAGraph, "func", torch.cuda.CUDAGraph)
+
+    def note(name, method):
+        monkeypatch.setattr(kind, name, lambda graph: events.append(name) or method(graph))
+
+    note("capture_end", kind.capture_end)
+    note("replay", kind.replay)
+    return events
 
 
 @pytest.fixture(scope="session")

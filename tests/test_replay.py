@@ -1,128 +1,202 @@
-"""The decisions of `graphed`, with a stand-in for the GPU that freezes what a capture would."""
+"""`graphed` equals the eager step, or says why not. These run on a GPU, or else on the stand-in."""
+
+import gc
+import re
+import warnings
+from unittest import mock
 
 import pytest
 import torch
 
 import loader
-from loader import replay
+from loader.replay import deciding
 from tests.fakes import numbers
+from tests.programs import EAGER, REPLAYED, Run
+
+pytestmark = [
+    pytest.mark.gpu(standin=True),
+    pytest.mark.filterwarnings("ignore:This instance was constructed"),
+]
 
 
-class StandIn:
-    """Capturing runs nothing. A replay runs on the captured batch and writes into the captured result."""
-
-    def __init__(self):
-        self.log = []
-
-    def serves(self, device):
-        return True
-
-    def warm_up(self, step, batch):
-        self.log.append("warm up")
-        return step(batch)
-
-    def capture(self, step, batch):
-        self.log.append("capture")
-        result = {"sum": torch.zeros(())}
-
-        def run():
-            self.log.append("replay")
-            result["sum"].copy_(step(batch)["sum"])
-
-        return run, result
+@pytest.fixture
+def run(device):
+    return Run(device, loader.graphed)
 
 
-def batches(size=4, count=6):
-    return list(loader.BatchLoader(numbers(size * count), batch_size=size, layout="fixed"))
+def outcome(program, device, wrap):
+    run = Run(device, wrap)
+    results = program(run)
+    return results, run.model.state_dict(), [parameter.grad for parameter in run.model.parameters()]
 
 
-def wrapped(optimizer=None):
-    steps, gpu = [], StandIn()
+def assert_equals_eager(program, device):
+    expected = outcome(program, device, lambda step, optimizer=None: step)
+    torch.testing.assert_close(outcome(program, device, loader.graphed), expected)
+
+
+@pytest.mark.parametrize("program", REPLAYED)
+def test_replays_equal_the_eager_steps(device, graph_log, program):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "graphed")
+        assert_equals_eager(program, device)
+    assert graph_log.count("replay") >= graph_log.count("capture_end") + 10
+
+
+@pytest.mark.parametrize("program", EAGER)
+def test_what_cannot_be_replayed_runs_eagerly_with_one_warning(device, program):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert_equals_eager(program, device)
+    (warning,) = (warning for warning in caught if "graphed" in str(warning.message))
+    assert re.search(EAGER[program], str(warning.message))
+    assert warning.filename.endswith("programs.py")
+
+
+def test_each_shape_is_warmed_up_three_times_then_captured_and_replayed(run, graph_log):
+    step, events = loader.graphed(run.whole(run.adam())), []
+    for batch in run.batches[:15]:
+        step(batch)
+        events.append("".join(name[0] for name in graph_log))
+        graph_log.clear()
+    assert events[2::3] == ["", "", "", "cr", "r"]
+    assert [event for number, event in enumerate(events) if number % 3 != 2] == ["", "", "", "cr", *"r" * 6]
+
+
+def test_equal_tensor_shapes_with_other_size_tuples_are_another_graph(run):
+    step = loader.graphed(lambda batch: batch.ids.split(batch.sizes)[0])
+    for number, batch in enumerate(run.batches[::3]):
+        batch.sizes = (2, 6) if number < 6 else (6, 2)
+        assert len(step(batch)) == batch.sizes[0]
+
+
+def test_past_the_cap_new_shapes_run_eagerly_and_old_ones_still_replay(run, graph_log, monkeypatch):
+    monkeypatch.setattr(deciding, "MAX_GRAPHS", 1)
+    step = loader.graphed(lambda batch: batch.ids + 1)
+    assert all(torch.equal(step(batch), batch.ids + 1) for batch in run.batches)
+    assert graph_log == ["capture_end", *["replay"] * 13]
+
+
+def test_the_graphs_of_a_step_share_one_pool(run, monkeypatch):
+    pools, new_pool = [], torch.cuda.graph_pool_handle
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: pools.append(0) or new_pool())
+    run.epochs(loader.graphed(run.backward), count=1)
+    assert len(pools) == 1
+
+
+def test_a_compiled_model_is_compiled_once_for_a_shape_and_replayed(run, graph_log):
+    graphs = []
+    model = torch.compile(run.model, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=False)
+    step = loader.graphed(torch.no_grad()(lambda batch: model(batch.features)))
+    for batch in run.batches:
+        torch.testing.assert_close(step(batch), run.model(batch.features))
+    assert (len(graphs), graph_log.count("replay")) == (2, 18)
+
+
+SYNCS = {
+    "reads a tensor": [
+        lambda batch: batch.ids.sum().item(),
+        lambda batch: 1 if batch.mask.all() else 0,
+        lambda batch: batch.ids.tolist(),
+        lambda batch: batch.ids.cpu(),
+    ],
+    "size depends on the data": [
+        lambda batch: batch.features[batch.mask],
+        lambda batch: batch.ids.unique(),
+        lambda batch: batch.ids.repeat_interleave(batch.ids),
+    ],
+    "copies from the host": [lambda batch: torch.tensor([1.0], device=batch.ids.device)],
+}
+
+
+@pytest.mark.parametrize(("fault", "step"), [(fault, step) for fault in SYNCS for step in SYNCS[fault]])
+def test_a_host_sync_is_named_with_its_line_before_any_capture(run, graph_log, fault, step):
+    with pytest.raises(RuntimeError, match=rf"{fault}.*test_replay.py:{step.__code__.co_firstlineno}, `"):
+        run.epochs(loader.graphed(step))
+    assert not graph_log
+
+
+def test_a_text_column_cannot_be_used_in_the_step(run):
+    with pytest.raises(RuntimeError, match="text column"):
+        run.epochs(loader.graphed(lambda batch: batch.ids * len(batch.columns["name"][0])))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad])
+def test_an_optimizer_that_is_not_capturable_is_refused_before_a_step(run, kind):
+    with pytest.raises(ValueError, match="not capturable"):
+        loader.graphed(pytest.fail, kind(run.model.parameters()))(run.batches[0])
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_sgd_with_a_tensor_rate_is_told_to_fuse(run, passed):
+    optimizer = run.sgd(torch.tensor(0.1, device=run.device))
+    with pytest.raises(ValueError if passed else RuntimeError, match="fused=True"):
+        run.epochs(loader.graphed(run.whole(optimizer), optimizer if passed else None))
+
+
+def test_a_grad_scaler_is_told_to_fuse(run):
+    optimizer, scaler = run.adam(), torch.GradScaler(run.device.type)
 
     def step(batch):
-        steps.append(batch.ids.tolist())
-        return {"sum": batch.features[:, 0].sum()}
+        scaler.scale(run.loss(batch)).backward()
+        scaler.step(optimizer)
+        scaler.update()
 
-    return replay._Graphed(step, optimizer, gpu), steps, gpu.log
-
-
-def test_each_shape_is_warmed_up_captured_and_replayed_with_one_step_a_batch():
-    graphed, steps, log = wrapped()
-    stream = batches()[:5] + batches(3) + batches()[5:]
-    results = [graphed(batch) for batch in stream]
-    first_five = ["warm up"] * 3 + ["capture", "replay", "replay"]
-    assert log == [*first_five, *first_five, "replay", "replay"]
-    assert steps == [batch.ids.tolist() for batch in stream]
-    assert [result["sum"] for result in results] == [batch.ids.sum() for batch in stream]
+    with pytest.raises(RuntimeError, match="fused=True"):
+        run.epochs(loader.graphed(step, optimizer))
 
 
-def test_equal_tensor_shapes_with_other_size_tuples_are_another_graph():
-    graphed, _, log = wrapped()
-    for number, batch in enumerate(batches()):
-        batch.inner_sizes = (1, 2) if number < 5 else (2, 1)
-        graphed(batch)
-    assert log[-2:] == ["replay", "warm up"]
+def test_after_a_failed_capture_the_stream_allocator_generator_and_gradients_are_as_before(run, request):
+    def step(batch):
+        run.model.zero_grad()
+        run.backward(batch)
+        torch.cuda.synchronize()
+
+    stream = torch.cuda.current_stream()
+    with pytest.raises(RuntimeError, match="captur"):
+        run.epochs(loader.graphed(step))
+    assert torch.cuda.current_stream() == stream
+    assert all(parameter.grad.isfinite().all() for parameter in run.model.parameters())
+    if run.device.type == "cuda":
+        torch.rand(3, device=run.device)
+        reserved = torch.cuda.memory_reserved()
+        torch.empty(2**28, device=run.device)
+        torch.cuda.empty_cache()  # It frees nothing while the allocator is capturing.
+        assert torch.cuda.memory_reserved() <= reserved
+    else:
+        gpu = request.getfixturevalue("standin")
+        assert not gpu.allocating and not gpu.generator_captures
+    assert_equals_eager(REPLAYED[0], run.device)
 
 
-def test_past_the_cap_new_shapes_run_eagerly_and_old_ones_still_replay(monkeypatch):
-    monkeypatch.setattr(replay, "MAX_GRAPHS", 1)
-    graphed, steps, log = wrapped()
-    for batch in batches(count=4) + batches(3) + batches(count=1):
-        graphed(batch)
-    assert log == ["warm up"] * 3 + ["capture", "replay", "replay"]
-    assert len(steps) == 11
+def test_an_old_graph_is_not_collected_during_a_capture(run):
+    def step(batch):
+        if torch.cuda.is_current_stream_capturing():
+            gc.collect()
+        return batch.ids + 1
+
+    gc.disable()
+    try:
+        cycle = [loader.graphed(lambda batch: batch.ids + 1)]
+        run.epochs(cycle[0], count=1)
+        cycle.append(cycle)
+        del cycle
+        assert torch.equal(run.epochs(loader.graphed(step), count=1)[-1], run.batches[-1].ids + 1)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
-def test_on_a_cpu_the_step_is_just_called():
-    optimizer = torch.optim.Adam([torch.zeros(1)])
-    graphed = loader.graphed(lambda batch: batch, optimizer)
-    for batch in batches():
+@mock.patch("loader.engine.device._GPU", "cuda")
+def test_on_a_cpu_the_step_is_just_called_whatever_it_does():
+    optimizer, seen = torch.optim.Adagrad([torch.zeros(1)]), []
+    step = loader.graphed(lambda batch: seen.append(batch.ids.tolist()) or batch, optimizer)
+    for batch in loader.BatchLoader(numbers(40), batch_size=4, layout="fixed", device="cpu"):
         optimizer.param_groups[0]["lr"] /= 2
-        assert graphed(batch) is batch
+        assert step(batch) is batch
+    assert len(seen) == 10
 
 
 def test_other_layouts_are_refused():
     with pytest.raises(ValueError, match='layout="fixed"'):
         loader.graphed(lambda batch: batch)(next(iter(loader.BatchLoader(numbers(4)))))
-
-
-@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad])
-def test_an_optimizer_that_is_not_capturable_is_refused(kind):
-    graphed, steps, _ = wrapped(kind([torch.zeros(1)]))
-    with pytest.raises(ValueError, match="not capturable"):
-        graphed(batches()[0])
-    assert not steps
-
-
-@pytest.mark.parametrize(
-    ("rate", "name", "value"),
-    [(0.1, "lr", 0.05), (torch.tensor(0.1), "lr", torch.tensor(0.05)), (0.1, "betas", (0.5, 0.9))],
-)
-def test_a_hyperparameter_that_replay_would_freeze_may_not_change(rate, name, value):
-    optimizer = torch.optim.Adam([torch.zeros(1)], lr=rate, capturable=True)
-    graphed, steps, _ = wrapped(optimizer)
-    graphed(batches()[0])
-    optimizer.param_groups[0][name] = value
-    with pytest.raises(ValueError, match=f"'{name}' of parameter group 0 has changed"):
-        graphed(batches()[0])
-    assert len(steps) == 1
-
-
-def test_a_schedule_on_a_tensor_learning_rate_is_accepted():
-    optimizer = torch.optim.SGD([torch.zeros(1)], lr=torch.tensor(1.0))
-    graphed, steps, _ = wrapped(optimizer)
-    graphed(batches()[0])
-    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
-    for batch in batches():
-        graphed(batch)
-        optimizer.step()
-        schedule.step()
-    assert (len(steps), optimizer.param_groups[0]["lr"]) == (7, 0.5**6)
-
-
-def test_several_ranks_are_refused(monkeypatch):
-    batch = batches()[0]
-    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
-    with pytest.raises(ValueError, match="several ranks"):
-        wrapped()[0](batch)

@@ -3,19 +3,24 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from loader.engine.batch import Batch
+from loader.engine.batch import map_leaves
 from loader.engine.block import allocate
 
 Empty = Callable[[tuple[int, ...], Any], np.ndarray]
 
+# How many batches the trainer's Python may take before the GPU has finished with the first of them.
+STEPS_AHEAD = 4
+
+_GPU = "cuda"
 _ALIGNMENT = 256
 _COPIES_IN_FLIGHT = 8
-_HEADER = ("ids", "labels", "weights", "mask")
+_BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _TORCH_TYPES = {
     np.dtype(name): getattr(torch, name)
     for name in ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -24,11 +29,15 @@ _TORCH_TYPES = {
 
 
 class Delivery(NamedTuple):
-    """A batch on its way. On a GPU, `buffers` hold its tensors once `event` has passed."""
+    """A batch on its way. On a GPU, `buffers` are its tensors, and are filled once `event` has passed.
 
-    batch: Batch
+    It is not `whole` if it has what cannot cross as bytes, such as a sparse tensor. `receive` moves that.
+    """
+
+    batch: Any
     event: Any = None
     buffers: tuple[torch.Tensor, ...] = ()
+    whole: bool = True
 
 
 def resolve(device: torch.device | str | int | None) -> torch.device:
@@ -43,16 +52,47 @@ def resolve(device: torch.device | str | int | None) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
+def is_gpu(device: torch.device) -> bool:
+    return device.type == _GPU
+
+
 def transfer_to(device: torch.device) -> "Transfer":
-    return CudaTransfer(device) if device.type == "cuda" else Transfer(device)
+    return CudaTransfer(device) if is_gpu(device) else Transfer(device)
 
 
-def _arrays(holder: dict[str, Any]) -> list[tuple[dict[str, Any], str, np.ndarray]]:
-    return [
-        (holder, name, value)
-        for name, value in holder.items()
-        if type(value) is np.ndarray and value.dtype in _TORCH_TYPES
-    ]
+def _numbers(value: Any) -> np.ndarray | None:
+    """The value as an array of a type that torch has, if it is such an array."""
+    if not isinstance(value, np.ndarray):
+        return None
+    if value.dtype in _TORCH_TYPES:
+        return value
+    native = None if value.dtype.isnative else value.dtype.newbyteorder()
+    return value.astype(native) if native in _TORCH_TYPES else None
+
+
+def _as_tensor(value: Any) -> Any:
+    array = _numbers(value)
+    if array is None:
+        return value
+    shareable = array.flags.writeable and all(
+        step >= 0 and not step % array.itemsize for step in array.strides
+    )
+    return torch.from_numpy(array if shareable else array.copy())
+
+
+def _convert_fields(holder: dict[str, Any]) -> None:
+    """`_as_tensor` in place, and faster, for the fields of a batch that was just built."""
+    for name, value in holder.items():
+        if type(value) is np.ndarray and value.dtype in _TORCH_TYPES and value.flags.carray:
+            holder[name] = torch.from_numpy(value)
+        elif type(value) is dict:
+            _convert_fields(value)
+        elif value is not None and type(value) is not str and not _is_sizes(value):
+            holder[name] = map_leaves(_as_tensor, value)
+
+
+def _is_sizes(value: Any) -> bool:
+    return type(value) is tuple and (not value or type(value[0]) is type(value[-1]) is int)
 
 
 class Transfer:
@@ -69,17 +109,27 @@ class Transfer:
     def pace(self) -> None:
         """Called in the trainer's thread before it asks for a batch. It may wait for the device."""
 
-    def send(self, batch: Batch, empty: Any) -> Delivery:
-        """Takes a built batch and its allocator. Like `begin`, it may run on several threads at once."""
-        for holder in (vars(batch), batch.columns):
-            for name, value in holder.items():
-                if type(value) is np.ndarray and value.dtype in _TORCH_TYPES:
-                    holder[name] = torch.from_numpy(value)
-        return Delivery(batch.to(self.device) if self._moves else batch)
+    def send(self, batch: Any, empty: Any) -> Delivery:
+        """Takes a built batch and its allocator, or any pytree and `None`.
 
-    def receive(self, delivery: Delivery) -> Batch:
+        Like `begin`, it may run on several threads at once.
+        """
+        if empty is None:
+            batch = map_leaves(_as_tensor, batch)
+        else:
+            _convert_fields(vars(batch))
+        return Delivery(map_leaves(self._moved, batch) if self._moves else batch)
+
+    def receive(self, delivery: Delivery) -> Any:
         """Called in the trainer's thread, which may use the result at once."""
         return delivery.batch
+
+    def _moved(self, value: Any) -> Any:
+        return value.to(self.device) if _can_move(value) else value
+
+
+def _can_move(value: Any) -> bool:
+    return callable(getattr(value, "to", None))
 
 
 class _Staging:
@@ -108,7 +158,8 @@ class _Staging:
         if id(array) in self._placed:
             return self._placed[id(array)][1]
         offset = self.used
-        self.empty(array.shape, array.dtype)[...] = array
+        np.ndarray(array.shape, array.dtype, self._bytes, offset)[...] = array
+        self.used += _aligned(array.nbytes)
         return offset
 
 
@@ -116,11 +167,39 @@ def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-class CudaTransfer(Transfer):
-    """Builds each batch in one pinned buffer, and copies it once, on a side stream.
+class _Cargo:
+    """The leaves of a batch in order, and which of them cross in the buffer."""
 
-    Pinned buffers come from torch's caching host allocator, which hands a buffer out again only after
-    the event of its last copy.
+    def __init__(self) -> None:
+        self.leaves: list[Any] = []
+        self.arrays: list[np.ndarray] = []
+        self.places: list[tuple[int, torch.dtype]] = []
+        self.whole = True
+
+    def add(self, leaf: Any) -> None:
+        if (array := _numbers(leaf)) is not None:
+            self._stow(array, _TORCH_TYPES[array.dtype])
+        elif type(leaf) is torch.Tensor and leaf.is_cpu and leaf.layout == torch.strided and _is_plain(leaf):
+            # As integers of its width, since numpy lacks some of torch's types.
+            self._stow(leaf.view(_BY_WIDTH.get(leaf.itemsize, leaf.dtype)).numpy(), leaf.dtype)
+        elif _can_move(leaf):
+            self.whole = False
+        self.leaves.append(leaf)
+
+    def _stow(self, array: np.ndarray, dtype: torch.dtype) -> None:
+        self.arrays.append(array)
+        self.places.append((len(self.leaves), dtype))
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return not (tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or tensor.is_nested)
+
+
+class CudaTransfer(Transfer):
+    """Builds each batch in one pinned buffer, copies it once on a side stream, and there cuts it up.
+
+    Each field gets memory of its own, so that it can be kept or saved without the others. Pinned buffers
+    come from torch's caching host allocator, which hands one out again only after its last copy.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -128,59 +207,61 @@ class CudaTransfer(Transfer):
         # Streams of high priority come from another pool than those that graphs are captured on.
         self.stream = torch.cuda.Stream(device, priority=-1)
         self._capacity = 1 << 16
-        self._in_flight: deque[Any] = deque()
+        self._copies: deque[Any] = deque()
+        self._steps: deque[Any] = deque()
 
     def begin(self) -> Empty:
-        if len(self._in_flight) == _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
-            self._in_flight.popleft().synchronize()
         return _Staging(self._pinned(self._capacity)).empty
 
-    def send(self, batch: Batch, empty: Any) -> Delivery:
-        fields = _arrays(vars(batch))
-        body = [field for field in fields if field[1] not in _HEADER]
-        header = [field for field in fields if field[1] in _HEADER] + _arrays(batch.columns)
-        staging = self._with_room_for(empty.__self__, [array for _, _, array in body + header])
-        body_offsets = [staging.offset(array) for _, _, array in body]
-        boundary = staging.used
-        header_offsets = [staging.offset(array) - boundary for _, _, array in header]
+    def pace(self) -> None:
+        """A dropped batch's memory is free only once the GPU has got that far, so stay close to it."""
+        if len(self._steps) < STEPS_AHEAD:
+            event = torch.cuda.Event(blocking=True)
+        else:
+            event = self._steps.popleft()
+            event.synchronize()
+        event.record(torch.cuda.current_stream(self.device))
+        self._steps.append(event)
+
+    def send(self, batch: Any, empty: Any) -> Delivery:
+        cargo = _Cargo()
+        map_leaves(cargo.add, batch)
+        staging = self._with_room_for(empty and empty.__self__, cargo.arrays)
+        offsets = [staging.offset(array) for array in cargo.arrays]
         with torch.cuda.stream(self.stream):
-            whole = torch.empty(staging.used, dtype=torch.uint8, device=self.device)
-            whole.copy_(staging.buffer[: staging.used], non_blocking=True)
-            # Users collect ids and labels. In a buffer of their own, those do not hold on to the rest.
-            small = whole[boundary:].clone()
+            crossed = torch.empty(staging.used, dtype=torch.uint8, device=self.device)
+            crossed.copy_(staging.buffer[: staging.used], non_blocking=True)
+            typed = {dtype: crossed.view(dtype) for dtype in {dtype for _, dtype in cargo.places}}
+            for array, offset, (place, dtype) in zip(cargo.arrays, offsets, cargo.places, strict=True):
+                shape, start = array.shape, offset // array.itemsize
+                cargo.leaves[place] = torch.as_strided_copy(typed[dtype], shape, _strides(shape), start)
             event = torch.cuda.Event()
             event.record(self.stream)
-        self._in_flight.append(event)
-        _point_into(whole, body, body_offsets)
-        _point_into(small, header, header_offsets)
-        return Delivery(batch, event, (whole, small))
+        self._copies.append(event)
+        if len(self._copies) > _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
+            self._copies.popleft().synchronize()
+        leaves, tensors = iter(cargo.leaves), tuple(cargo.leaves[place] for place, _ in cargo.places)
+        return Delivery(map_leaves(lambda _: next(leaves), batch), event, tensors, cargo.whole)
 
-    def receive(self, delivery: Delivery) -> Batch:
+    def receive(self, delivery: Delivery) -> Any:
         consumer = torch.cuda.current_stream(self.device)
         consumer.wait_event(delivery.event)
-        for buffer in delivery.buffers:
-            buffer.record_stream(consumer)
-        return delivery.batch
+        for tensor in delivery.buffers:
+            tensor.record_stream(consumer)
+        return delivery.batch if delivery.whole else map_leaves(self._moved, delivery.batch)
 
     def _pinned(self, size: int) -> torch.Tensor:
         with torch.cuda.device(self.device):
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
-    def _with_room_for(self, staging: _Staging, arrays: list[np.ndarray]) -> _Staging:
-        needed = staging.used + staging.missing_bytes(arrays)
-        if needed <= len(staging.buffer):
+    def _with_room_for(self, staging: _Staging | None, arrays: list[np.ndarray]) -> _Staging:
+        if staging and staging.used + staging.missing_bytes(arrays) <= len(staging.buffer):
             return staging
-        self._capacity = 1 << needed.bit_length()
-        return _Staging(self._pinned(self._capacity))
+        needed = max(sum(_aligned(array.nbytes) for array in arrays), _ALIGNMENT)
+        self._capacity = max(self._capacity, 1 << needed.bit_length())
+        return _Staging(self._pinned(needed))
 
 
-def _point_into(
-    buffer: torch.Tensor, fields: list[tuple[dict[str, Any], str, np.ndarray]], offsets: list[int]
-) -> None:
-    """Replace each array by a tensor over its bytes in `buffer`."""
-    storage = buffer.untyped_storage()
-    for (holder, name, array), offset in zip(fields, offsets, strict=True):
-        # Not a view: views share a version counter, so changing one field would upset autograd on another.
-        tensor = buffer.new_empty(0, dtype=_TORCH_TYPES[array.dtype])
-        strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
-        holder[name] = tensor.set_(storage, offset // array.itemsize, array.shape, strides)
+@lru_cache(256)
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -1,79 +1,64 @@
-"""The GPU path's packing and order of calls, with stand-ins for streams. test_gpu.py has the real thing."""
+"""The transfer's packing and its bounds, on the stand-in. test_gpu.py has what also runs on a GPU."""
 
-import contextlib
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
 import loader
-from loader import batch_loader
-from loader.engine.device import CudaTransfer
+from loader.engine.device import STEPS_AHEAD, transfer_to
 from tests.fakes import contents, flat, numbers
 from tests.kinds import KINDS, cut_loader
-
-
-@pytest.fixture
-def pretend_gpu(monkeypatch):
-    """Call it to send batches through `CudaTransfer`, to the CPU. It returns the calls, by thread."""
-    calls = []
-
-    def note(what):
-        calls.append((what, threading.current_thread() is threading.main_thread()))
-
-    class Recorder:
-        def __init__(self, *_, **__):
-            pass
-
-        def __getattr__(self, name):
-            return lambda *_: note(name)
-
-    def start():
-        for name in ("Stream", "Event", "current_stream"):
-            monkeypatch.setattr(torch.cuda, name, Recorder)
-        monkeypatch.setattr(torch.cuda, "stream", lambda _: contextlib.nullcontext())
-        monkeypatch.setattr(torch.cuda, "set_device", lambda _: note("set_device"))
-        monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: note("record_stream"))
-        monkeypatch.setattr(
-            CudaTransfer, "_pinned", lambda _, size: note("pin") or torch.full((size,), 77, dtype=torch.uint8)
-        )
-        monkeypatch.setattr(batch_loader, "transfer_to", CudaTransfer)
-        return calls
-
-    return start
+from tests.test_gpu import assert_any_pytree_arrives
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_survives_packing_into_one_buffer(every_kind, pretend_gpu, kind):
+def test_every_kind_survives_packing_into_one_buffer(every_kind, request, kind):
     expected = contents(cut_loader(every_kind, kind))
-    pretend_gpu()
+    request.getfixturevalue("standin")
     assert contents(list(cut_loader(every_kind, kind))) == expected
 
 
-def test_a_batch_that_outgrows_the_buffer_is_whole_and_its_labels_do_not_hold_its_features(pretend_gpu):
-    pretend_gpu()
-    matrix = np.random.default_rng(0).random((40, 5000), np.float32)
-    table = loader.Table(
-        {"x": matrix, "name": ["a"] * 40, "n": np.arange(40)}, label=np.arange(40), keep=["name", "n"]
-    )
-    for batch in list(loader.BatchLoader(table, batch_size=10)):
-        np.testing.assert_array_equal(batch.features, matrix[batch.labels])
-        assert (batch.columns["name"].tolist(), batch.columns["n"].tolist()) == (
-            ["a"] * 10,
-            batch.ids.tolist(),
-        )
-        assert batch.labels.untyped_storage().nbytes() < 2000
+def test_any_pytree_arrives_on_the_cpu(device):
+    assert_any_pytree_arrives(device)
 
 
-def test_the_reader_copies_and_the_trainer_waits_and_records(pretend_gpu):
-    calls = pretend_gpu()
-    with loader.BatchLoader(numbers(100), batch_size=4) as batches:
-        list(batches)
-    reader, trainer = ([what for what, main in calls if main == side] for side in (False, True))
-    assert reader[:2] == ["pin", "record"]
-    assert "synchronize" in reader
-    assert trainer == ["wait_event", "record_stream", "record_stream"] * 25
+def test_a_built_batch_may_hold_nested_reversed_and_read_only_arrays(device):
+    transfer, values = transfer_to(device), np.arange(4)
+    fields = {"a": values[::-1], "b": {"c": np.broadcast_to(values, (2, 4))}, "d": (values, 1), "columns": {}}
+    batch = transfer.receive(transfer.send(loader.Batch(**fields), transfer.begin()))
+    batch.b["c"][0] = 9
+    expected = [[3, 2, 1, 0], [[9] * 4, [0, 1, 2, 3]], [0, 1, 2, 3]]
+    assert [tensor.tolist() for tensor in (batch.a, batch.b["c"], batch.d[0])] == expected
+
+
+def test_a_batch_is_rubbish_until_it_is_received(standin, device):
+    """So the other tests would notice a missing wait."""
+    transfer = transfer_to(device)
+    delivery = transfer.send({"x": np.arange(3)}, None)
+    assert delivery.batch["x"].tolist() == [-1] * 3
+    assert [transfer.receive(delivery)["x"].tolist() for _ in range(2)] == [[0, 1, 2]] * 2
+
+
+def test_threads_may_send_at_once(standin, device):
+    transfer = transfer_to(device)
+
+    def send(number):
+        empty = transfer.begin()
+        inside = empty((number * 50,), np.int64)
+        inside[:] = number
+        return transfer.send(loader.Batch(inside=inside, outside=np.full(3, number), columns={}), empty)
+
+    with ThreadPoolExecutor(4) as pool:
+        for number, batch in enumerate(map(transfer.receive, pool.map(send, range(200)))):
+            assert torch.cat([batch.inside, batch.outside]).tolist() == [number] * (number * 50 + 3)
+
+
+def test_dropped_batches_do_not_pile_up_when_the_trainer_never_syncs(standin):
+    with loader.BatchLoader(loader.Table(np.ones((800, 1000), np.float32)), batch_size=8) as batches:
+        assert sum(1 for _ in batches) == 100
+    assert 8 * 4000 < standin.peak <= (STEPS_AHEAD + 2) * 8 * 4100
 
 
 def test_validation_goes_to_the_device_then_the_host_then_is_rebuilt():

@@ -1,0 +1,8 @@
+"""Replaying a whole training or evaluation step as a CUDA graph.
+
+May import: engine.
+"""
+
+from loader.replay.deciding import graphed
+
+__all__ = ["graphed"]

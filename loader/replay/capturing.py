@@ -1,0 +1,89 @@
+"""The streams, the memory pool and the capture itself."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
+
+import torch
+
+_graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
+# torch's allocators may go on referring to a graph whose capture has failed.
+_failed: list[torch.cuda.CUDAGraph] = []
+
+
+class Capturer:
+    """Its graphs share one memory pool. So they run in turn, and what one made is copied before the next."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._side = torch.cuda.Stream(device)
+        self._last = torch.cuda.current_stream(device)
+        self._sharing: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
+
+    def take_turn(self) -> None:
+        """Order this step after the last one, even if the caller has changed streams."""
+        current = torch.cuda.current_stream(self._device)
+        if current != self._last:
+            current.wait_stream(self._last)
+            self._last = current
+
+    def warm_up(self, run: Callable[[], Any]) -> Any:
+        """Run on the stream of the capture, so that what is set up lazily is set up for that stream."""
+        self._side.wait_stream(self._last)
+        try:
+            with torch.cuda.stream(self._side):
+                return run()
+        finally:
+            self._last.wait_stream(self._side)
+
+    def capture(self, run: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
+        """Record the GPU's work without doing it."""
+        with _no_collection(), torch.cuda.device(self._device):
+            sharer = next(iter(self._sharing), None)  # A pool can be used only while it has a graph.
+            graph, pool = torch.cuda.CUDAGraph(), sharer.pool() if sharer else torch.cuda.graph_pool_handle()
+            try:
+                with self._capturing(graph, pool):
+                    result = run()
+            except BaseException as error:
+                self._recover(graph, pool)
+                error.add_note("This happened while graphed captured the step, so the step was not taken.")
+                raise
+        self._sharing.add(graph)
+        _graphs.add(graph)
+        return graph, result
+
+    @contextmanager
+    def _capturing(self, graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+        # When a capture fails, torch does not go back to the caller's stream, so the outer context does.
+        # In the default error mode, the loader's copies in other threads would make it fail.
+        with (
+            torch.cuda.stream(self._side),
+            torch.cuda.graph(graph, pool=pool, stream=self._side, capture_error_mode="thread_local"),
+        ):
+            yield
+
+    def _recover(self, graph: torch.cuda.CUDAGraph, pool: Any) -> None:
+        """Take the allocator and the random generator out of capture mode, if torch left them in it."""
+        _failed.append(graph)
+        self._sharing.clear()
+        with suppress(RuntimeError):  # The first call raises if the capture did end.
+            torch._C._cuda_endAllocateToPool(self._device.index, pool)
+            torch._C._cuda_releasePool(self._device.index, pool)
+        # Only the end of a capture resets the generator.
+        with suppress(RuntimeError), self._capturing(torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()):
+            torch.zeros(1, device=self._device)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Destroying an old graph in the middle of a capture would break the capture."""
+    enabled, ours = gc.isenabled(), list(_graphs)  # Held, since the step may start a collection itself.
+    gc.disable()
+    try:
+        yield
+    finally:
+        ours.clear()
+        if enabled:
+            gc.enable()
