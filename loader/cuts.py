@@ -4,15 +4,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loader.columns.formulas import named_by
+from loader.columns.kind import ColumnKind
+from loader.engine.kind import Kind
 from loader.engine.selection import Selection
-from loader.errors import DataError
+from loader.errors import DataError, missing_name
 
 
 def passing(selection: Selection, expression: pc.Expression) -> np.ndarray:
     """A mask over the view. Only the columns that the expression names are read."""
     if not isinstance(expression, pc.Expression):
         raise TypeError('where takes a pyarrow.compute expression, such as pc.field("jet_pt") > 600')
-    names = _named_columns(expression, selection.kind.schema)
+    names = _named_columns(expression, selection.kind)
     mask = np.zeros(len(selection), bool)
     for positions, table in selection.tables(names):
         numbered = pa.table([*table.columns, np.arange(positions.start, positions.stop)], [*names, "\0row"])
@@ -20,22 +23,18 @@ def passing(selection: Selection, expression: pc.Expression) -> np.ndarray:
     return mask
 
 
-def _named_columns(expression: pc.Expression, schema: pa.Schema) -> list[str]:
-    """The columns without which an expression does not bind. pyarrow has no way to ask it."""
+def _named_columns(expression: pc.Expression, kind: Kind) -> list[str]:
+    def type_of(name: str) -> pa.DataType:
+        if isinstance(kind, ColumnKind) and (name == "label" or kind.readers[0].has(name)):
+            return kind.column_type(name)
+        if name not in kind.schema.names:
+            raise missing_name("the dataset", "per-example column", name, kind.schema.names)
+        return kind.schema.field(name).type
 
-    def failure(names: list[str]) -> Exception | None:
-        try:
-            pa.schema([schema.field(name) for name in names]).empty_table().filter(expression)
-        except pa.ArrowException as error:
-            return error
-        return None
-
-    text = str(expression)
-    candidates = [name for name in schema.names if name in text]
-    if error := failure(candidates):
-        cause = str(error).partition("\n")[0].partition(" in ")[0]
-        raise DataError(
-            f"cannot cut on {expression}: {cause}. "
-            f"The per-example columns are: {', '.join(schema.names) or 'none'}"
-        )
-    return [name for name in candidates if failure([other for other in candidates if other != name])]
+    try:
+        types = {name: type_of(name) for name in named_by(expression, type_of)}
+        pa.table([pa.nulls(0, found) for found in types.values()], list(types)).filter(expression)
+    except (DataError, pa.ArrowException) as error:
+        cause = str(error).partition("\n")[0]
+        raise DataError(f"cannot cut on {expression}: {cause}") from None
+    return list(types)

@@ -2,9 +2,14 @@
 
 import difflib
 import importlib
+import sys
+import warnings
 from collections.abc import Iterable
+from itertools import accumulate
 from numbers import Integral
 from typing import Any
+
+_LISTING_LENGTH = 300
 
 
 class DataError(ValueError):
@@ -21,13 +26,28 @@ class RowError(Exception):
         self.row = int(row)
 
 
-def missing_name(where: str, what: str, name: object, existing: Iterable[str]) -> DataError:
-    """The error for a column, tree or key that is not there, with the names that are."""
+def missing_name(where: str, what: str, name: object, existing: Iterable[str], advice: str = "") -> DataError:
+    """The error for a column, tree or key that is not there: what to do, and then the names that are."""
     names = list(existing)
     close = difflib.get_close_matches(str(name), names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    shown = names if len(names) <= 60 else [*names[:45], "...", *names[-15:]]
-    return DataError(f"{where}: no {what} {name!r}.{hint} It has: {', '.join(shown) or 'none'}")
+    hints = [*(f"Did you mean {other!r}?" for other in close), *filter(None, [advice])]
+    return DataError(" ".join([f"{where}: no {what} {name!r}.", *hints, f"It has: {listing(names)}"]))
+
+
+def listing(items: Iterable[str]) -> str:
+    """The items between commas, cut short after a few lines."""
+    found = list(items)
+    shown = max(sum(end <= _LISTING_LENGTH for end in accumulate(len(item) + 2 for item in found)), 1)
+    rest = f" and {len(found) - shown:,} more" if len(found) > shown else ""
+    return ", ".join(found[:shown]) + rest or "none"
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in the package the cause was seen."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("loader", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def require(module: str, extra: str) -> Any:

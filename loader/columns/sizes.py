@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.errors import DataError
 from loader.files.reader import Cursor, Reader
 
 _SAMPLED_SEGMENTS = 4
@@ -28,7 +27,7 @@ def kept_bytes(readers: Sequence[Reader], kept: dict[str, pa.DataType]) -> int:
     places = [(r, part) for r in readers for part, rows in enumerate(r.segments) if rows] if measured else []
     means = [0.0]
     for reader, part in places[:: len(places) // _SAMPLED_SEGMENTS + 1]:
-        with suppress(DataError):  # A damaged row is reported when it is reached.
+        with suppress(Exception):  # A bad row is reported when it is reached, unless a cut removes it.
             rows = np.arange(min(reader.segments[part], _SAMPLED_ROWS))
             table = Cursor(reader, part, measured, len(rows)).take(rows)
             objects = (item for column in table.columns for item in values.unwrapped(column).to_pylist())

@@ -1,6 +1,7 @@
 """Where each example's label and weight come from."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,12 +17,15 @@ class Target(NamedTuple):
     """One file's labels or weights: `read(table, ids)`, where the table has `columns`.
 
     `read` is never a closure, so that datasets can be pickled for `torch.multiprocessing.spawn`.
+    With `text` it gives an Arrow array. `names` are those of the classes that it numbers.
     """
 
     columns: tuple[str, ...]
-    read: Callable[[pa.Table, np.ndarray], np.ndarray]
+    read: Callable[[pa.Table, np.ndarray], Any]
     whole: bool
     shape: tuple[int, ...] = ()
+    text: bool = False
+    names: tuple[Any, ...] | None = None
 
 
 def names_in(argument: Any) -> tuple[str, ...] | None:
@@ -45,6 +49,10 @@ def _repeat(value: np.generic, table: pa.Table, ids: np.ndarray) -> np.ndarray:
 def given(array: Any, role: str, count: int) -> Target:
     """An array with an entry for each example of the whole dataset."""
     array = np.asarray(array)
+    if role == "label" and array.shape == (count,) and array.dtype.kind in "OUST":
+        with suppress(pa.ArrowException):
+            text = pa.array(array.tolist(), pa.large_string(), from_pandas=True)
+            return Target((), partial(_look_up_text, text), False, text=True)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{role} must be column names or an array of numbers, not an array of {array.dtype}")
     if not array.ndim:
@@ -56,6 +64,31 @@ def given(array: Any, role: str, count: int) -> Target:
 
 def _look_up(array: np.ndarray, table: pa.Table, ids: np.ndarray) -> np.ndarray:
     return array[ids]
+
+
+def _look_up_text(array: pa.Array, table: pa.Table, ids: np.ndarray) -> pa.Array:
+    return array.take(ids)
+
+
+def label_column(reader: Reader, name: str) -> Target:
+    if values.is_text(reader.field(name).type):
+        return Target((name,), partial(_read_text, name), False, text=True)
+    return column(reader, name, "label")
+
+
+def _read_text(name: str, table: pa.Table, ids: np.ndarray) -> pa.Array:
+    return values.unwrapped(table[name]).cast(pa.large_string())
+
+
+def as_floats(label: Target) -> Target:
+    """For labels that are whole numbers in some files and floats in others."""
+    return label._replace(read=partial(_read_floats, label.read), whole=False)
+
+
+def _read_floats(read: Callable[..., np.ndarray], table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    found = read(table, ids)
+    values.refuse(values.inexact(found, np.float64), "the label would be rounded, as other files have floats")
+    return found.astype(np.float64, copy=False)
 
 
 def column(reader: Reader, name: str, role: str) -> Target:
@@ -74,8 +107,12 @@ def _read_column(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
 
 def classes(reader: Reader, name: str) -> Target:
     """A column that its format defines to hold classes, even if they are stored as floats."""
-    stored = column(reader, name, "label")
-    return stored if stored.whole else stored._replace(read=partial(_read_classes, name), whole=True)
+    stored = label_column(reader, name)
+    return (
+        stored
+        if stored.whole or stored.text
+        else stored._replace(read=partial(_read_classes, name), whole=True)
+    )
 
 
 def _read_classes(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
@@ -105,13 +142,17 @@ def _read_matrix(names: Sequence[str], whole: bool, table: pa.Table, ids: np.nda
 def one_hot(reader: Reader, names: Sequence[str]) -> Target:
     """The class is the position of the one column that is set."""
     _all_whole(reader, names)
-    return Target(tuple(names), partial(_read_one_hot, names), True)
+    return Target(tuple(names), partial(_read_one_hot, names), True, names=tuple(names))
 
 
 def _read_one_hot(names: Sequence[str], table: pa.Table, ids: np.ndarray) -> np.ndarray:
-    found = np.stack([values.numbers(table[name], name) for name in names], axis=1)
+    return position_of_one(np.stack([values.numbers(table[name], name) for name in names], axis=1), names)
+
+
+def position_of_one(found: np.ndarray, names: Sequence[str]) -> np.ndarray:
     valid = ((found == 1).sum(axis=1) == 1) & ((found != 0).sum(axis=1) == 1)
-    values.refuse(~valid, f"exactly one of the label columns {', '.join(names)} must be 1, and the rest 0")
+    which = f"columns {', '.join(names)}" if len(names) == found.shape[1] else "values"
+    values.refuse(~valid, f"exactly one of the label {which} must be 1, and the rest 0")
     return found.argmax(axis=1)
 
 

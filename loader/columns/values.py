@@ -1,6 +1,7 @@
 """Arrow columns as numpy arrays, with nothing lost or made up on the way."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,42 @@ def item_type(kind: pa.DataType) -> pa.DataType:
 
 
 def is_whole(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(item_type(kind)) or pa.types.is_boolean(item_type(kind)))
+    item = item_type(kind)
+    return bool(
+        pa.types.is_integer(item) or pa.types.is_boolean(item) or (is_decimal(item) and item.scale <= 0)
+    )
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    return is_whole(kind) or pa.types.is_floating(item_type(kind))
+    return is_whole(kind) or pa.types.is_floating(item_type(kind)) or is_decimal(item_type(kind))
+
+
+def is_decimal(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_decimal(kind))
+
+
+def is_record(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(item_type(kind)))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return plain(kind) in (pa.string(), pa.large_string())
+
+
+def bare(kind: pa.DataType) -> pa.DataType:
+    """A scalar's type without its wrapping, and a list's as it is."""
+    return kind if is_list(kind) else plain(kind)
+
+
+def common_type(types: Iterable[pa.DataType]) -> pa.DataType | None:
+    """The type that holds the values of all these, if pyarrow knows one."""
+    found = list(types)
+    distinct = found[:1] if all(kind == found[0] for kind in found) else found
+    try:
+        schemas = [pa.schema([("", bare(kind))]) for kind in distinct]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type if schemas else None
+    except pa.ArrowException:
+        return None
 
 
 def is_primitive(kind: pa.DataType) -> bool:
@@ -74,9 +106,9 @@ def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
 def numeric_field(reader: Reader, name: str, role: str, advice: str = "") -> pa.Field:
     """A column that must hold numbers, or lists of them."""
     field = reader.field(name)
-    if not is_numeric(field.type) and any(reader.segments):
+    if not is_numeric(field.type) and item_type(field.type) != pa.null() and any(reader.segments):
         kind = item_type(field.type)
-        text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        text = is_text(kind)
         detail = reader.first_text(field.name)
         raise DataError(
             f"{reader.name}: column {field.name!r} holds {'text' if text else kind}"
@@ -108,6 +140,8 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
         except RowError as error:
             raise RowError(error.row // size, str(error)) from None
         return items.reshape(len(column), *shape)
+    if is_decimal(column.type) or column.type == pa.null():
+        column = _from_decimal(column, name)
     if column.null_count:
         if not nulls_as_nan:
             _refuse_nulls(column, name)
@@ -116,6 +150,16 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
                 refuse(inexact(column.fill_null(0).to_numpy()), too_large(name))
             column = column.cast(pa.float64(), safe=False)
     return _view(column) if column.type in _NUMPY_TYPES and not column.null_count else column.to_numpy(False)
+
+
+def _from_decimal(column: pa.Array, name: str) -> pa.Array:
+    if not is_whole(column.type):
+        return column.cast(pa.float64())
+    try:
+        return column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        row = next(i for i, value in enumerate(column.to_pylist()) if value and not -(2**63) <= value < 2**63)
+        raise RowError(row, f"column {name!r} is too large for int64") from None
 
 
 def _view(column: pa.Array) -> np.ndarray:
@@ -203,6 +247,18 @@ def as_int64(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -
     if values.dtype == np.uint64:
         refuse(values >= 2**63, f"{what} is too large for int64", offsets)
     return values.astype(np.int64, order="C", copy=False)
+
+
+def as_kept(column: pa.ChunkedArray, name: str, kind: pa.DataType) -> np.ndarray:
+    """A kept column in `kind`, the type that it has in all files together."""
+    if not is_numeric(kind) or is_decimal(item_type(kind)):
+        return unwrapped(column).to_numpy(zero_copy_only=False)
+    found = numbers(column, name, nulls_as_nan=not is_whole(kind))
+    wanted = np.dtype(item_type(kind).to_pandas_dtype())
+    if found.dtype != wanted:
+        lost = inexact(found, wanted) if wanted.kind == "f" else found.astype(wanted) != found
+        refuse(lost, f"column {name!r} does not fit {wanted}, its type in the other files")
+    return found.astype(wanted, copy=False)
 
 
 def _refuse_nulls(column: pa.Array, name: str) -> None:

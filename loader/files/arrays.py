@@ -10,9 +10,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from loader.errors import listing
 from loader.files import pickles
 from loader.files.file import File, read_exactly
-from loader.files.memory import UNNAMED, MemoryReader, common_length, from_sparse, named_arrays, to_arrow
+from loader.files.memory import UNNAMED, MemoryReader, from_sparse, no_column, to_arrow
+from loader.files.naming import name_columns
 from loader.files.reader import Reader, Scan, windows
 
 _FILETENSOR_TYPES = {
@@ -63,42 +65,61 @@ class RawReader(Reader):
 
     file: File
 
-    def __init__(self, file: File, arrays: dict[str, _Stored]) -> None:
+    def __init__(self, file: File, arrays: dict[str, _Stored], faults: dict[str, str] | None = None) -> None:
         super().__init__(file)
         self._arrays = arrays
         self.sequential = file.gzipped or any(array.member for array in arrays.values())
-        self.segments = [common_length(self.name, {name: array.shape[0] for name, array in arrays.items()})]
-        empty = {name: named_arrays(name, np.empty((0, *a.shape[1:]), a.dtype)) for name, a in arrays.items()}
-        self._holder = {column: name for name, columns in empty.items() for column in columns}
-        self.schema = pa.schema([(c, to_arrow(empty[name][c]).type) for c, name in self._holder.items()])
+        empty = {name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
+        places = [(name, field) for name, values in empty.items() for field in values.dtype.names or [None]]
+        paths = [(name if field is None else f"{name}/{field}", field or name) for name, field in places]
+        names = name_columns(self, paths)
+        self._places = {name: places[index] for name, index in names.items()}
+        types, faults = {}, dict(faults or {})
+        for column, (name, field) in self._places.items():
+            try:
+                types[column] = to_arrow(empty[name][field] if field else empty[name]).type
+            except (pa.ArrowException, TypeError) as error:
+                faults[column] = no_column(error)
+        self.settle(types, faults, {column: arrays[self._places[column][0]].shape[0] for column in types})
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         with ExitStack() as stack:
-            streams = {
-                name: stack.enter_context(self._open(name)) for name in {self._holder[c] for c in columns}
-            }
+            holders = {self._places[column][0] for column in columns}
+            streams = {name: stack.enter_context(self._open(name)) for name in holders}
             for start, stop in windows(rows):
-                found: dict[str, np.ndarray] = {}
-                for name, stream in streams.items():
-                    found |= named_arrays(name, self._arrays[name].rows(stream, start, stop))
-                    if self.sequential and stop == self.segments[0]:
+                found = {
+                    name: self._arrays[name].rows(stream, start, stop) for name, stream in streams.items()
+                }
+                if self.sequential and stop == self.segments[0]:
+                    for stream in streams.values():
                         stream.read(1)  # The checksum is tested at the end of the stream.
-                yield start, pa.table([to_arrow(found[column]) for column in columns], columns)
+                yield start, pa.table([to_arrow(self._values(found, column)) for column in columns], columns)
+
+    def row_bytes(self, columns: list[str]) -> int:
+        arrays = (self._arrays[name] for name in {self._places[column][0] for column in columns})
+        return sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
 
     def loaded(self) -> Reader:
         """The arrays in memory, where one is in Fortran order and so has no rows to seek to."""
         if not any(array.fortran for array in self._arrays.values()):
             return self
-        columns: dict[str, np.ndarray] = {}
+        found = {}
         for name, array in self._arrays.items():
             with self._open(name) as stream:
-                columns |= named_arrays(name, array.rows(stream, 0, array.shape[0]))
-        return MemoryReader(columns, self.file)
+                found[name] = array.rows(stream, 0, array.shape[0])
+        reader = MemoryReader({column: self._values(found, column) for column in self._places}, self.file)
+        reader.aliases, reader.unlisted = self.aliases, self.unlisted
+        return reader
+
+    def _values(self, arrays: dict[str, np.ndarray], column: str) -> np.ndarray:
+        name, field = self._places[column]
+        return arrays[name][field] if field else arrays[name]
 
     @contextmanager
     def _open(self, name: str) -> Iterator[IO[bytes]]:
         member = self._arrays[name].member
-        with self.file.contents() as stream:
+        exact = member is None and not self.file.gzipped and not self.file.local
+        with self.file.open(exact=True) if exact else self.file.contents() as stream:
             if member is None:
                 yield stream
             else:
@@ -152,10 +173,23 @@ def open_filetensor(file: File, member: str | None = None) -> Reader:
 
 def open_npz(file: File, member: str | None = None) -> Reader:
     arrays = {}
+    faults: dict[str, str] = {}
     with file.contents() as stream, zipfile.ZipFile(stream) as archive:
+        if "[Content_Types].xml" in archive.namelist():
+            raise ValueError("it is a spreadsheet or document; save the sheet as CSV")
         for info in archive.infolist():
             with archive.open(info) as inner:
-                array = _npy_header(inner).check(min(info.file_size, file.size * _MAX_DEFLATION))
+                if inner.read(6) != np.lib.format.MAGIC_PREFIX and not info.filename.endswith(".npy"):
+                    continue
+                inner.seek(0)
+                array = _npy_header(inner)
+            if array.dtype.hasobject or 0 in array.shape[1:] or not array.dtype.itemsize:
+                cause = (
+                    "holds Python objects, which are never loaded" if array.dtype.hasobject else "is empty"
+                )
+                faults |= {info.filename.removesuffix(".npy"): cause} if array.shape else {}
+                continue
+            array.check(min(info.file_size, file.size * _MAX_DEFLATION))
             if info.compress_type == zipfile.ZIP_STORED:
                 stream.seek(info.header_offset + 26)  # The lengths of the name and the extra field.
                 start = info.header_offset + 30 + sum(struct.unpack("<HH", read_exactly(stream, 4)))
@@ -163,12 +197,14 @@ def open_npz(file: File, member: str | None = None) -> Reader:
             else:
                 array = array._replace(member=info.filename)
             arrays[info.filename.removesuffix(".npy")] = array
+        if not arrays and not faults:
+            raise ValueError(f"it is a zip archive of {listing(archive.namelist())}; unpack it, or use gzip")
         if {"format", "shape", "data"} <= arrays.keys():
             import scipy.sparse
 
             stream.seek(0)
             return from_sparse(scipy.sparse.load_npz(stream), file)
-    return RawReader(file, {name: array for name, array in arrays.items() if array.shape}).loaded()
+    return RawReader(file, {name: array for name, array in arrays.items() if array.shape}, faults).loaded()
 
 
 def open_sparse_pickle(file: File, member: str | None = None) -> Reader:

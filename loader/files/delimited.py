@@ -3,17 +3,19 @@
 import csv
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from loader.errors import DataError
-from loader.files.dialect import is_number, sniff
-from loader.files.file import File, read_exactly
+from loader.errors import DataError, warn
+from loader.files import doubts
+from loader.files.dialect import NOT_UTF8, is_number, sniff
+from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN, Reader, Scan
+from loader.files.stated import Recoded, Stated
 
 _SEGMENT_BYTES = 2**20
 _SEGMENT_LINES = 256
@@ -21,6 +23,8 @@ _HEAD_BYTES = 2**17
 # A quoted cell up to its closing quote, given the separator.
 _QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
 _NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
+_NOTHING_STATED = Stated()
+_ESCAPE_ADVICE = '. If backslashes escape its quotes, as Spark writes them, pass csv={"escape": "\\\\"}'
 
 
 class CsvReader(Reader):
@@ -29,24 +33,45 @@ class CsvReader(Reader):
     sequential = True
     file: File
 
-    def __init__(self, file: File, member: str | None = None, header: bool | None = None) -> None:
+    def __init__(
+        self,
+        file: File,
+        member: str | None = None,
+        header: bool | None = None,
+        stated: Stated = _NOTHING_STATED,
+    ) -> None:
         super().__init__(file)
-        with file.contents() as stream:
-            self._dialect = sniff(self.name, _head(stream), header)
-            self._keys = [str(i) for i in range(len(self._dialect.names))]
-            self._blank = _blank_rows(self._dialect.separator, len(self._keys))
-            self._pieces: list[tuple[int, int, int]] = []  # The byte, length and line of each.
+        header = stated.header if header is None else header
+        self._given = stated != _NOTHING_STATED
+        self._stated = stated._replace(header=header)
+        self._nulls = _NULLS if stated.nulls is None else [*_NULLS[:2], *stated.nulls]
+        totals = doubts.Totals()
+        with self._contents() as stream:
+            head = _head(stream)
+            dialect = sniff(self.name, head, self._stated)
+            said = doubts.of_head(dialect, self._stated)
+            if stated.escape is None and _has_escaped_quote(head, dialect.separator):
+                said.append(f"its text has backslashes before quotes{_ESCAPE_ADVICE}")
+            self._dialect = dialect._replace(rows=[])
+            self._keys = [str(i) for i in range(len(dialect.names))]
+            self._blank = _blank_rows(dialect.separator, len(self._keys))
+            self._pieces: list[tuple[int, int, int]] = []  # The position, length and line of each.
             self._sizes: list[int] = []
             types = [pa.null()] * len(self._keys)
-            start, line = stream.seek(self._dialect.start), self._dialect.line
-            for data in _whole_records(stream):
-                self._pieces.append((start, len(data), line))
+            stream.seek(0)
+            stream.read(self._length(head[: dialect.start]))
+            start, line = stream.tell(), dialect.line
+            for data in _whole_records(stream, self._stated):
+                self._pieces.append((start, self._length(data), line))
                 self._check_quotes(data, line)
                 table = self._parse(data, line)
                 self._sizes.append(len(table))
+                totals.add(table)
                 found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
                 types = list(map(_wider, types, found))
-                start, line = start + len(data), line + len(data.splitlines())
+                start, line = stream.tell(), line + len(data.splitlines())
+        for doubt in [*said, *(totals.doubts() if header is not False else ())]:
+            warn(f"{self.name}: {doubt}.")
         self.segments = [sum(self._sizes)] if file.gzipped else self._sizes
         self._types = {
             key: pa.float64() if kind == pa.null() else kind
@@ -60,7 +85,9 @@ class CsvReader(Reader):
         kept = [
             i
             for i, name in enumerate(self._dialect.names)
-            if types[i] != pa.null() or first_row[i].strip() or (name and header is not False)
+            if types[i] != pa.null()
+            or first_row[i].strip()
+            or (name and (header is not False or stated.names))
         ]
         kept = list(range(max(kept, default=-1) + 1)) if header is False else kept
         self._key_of = {names[i]: self._keys[i] for i in kept}
@@ -92,17 +119,33 @@ class CsvReader(Reader):
         other_mark = "," if self._dialect.decimal == "." else "."
         for line, cells in self._records():
             cell = cells[index]
-            if cell not in _NULLS and not is_number(cell):
+            if cell not in self._nulls and not is_number(cell):
                 return f"line {line} has {cell!r}"
             if other_mark in cell:
                 return f"line {line} has {cell!r}, in a file whose decimal mark is {self._dialect.decimal!r}"
         return ""
 
-    def _bytes_from(self, piece: int) -> Iterator[bytes]:
+    def digest(self) -> str:
+        """What was stated may change which rows there are."""
+        return super().digest() + (repr(tuple(self._stated)) if self._given else "")
+
+    @contextmanager
+    def _contents(self) -> Iterator[Any]:
         with self.file.contents() as stream:
+            yield Recoded(stream, self._stated.encoding) if self._stated.encoding else stream
+
+    def _length(self, data: bytes) -> int:
+        """What to ask the stream for, to get this."""
+        return len(data.decode() if self._stated.encoding else data)
+
+    def _bytes_from(self, piece: int) -> Iterator[bytes]:
+        with self._contents() as stream:
             stream.seek(self._pieces[piece][0])
             for _, size, _ in self._pieces[piece:]:
-                yield read_exactly(stream, size)
+                data = stream.read(size)
+                if len(data) < size:
+                    raise EOFError("the file ends early")
+                yield data
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line and cells of each row: slow, and only for error messages."""
@@ -111,19 +154,25 @@ class CsvReader(Reader):
 
     def _records_in(self, data: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
         lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))
-        reader = csv.reader(lines, delimiter=self._dialect.separator)
+        reader = csv.reader(lines, delimiter=self._dialect.separator, escapechar=self._stated.escape)
         for cells in reader:
             if any(cell.strip() for cell in cells) or (cells == [""] and len(self._keys) == 1):
                 yield line + reader.line_num - 1, cells
 
     def _check_quotes(self, data: bytes, line: int) -> None:
         """pyarrow would take all that follows an unclosed quote for one cell."""
+        data = self._stated.quotes(data)
         if data.count(b'"') % 2:
             separator = re.escape(self._dialect.separator).encode()
             for cell in re.finditer(_QUOTED % separator + b'("?)', data):
                 if not cell[1]:
                     number = line + len(data[: cell.start() + 1].splitlines()) - 1
-                    raise DataError(f"{self.name}, line {number}: a quote opens and is never closed")
+                    raise DataError(
+                        f"{self.name}, line {number}: a quote opens and is never closed{self._advice(data)}"
+                    )
+
+    def _advice(self, data: bytes) -> str:
+        return _ESCAPE_ADVICE if self._stated.escape is None and b'\\"' in data else ""
 
     def _parse(
         self, data: bytes, line: int, types: dict[str, pa.DataType] | None = None, expected: int | None = None
@@ -139,19 +188,25 @@ class CsvReader(Reader):
         except pa.ArrowInvalid as error:
             for number, cells in self._records_in(data, line):
                 if len(cells) != len(self._keys):
-                    cause = f"expected {len(self._keys)} cells, found {len(cells)}"
+                    cause = f"expected {len(self._keys)} cells, found {len(cells)}{self._advice(data)}"
                     raise DataError(f"{self.name}, line {number}: {cause}") from error
             raise
 
     def _read_csv(self, data: bytes, types: dict[str, pa.DataType] | None) -> pa.Table:
+        data = self._stated.ungrouped(data, self._dialect.separator)
         return pyarrow.csv.read_csv(
             pa.BufferReader(data or b"\n"),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=self._keys, block_size=len(data) + 2),
-            pyarrow.csv.ParseOptions(delimiter=self._dialect.separator, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._dialect.separator,
+                newlines_in_values=True,
+                escape_char=self._stated.escape or False,
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types or ()),
-                null_values=_NULLS,
+                null_values=self._nulls,
+                strings_can_be_null=self._stated.nulls is not None,
                 decimal_point=self._dialect.decimal,
             ),
         )
@@ -159,7 +214,7 @@ class CsvReader(Reader):
     def _exact_type(self, data: bytes, line: int, key: str, column: pa.ChunkedArray) -> pa.DataType:
         """pyarrow reads integers past int64 as floats, which would round them. Past uint64 they stay text."""
         if column.type == pa.binary():
-            raise DataError(f'{self.name}: the file is not UTF-8 text; save it as "CSV UTF-8"')
+            raise DataError(f"{self.name}: {NOT_UTF8}")
         if column.type != pa.float64() or (pc.max(pc.abs(column)).as_py() or 0) < 2**63:
             return column.type
         with suppress(pa.ArrowInvalid):
@@ -180,6 +235,10 @@ def _head(stream: IO[bytes]) -> bytes:
     return b"".join(lines)
 
 
+def _has_escaped_quote(head: bytes, separator: str) -> bool:
+    return bool(re.search(rb'\\"[^"\r\n%s]' % re.escape(separator).encode(), head))
+
+
 def _blank_rows(separator: str, width: int) -> re.Pattern[bytes]:
     """Matches a row of empty cells, or else a quoted cell as group 1, whose lines are not rows.
 
@@ -194,15 +253,15 @@ def _is_full_of_numbers(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.int64(), pa.float64()) and not column.null_count
 
 
-def _whole_records(stream: IO[bytes]) -> Iterator[bytes]:
+def _whole_records(stream: IO[bytes], stated: Stated) -> Iterator[bytes]:
     """Pieces that end at the end of a line, and not inside quotes."""
     while data := stream.read(_SEGMENT_BYTES):
         parts = [data, stream.readline()]
         parts += [stream.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
-        quotes = sum(part.count(b'"') for part in parts)
+        quotes = stated.quotes(b"".join(parts)).count(b'"')
         while quotes % 2 and parts[-1]:
             parts.append(stream.readline())
-            quotes += parts[-1].count(b'"')
+            quotes += stated.quotes(parts[-1]).count(b'"')
         yield b"".join(parts)
 
 

@@ -4,19 +4,33 @@ import gzip
 import hashlib
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 
-from loader.errors import DataError, RowError
-from loader.files.remote import Ranges, remote
+from loader.errors import DataError, RowError, missing_name
+from loader.files.remote import EXIT, Ranges, patiently, remote
 
 _DIGEST_BYTES = 4096
 _REMOTE_BUFFER = 2**18
+
+
+class NoSuchMember(DataError):
+    """A file lacks the tree or key that was asked for."""
+
+    file = ""
+
+    @classmethod
+    def of(cls, file: str, what: str, name: str, existing: Iterable[str]) -> "NoSuchMember":
+        error = cls(
+            missing_name(file, what, name, existing, f"To skip such files, write ':{name}?'.").args[0]
+        )
+        error.file = file
+        return error
 
 
 def is_url(path: str) -> bool:
@@ -52,28 +66,32 @@ class File:
         self.suffix = format_suffix(name)
         self.gzipped = _bare(name).endswith(".gz")
         self.local = not is_url(name)
-        self._path = os.path.abspath(name) if self.local else name
+        self.path = os.path.abspath(name) if self.local else name
         with blamed_on(name):
             self._stamp = self._current_stamp()
         self.size: int = self._stamp[0]
+        self.identity = (os.stat(self.path).st_dev, *self._stamp) if self.local else name
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Wrap every read in this. It names the file in errors, and refuses a file that has changed."""
-        with blamed_on(self.name):
-            self._check()
+        with blamed_on(self.name), nullcontext() if self.local else EXIT.reading():
+            if self.local:  # A server is asked once, afterwards.
+                self.check()
             try:
                 yield
             except Exception:
-                self._check()
+                self.check()
                 raise
-            self._check()
+            self.check()
 
-    def open(self) -> IO[bytes]:
-        """The bytes as stored."""
+    def open(self, exact: bool = False) -> IO[bytes]:
+        """The bytes as stored. `exact` is for readers that jump about, and ask for just what they need."""
         if self.local:
-            return open(self._path, "rb", buffering=2**16)
-        return io.BufferedReader(Ranges(self._path, self.size), _REMOTE_BUFFER)
+            return open(self.path, "rb", buffering=0 if exact else 2**16)
+        if exact:
+            return cast(IO[bytes], Ranges(self.path, self.size, self))
+        return io.BufferedReader(Ranges(self.path, self.size), _REMOTE_BUFFER)
 
     @contextmanager
     def contents(self) -> Iterator[IO[bytes]]:
@@ -84,31 +102,31 @@ class File:
     def native(self, mapped: bool = False) -> pa.NativeFile:
         """The file for pyarrow, which then reads a local one without the GIL."""
         if not self.local:
-            return pa.PythonFile(self.open(), "r")
-        return pa.memory_map(self._path) if mapped else pa.OSFile(self._path)
+            return pa.PythonFile(self.open(exact=True), "r")
+        return pa.memory_map(self.path) if mapped else pa.OSFile(self.path)
 
     def digest(self) -> str:
         """A hash of the size and both ends. It stays the same when the file is copied or renamed."""
-        with self.reading(), self.open() as stored:
+        with self.reading(), self.open(exact=True) as stored:
             head = stored.read(_DIGEST_BYTES)
             stored.seek(max(self.size - _DIGEST_BYTES, 0))
-            return hashlib.sha256(b"%d" % self.size + head + stored.read()).hexdigest()
+            return hashlib.sha256(b"%d" % self.size + head + stored.read(_DIGEST_BYTES)).hexdigest()
 
     def _current_stamp(self) -> tuple[Any, ...]:
         if self.local:
-            status = os.stat(self._path)
+            status = os.stat(self.path)
             return status.st_size, status.st_mtime_ns, status.st_ino
-        system, path = remote(self._path)
+        system, path = remote(self.path)
         system.invalidate_cache(path)
         try:
-            info = system.info(path)
+            info = EXIT.call(lambda: patiently(lambda: system.info(path)))
         except FileNotFoundError as error:
             raise OSError(f"it is missing or out of reach ({error.__cause__ or 'not found'})") from error
         if info.get("size") is None:
             raise OSError("the server does not tell its size")
         return info["size"], *(info.get(name) for name in ("ETag", "etag", "mtime", "Last-Modified"))
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if self._current_stamp() != self._stamp:
             raise DataError(f"{self.name}: the file has changed since the dataset was opened")
 

@@ -3,16 +3,21 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 
-from loader.errors import DataError
+from loader.errors import DataError, listing, warn
 from loader.files.file import File, blamed_on, format_suffix, is_url
-from loader.files.remote import remote
+from loader.files.remote import patiently, remote, url_of
 
-_WITH_MEMBER = re.compile(r"(.+\.(?:root|h5|hdf5|hdf)):(.+)", re.IGNORECASE)
+# Grid tools number their copies: x.root.1.
+_WITH_MEMBER = re.compile(r"(.+\.(?:root|h5|hdf5|hdf)(?:\.?[\d*]+|\.\*)?):(.+?)(\??)", re.IGNORECASE)
+_NOTE = re.compile(r"_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+|\..*\.crc")
+_SPARK_PART = re.compile(r"part-\d{5}[^/\\]*\.csv$")
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Entry(NamedTuple):
@@ -21,6 +26,16 @@ class Entry(NamedTuple):
     data: Any
     label: Any = None
     member: str | None = None
+
+
+class Found(NamedTuple):
+    """An `Entry`; whether to skip it if it lacks the member; and its constant columns from a mapping."""
+
+    data: Any
+    label: Any = None
+    member: str | None = None
+    optional: bool = False
+    constants: Mapping[str, Any] = {}
 
 
 def is_path(source: Any) -> bool:
@@ -42,7 +57,10 @@ def labelled(source: Any) -> list[tuple[Any, Any]]:
     ):
         for name, label in source.items():
             if np.asarray(label).dtype.kind not in "biuf" or not np.isfinite(label):
-                raise ValueError(f"the label of {name} must be a number, not {label!r}")
+                hint = (
+                    f"; for a class by name, write {{'label': {label!r}}}" if isinstance(label, str) else ""
+                )
+                raise ValueError(f"the label of {name} must be a number, not {label!r}{hint}")
         return [(path, label) for paths, label in source.items() for path, _ in labelled(paths)]
     if is_path(source):
         return [(os.path.expanduser(source), None)]
@@ -51,21 +69,74 @@ def labelled(source: Any) -> list[tuple[Any, Any]]:
     return [(source, None)]
 
 
+def _with_constants(source: Any) -> list[tuple[Any, Any]] | None:
+    """Each path with its constant columns, if the source is a mapping that has any."""
+    if not isinstance(source, Mapping) or not any(isinstance(value, Mapping) for value in source.values()):
+        return None
+    found = []
+    for paths, value in source.items():
+        constants = dict(value) if isinstance(value, Mapping) else {"label": value}
+        if not _are_paths(paths) or not all(isinstance(name, str) for name in constants):
+            return None
+        for name, constant in constants.items():
+            if not np.isscalar(constant):
+                raise ValueError(
+                    f"the constant {name!r} of {paths} must be a number or text, not {constant!r}"
+                )
+        found += [(path, constants) for path, _ in labelled(paths)]
+    return found
+
+
 def find(source: Any, suffixes: Collection[str]) -> list[Entry]:
     """Expand globs and folders, in sorted order. A folder gives its files that end in one of `suffixes`."""
-    entries = []
+    return [Entry(*found[:3]) for found in _expanded(labelled(source), suffixes)]
+
+
+def find_with_constants(source: Any, suffixes: Collection[str]) -> list[Found]:
+    """The same, where a mapping's values may be dicts of constant columns."""
+    return _expanded(_with_constants(source) or labelled(source), suffixes)
+
+
+def _expanded(items: list[tuple[Any, Any]], suffixes: Collection[str]) -> list[Found]:
+    entries, repeats = [], []
     labels: dict[tuple[str, str | None], Any] = {}
-    for item, label in labelled(source):
+    met: dict[Any, File] = {}
+    for item, given in items:
         if not isinstance(item, str):
-            entries.append(Entry(item))
+            entries.append(Found(item))
             continue
         match = _WITH_MEMBER.fullmatch(item)
-        pattern, member = match.groups() if match and not os.path.exists(item) else (item, None)
+        pattern, member, optional = match.groups() if match and not os.path.exists(item) else (item, None, "")
+        label, columns = (None, given) if isinstance(given, dict) else (given, {})
         for path in _remote_paths(pattern, suffixes) if is_url(pattern) else _local_paths(pattern, suffixes):
-            if labels.setdefault((os.path.realpath(path), member), label) != label:
-                raise DataError(f"{path}: the file is matched twice, with different labels")
-            entries.append(Entry(File(path), label, member))
+            file = File(path)
+            if labels.setdefault((os.path.realpath(path), member), given) != given:
+                what = "constants" if columns else "labels"
+                raise DataError(f"{path}: the file is matched twice, with different {what}")
+            if (first := met.setdefault((file.identity, member), file)) is not file:
+                repeats.append(path if path == first.name else f"{path} (also as {first.name})")
+            entries.append(Found(file, label, member, bool(optional), columns))
+    if repeats:
+        warn(
+            "The source reaches some files more than once, so their examples repeat, and split() can put "
+            f"one copy in training and another in validation. Name each file once: {listing(repeats)}"
+        )
     return entries
+
+
+def partitions(paths: Sequence[str]) -> list[dict[str, Any]]:
+    """For each file, the values of its `name=value` folders: integers where all are, or else text."""
+    found: list[dict[str, Any]] = []
+    for path in paths:
+        folders = re.split(r"[/\\]", urlsplit(path).path if is_url(path) else path)[:-1]
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
+        found.append({name: None if value == _NO_PARTITION else value for name, value in pairs})
+    for name in {name for values in found for name in values}:
+        given = [values for values in found if values.get(name) is not None]
+        if all(re.fullmatch(r"-?[0-9]{1,18}", values[name]) for values in given):
+            for values in given:
+                values[name] = int(values[name])
+    return found
 
 
 def matches(pattern: str) -> list[str]:
@@ -80,13 +151,24 @@ def matches(pattern: str) -> list[str]:
 def _local_paths(pattern: str, suffixes: Collection[str]) -> list[str]:
     paths = []
     for path in matches(pattern):
+        if _is_note(path, pattern):
+            continue
         if os.path.isdir(path):
             inside = glob.glob("**", root_dir=path, recursive=True)
             inside = [name for name in inside if not os.path.isdir(os.path.join(path, name))]
             paths += [os.path.join(path, name) for name in _data_files(path, inside, suffixes)]
         else:
             paths.append(path)
-    return list(dict.fromkeys(paths))
+    if not paths:
+        raise DataError(f"{pattern}: no data file matches this pattern")
+    # Spark writes a partition that has no rows as a CSV file of no bytes.
+    filled = [path for path in paths if not _SPARK_PART.search(path) or os.path.getsize(path)]
+    return list(dict.fromkeys(filled or paths))
+
+
+def _is_note(path: str, pattern: str) -> bool:
+    """Whether a wildcard has caught a writer's note, such as Spark's `_SUCCESS`."""
+    return path != pattern and bool(_NOTE.fullmatch(os.path.basename(path)))
 
 
 def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
@@ -94,13 +176,13 @@ def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
         return [url]
     with blamed_on(url):
         system, path = remote(url)
-        found = sorted(system.glob(path)) if "*" in url else system.find(path)
+        found = patiently(lambda: sorted(system.glob(path)) if "*" in url else system.find(path))
     if "*" not in url:
         inside = [name.removeprefix(path.rstrip("/") + "/") for name in found]
         found = [f"{path.rstrip('/')}/{name}" for name in _data_files(url, inside, suffixes)]
     if not found:
         raise DataError(f"{url}: no file matches this pattern")
-    return [system.unstrip_protocol(name) for name in found]
+    return [url_of(name, system, url) for name in found if not _is_note(name, url)]
 
 
 def _data_files(folder: str, names: list[str], suffixes: Collection[str]) -> list[str]:
@@ -109,5 +191,8 @@ def _data_files(folder: str, names: list[str], suffixes: Collection[str]) -> lis
         name for name in names if format_suffix(name) in suffixes and not re.search(r"(^|[/\\])[._]", name)
     ]
     if not chosen:
-        raise DataError(f"{folder}: the folder has no file that ends in {', '.join(sorted(suffixes))}")
+        raise DataError(
+            f"{folder}: the folder has no file that ends in {', '.join(sorted(suffixes))}. "
+            "Name other files with a pattern, such as *.txt."
+        )
     return sorted(chosen)

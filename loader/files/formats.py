@@ -1,16 +1,20 @@
 """Which reader opens which file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from loader.errors import DataError
 from loader.files.arrays import open_filetensor, open_npy, open_npz, open_sparse_pickle
 from loader.files.arrow import open_arrow
 from loader.files.delimited import CsvReader
+from loader.files.dialect import is_table
 from loader.files.file import File
 from loader.files.hdf5 import Hdf5Reader
 from loader.files.parquet import ParquetReader
 from loader.files.reader import Reader
 from loader.files.root import RootReader
+from loader.files.stated import Stated
 
 Formats = Mapping[str, Callable[[File, str | None], Reader]]
 
@@ -30,23 +34,58 @@ FLAT: Formats = {
     **dict.fromkeys(PICKLE_SUFFIXES, open_sparse_pickle),
 }
 
+_HEAD_BYTES = 2**16
+# The old text pickles start with a bracket, and then an opcode for a list, dict or nested object.
 _MAGIC = {b"PAR1": ".parquet", b"ARROW1": ".arrow", b"root\0": ".root", b"\x89HDF": ".h5", b"PK\3\4": ".npz",
-          b"\x93NUMPY": ".npy", b"\x80": ".pkl", b"(": ".pkl"}  # fmt: skip
+          b"\x93NUMPY": ".npy", b"\x80": ".pkl", b"(l": ".pkl", b"(d": ".pkl", b"((": ".pkl", b"(c": ".pkl",
+          b"(]": ".pkl", b"(}": ".pkl"}  # fmt: skip
+_SPREADSHEET = "a spreadsheet is not read here; save the sheet as CSV, or pass pandas.read_excel(...)"
+_PACKED = "of packed files only .gz is read here; unpack it first"
+_ADVICE = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _SPREADSHEET),
+    **dict.fromkeys([".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"], _PACKED),
+    **dict.fromkeys(
+        [".json", ".jsonl"], "JSON is not read here; pass pandas.read_json(...), or save as Parquet"
+    ),
+}
 _SEEKING = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)
 
 
-def open_file(file: File, member: str | None, formats: Formats) -> Reader:
-    """Open a file by its suffix or, if that is unknown, by its first bytes."""
+def with_csv(formats: Formats, options: Mapping[str, Any] | None) -> Formats:
+    """The formats, with CSV files read as the user's `csv=` says."""
+    if options is None:
+        return formats
+    return {**formats, **dict.fromkeys([".csv", ".tsv"], partial(CsvReader, stated=Stated.of(options)))}
+
+
+def open_file(file: File, member: str | None, formats: Formats, named: Sequence[str] = ()) -> Reader:
+    """Open a file by its suffix or, if that is unknown, by its first bytes.
+
+    `named` are the columns in use, for `Reader.narrow`.
+    """
     with file.reading():
         if not file.size:
             raise ValueError("the file is empty")
-        suffix = file.suffix
+        suffix = file.suffix if file.suffix in formats else _suffix_for(file, formats)
         if suffix not in formats:
-            with file.contents() as stream:
-                head = stream.read(8)
-            suffix = next((known for magic, known in _MAGIC.items() if head.startswith(magic)), "")
-        if suffix not in formats:
-            raise DataError(f"{file.name}: not a format that is read here: {', '.join(sorted(formats))}")
+            hint = '. If it is CSV, pass csv={} or its details, as in csv={"delimiter": " "}' * (
+                ".csv" in formats
+            )
+            raise DataError(
+                f"{file.name}: not a format that is read here: {', '.join(sorted(formats))}{hint}"
+            )
         if file.gzipped and formats[suffix] in _SEEKING:
             raise DataError(f"{file.name}: this format must be able to seek, so unpack the file first")
-        return formats[suffix](file, member)
+        reader = formats[suffix](file, member)
+        reader.narrow(named)
+        return reader
+
+
+def _suffix_for(file: File, formats: Formats) -> str:
+    if file.suffix in _ADVICE:
+        raise DataError(f"{file.name}: {_ADVICE[file.suffix]}")
+    with file.contents() as stream:
+        head = stream.read(_HEAD_BYTES)
+    stated = formats.get(".csv") is not CsvReader
+    text = ".csv" if stated or is_table(head) else ""
+    return next((known for magic, known in _MAGIC.items() if head.startswith(magic)), text)

@@ -1,7 +1,8 @@
-"""Tables that are in memory: Arrow, numpy, pandas, awkward and scipy's sparse matrices."""
+"""Tables that are in memory: Arrow, numpy, pandas, polars, awkward and scipy's sparse matrices."""
 
+import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import pyarrow as pa
 
 from loader.errors import DataError, require
 from loader.files.file import File, blamed_on
-from loader.files.reader import IN_MEMORY, Reader, Scan, sampled_digest, windows
+from loader.files.reader import IN_MEMORY, Reader, Scan, windows
+from loader.files.records import Fields
 
 # The column that an array without names becomes.
 UNNAMED = "features"
@@ -18,13 +20,18 @@ UNNAMED = "features"
 def to_arrow(values: np.ndarray) -> pa.Array:
     """An array of any rank as one column; further axes become lists of fixed size."""
     flat = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1)
-    column = pa.array(flat)
+    column = _viewed(flat) if flat.dtype.kind in "iuf" else pa.array(flat)
     if flat.dtype.kind == "S":
         column = column.cast(pa.string())
     for axis in range(values.ndim - 1, 0, -1):
         kind = pa.list_(column.type, values.shape[axis])
         column = pa.Array.from_buffers(kind, math.prod(values.shape[:axis]), [None], children=[column])
     return column
+
+
+def _viewed(flat: np.ndarray) -> pa.Array:
+    """`pa.array` would import pandas, and take ten times as long."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
 
 
 def to_lists(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
@@ -37,43 +44,98 @@ def named_arrays(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
     return {field: values[field] for field in values.dtype.names} if values.dtype.names else {name: values}
 
 
-def common_length(where: str, lengths: Mapping[str, int]) -> int:
-    if len(set(lengths.values())) != 1:
-        listing = ", ".join(f"{name} has {length}" for name, length in lengths.items()) or "there are none"
-        raise DataError(f"{where}: the arrays must have one number of rows, but {listing}")
-    return next(iter(lengths.values()))
-
-
 class MemoryReader(Reader):
-    """Columns that are Arrow or numpy arrays. Numpy's are converted a block at a time."""
+    """Columns that are Arrow or numpy arrays. Numpy's are converted a block at a time.
 
-    def __init__(self, columns: Mapping[str, Any], file: File | None = None) -> None:
+    An exception in place of a column is the reason why it could not be had.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, Any], file: File | None = None, incidental: frozenset[str] = frozenset()
+    ) -> None:
         super().__init__(file)
         self._columns = columns
-        self.segments = [common_length(self.name, {name: len(values) for name, values in columns.items()})]
-        self.schema = self._slice(list(columns), 0, 0).schema
+        self.incidental = incidental
+        types = {name: _tried(_type_of, values) for name, values in columns.items()}
+        faults = {name: no_column(kind) for name, kind in types.items() if isinstance(kind, Exception)}
+        lengths = {name: len(values) for name, values in columns.items() if name not in faults}
+        self.settle(types, faults, lengths)
+        self._fields = Fields(self, self.schema)
+        self.lengths = {**lengths, **{name: lengths[path[0]] for name, path in self._fields.paths.items()}}
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         for start, stop in windows(rows):
-            yield start, self._slice(columns, start, stop)
+            yield start, self._fields.pick(self._slice(self._fields.tops(columns), start, stop), columns)
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         return 0
 
     def digest(self) -> str:
-        return super().digest() or sampled_digest(self)
+        """For data that has no file, a hash of 64 evenly spaced rows."""
+        if self.file:
+            return super().digest()
+        names = [name for name in self._columns if name not in self.faults]
+        digest = hashlib.sha256()
+        for row in range(0, self.segments[0], max(self.segments[0] // 64, 1)):
+            digest.update(repr(self._shown(self._slice(names, row, row + 1))).encode())
+        return digest.hexdigest()
+
+    def _shown(self, row: pa.Table) -> dict[str, Any]:
+        return row.to_pydict()
 
     def _slice(self, names: list[str], start: int, stop: int) -> pa.Table:
         parts = (self._columns[name][start:stop] for name in names)
         return pa.table([to_arrow(part) if isinstance(part, np.ndarray) else part for part in parts], names)
 
 
+class _FrameReader(MemoryReader):
+    """A polars frame. One of numbers alone has the digest of its matrix, which saved states were given."""
+
+    def __init__(self, frame: Any) -> None:
+        table = pa.table(frame)
+        super().__init__(dict(zip(table.column_names, table.columns, strict=True)))
+        self._matrix = all(
+            pa.types.is_primitive(kind) and not pa.types.is_temporal(kind) for kind in table.schema.types
+        )
+        self._dtype = np.asarray(frame[:0]).dtype if self._matrix else None
+
+    def _shown(self, row: pa.Table) -> dict[str, Any]:
+        if not self._matrix:
+            return super()._shown(row)
+        cells = [column[0].as_py() for column in row.columns]
+        return {UNNAMED: [np.array(cells, None if None in cells else self._dtype).tolist()]}
+
+
+def no_column(error: Exception) -> str:
+    """The fault of a column whose values Arrow does not take."""
+    return f"cannot be read: {str(error).partition(chr(10))[0]}"
+
+
+def _tried(convert: Callable[[Any], Any], values: Any) -> Any:
+    try:
+        return values if isinstance(values, Exception) else convert(values)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        return ValueError(str(error.args[0]))  # Without the traceback, which holds the data.
+
+
+def _type_of(values: Any) -> pa.DataType:
+    return (to_arrow(values[:0]) if isinstance(values, np.ndarray) else values).type
+
+
 def from_table(table: pa.Table, file: File | None = None) -> MemoryReader:
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError(f"some of its columns share a name: {', '.join(table.column_names)}")
-    reader = MemoryReader(dict(zip(table.column_names, table.columns, strict=True)), file)
-    reader.incidental = pandas_index(table.schema)
-    return reader
+    return MemoryReader(
+        dict(zip(table.column_names, table.columns, strict=True)), file, pandas_index(table.schema)
+    )
+
+
+def _from_pandas(frame: Any) -> MemoryReader:
+    frame = frame.rename(columns=str)
+    try:
+        return from_table(pa.Table.from_pandas(frame, nthreads=1))
+    except (pa.ArrowException, TypeError, OverflowError):
+        return MemoryReader({name: _tried(pa.Array.from_pandas, column) for name, column in frame.items()})
 
 
 def pandas_index(schema: pa.Schema) -> frozenset[str]:
@@ -110,17 +172,24 @@ def from_object(data: Any) -> MemoryReader:
         if isinstance(data, pa.Table | pa.RecordBatch):
             return from_table(pa.table(data))
         if library == "pandas" and hasattr(data, "columns"):
-            return from_table(pa.Table.from_pandas(data.rename(columns=str), nthreads=1))
-        if library == "awkward":
-            if not data.fields:
-                raise ValueError("an awkward array needs named fields")
-            return MemoryReader({name: _column(data[name]) for name in data.fields})
+            return _from_pandas(data)
+        if library == "polars" and hasattr(data, "collect"):
+            raise ValueError("a lazy frame has no rows yet; call collect() on it, or name its files")
+        if library == "polars" and hasattr(data, "columns"):
+            return _FrameReader(data)
+        if _is_awkward(data) and data.fields:
+            return MemoryReader({name: _tried(as_column, data[name]) for name in data.fields})
         if hasattr(data, "tocsr"):
             return from_sparse(data)
         if isinstance(data, Mapping):
-            return MemoryReader({str(name): _column(values) for name, values in data.items()})
+            return MemoryReader({str(name): _tried(as_column, values) for name, values in data.items()})
+        if _is_awkward(data):
+            return MemoryReader({UNNAMED: as_column(data)})
         if hasattr(data, "__array__"):
-            return MemoryReader({name: _column(v) for name, v in named_arrays(UNNAMED, _array(data)).items()})
+            arrays = named_arrays(UNNAMED, _array(data))
+            return MemoryReader({name: _tried(as_column, values) for name, values in arrays.items()})
+        if hasattr(data, "__arrow_c_stream__"):
+            return from_table(pa.table(data))
     if isinstance(data, list | tuple) and not data:
         raise DataError("the list of files is empty")
     raise TypeError(f"source must be paths, or a table or array in memory, not {type(data).__name__}")
@@ -132,11 +201,17 @@ def _array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _column(values: Any) -> Any:
+def _is_awkward(values: Any) -> bool:
+    """Subclasses too, such as the vector package's."""
+    return any(base.__module__.startswith("awkward") for base in type(values).__mro__)
+
+
+def as_column(values: Any) -> Any:
+    """Any sequence as an Arrow array, or as a numpy array that `to_arrow` takes."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if type(values).__module__.startswith("awkward"):
+    if _is_awkward(values):
         return require("awkward", "root").to_arrow(values, extensionarray=False)
     if hasattr(values, "__array__") and _array(values).dtype != object:
         return _array(values)
-    return pa.array(list(values))
+    return pa.array(list(values), from_pandas=hasattr(values, "isna"))

@@ -1,8 +1,7 @@
 """Parquet. A row group is a segment, and is streamed, because it may hold a million rows."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from loader.files.file import File
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan
 from loader.files.recent import METADATA
+from loader.files.records import Fields, record_in, storage
 
 _PAGE_BYTES = 2**20  # Where the usual writers end a page.
 _PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
@@ -39,14 +39,15 @@ class ParquetReader(Reader):
         footer = _footer(file)
         schema = footer.schema.to_arrow_schema()
         self.incidental = pandas_index(schema)
-        self.schema = schema.remove_metadata()
+        self._stored = schema.remove_metadata()
+        self._fields = Fields(self, self._stored)
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
     @cached_property
     def _leaves(self) -> dict[str, range]:
         """The positions in a row group of each column's chunks."""
-        edges = pairwise(accumulate(map(_leaf_count, self.schema.types), initial=0))
-        return {name: range(*edge) for name, edge in zip(self.schema.names, edges, strict=True)}
+        spans = dict(_spans((), list(self._stored), 0))
+        return {name: spans[self._fields.paths.get(name, (name,))] for name in self.schema.names}
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         streamed, whole = self._costs(segment, columns, rows.step)
@@ -54,9 +55,9 @@ class ParquetReader(Reader):
             yield 0, self._whole(segment, columns)
             return
         with self.file.native() as source:
-            first = 0
-            for batch in self._open(source).iter_batches(rows.step, [segment], columns, use_threads=False):
-                yield first, pa.Table.from_batches([batch])
+            first, chosen = 0, self._selectors(columns)
+            for batch in self._open(source).iter_batches(rows.step, [segment], chosen, use_threads=False):
+                yield first, self._picked(pa.Table.from_batches([batch]), columns)
                 first += len(batch)
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
@@ -90,12 +91,35 @@ class ParquetReader(Reader):
         """A few columns at a time, because pyarrow frees their pages only at the end of a call."""
         with self.file.native() as source:
             parquet = self._open(source)
-            parts = [
-                parquet.read_row_group(segment, columns[start : start + _COLUMNS_AT_ONCE], use_threads=False)
+            groups = [
+                columns[start : start + _COLUMNS_AT_ONCE]
                 for start in range(0, len(columns), _COLUMNS_AT_ONCE)
             ]
-        names = [name for part in parts for name in part.column_names]
-        return pa.table([column for part in parts for column in part.columns], names)
+            parts = [
+                self._picked(
+                    parquet.read_row_group(segment, self._selectors(group), use_threads=False), group
+                )
+                for group in groups
+            ]
+        return pa.table([column for part in parts for column in part.columns], columns)
+
+    def _selectors(self, columns: list[str]) -> list[str]:
+        """What pyarrow is asked for: of a record, just the fields in use.
+
+        It cannot read part of an extension type, which is what awkward writes.
+        """
+        found = []
+        for name in columns:
+            top, *path = self._fields.paths.get(name, (name,))
+            if path and not _has_extension(self._stored.field(top).type):
+                found += [_footer(self.file).schema.column(leaf).path for leaf in self._leaves[name]]
+            else:
+                found.append(top)
+        return list(dict.fromkeys(found))
+
+    def _picked(self, table: pa.Table, columns: list[str]) -> pa.Table:
+        table = self._fields.pick(table, columns)
+        return table if table.column_names == columns else table.select(columns)
 
     def _costs(self, segment: int, columns: list[str], step: int) -> tuple[float, float]:
         """The bytes held while a row group is streamed, and once it is decoded whole.
@@ -132,6 +156,26 @@ def _text_width(chunk: Any) -> int:
     return 8 + (max(len(stats.min_raw), len(stats.max_raw)) if stats and stats.has_min_max else 256)
 
 
+def _children(kind: pa.DataType) -> list[pa.Field]:
+    return [storage(kind).field(index) for index in range(storage(kind).num_fields)]
+
+
 def _leaf_count(kind: pa.DataType) -> int:
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
+    return sum(_leaf_count(child.type) for child in _children(kind)) or 1
+
+
+def _has_extension(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.BaseExtensionType) or any(
+        _has_extension(child.type) for child in _children(kind)
+    )
+
+
+def _spans(
+    path: tuple[str, ...], fields: list[pa.Field], first: int
+) -> Iterator[tuple[tuple[str, ...], range]]:
+    """The path of each field and of all below it, with the positions of its leaves."""
+    for field in fields:
+        span = range(first, first + _leaf_count(field.type))
+        yield (*path, field.name), span
+        yield from _spans((*path, field.name), list(record_in(field.type) or ()), first)
+        first = span.stop

@@ -63,3 +63,4 @@ class Recent:
 
 
 METADATA = Recent(2**27)
+DECODED = Recent(2**28)

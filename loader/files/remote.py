@@ -1,9 +1,25 @@
 """Files behind a URL, through fsspec."""
 
+import atexit
 import io
-from typing import Any
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from loader.errors import require
+from loader.files.recent import DECODED
+
+T = TypeVar("T")
+
+_PAUSES = (0.1, 0.5, 2.0)  # Seconds before each further try.
+_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, ImportError, TypeError, ValueError)
+_SMALL_READ = 2**12
+_EXIT_SECONDS = 5
 
 
 def remote(url: str) -> tuple[Any, str]:
@@ -13,16 +29,115 @@ def remote(url: str) -> tuple[Any, str]:
     return require("fsspec", "remote").url_to_fs(url)
 
 
+def url_of(path: str, system: Any, like: str) -> str:
+    """The URL of a path that was listed under the URL `like`. FTP's paths, for one, lack the host."""
+    parts = urlsplit(like)
+    if "://" not in path and parts.netloc and "::" not in like and parts.netloc not in remote(like)[1]:
+        return f"{parts.scheme}://{parts.netloc}/{path.lstrip('/')}"
+    return system.unstrip_protocol(path)
+
+
+def patiently(request: Callable[[], T]) -> T:
+    """Ask a server, and ask again a few times if it is busy or the connection breaks."""
+    for pause in _PAUSES:
+        try:
+            return request()
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+        time.sleep(pause)
+    return request()
+
+
+def _may_pass(error: BaseException) -> bool:
+    """fsspec reports any HTTP failure as a missing file, with the real one as its cause."""
+    status = getattr(error, "status", None)
+    if isinstance(status, int):
+        return status in (408, 429) or status >= 500
+    if type(error) is FileNotFoundError and error.__cause__ and "aiohttp" in type(error.__cause__).__module__:
+        return _may_pass(error.__cause__)
+    return not isinstance(error, _LASTING)
+
+
+class _Exit:
+    """Gets other threads out of remote files before the interpreter ends.
+
+    Python ends a daemon thread when it next asks for the GIL, and under pyarrow or HDF5 that aborts the
+    process. So each request runs on a thread of its own, and whoever waits for it can be sent away.
+    """
+
+    def __init__(self) -> None:
+        self._change = threading.Condition()
+        self._waiting: set[queue.SimpleQueue[Any]] = set()
+        self._readers = 0
+        self._ending = self._registered = False
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._change:
+            if not self._registered:  # Only now, so that it runs before the wait for the loaders' threads.
+                self._registered = True
+                atexit.register(self._end)
+            self._refuse_if_ending()
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._change:
+                self._readers -= 1
+                self._change.notify_all()
+
+    def call(self, request: Callable[[], T]) -> T:
+        if not threading.current_thread().daemon:
+            return request()
+        answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        with self._change:
+            self._refuse_if_ending()
+            self._waiting.add(answers)
+        try:
+            threading.Thread(target=_answer, args=(request, answers), name="remote read", daemon=True).start()
+            answer = answers.get()
+        finally:
+            with self._change:
+                self._waiting.remove(answers)
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+    def _refuse_if_ending(self) -> None:
+        if self._ending and threading.current_thread().daemon:
+            raise OSError("the program is ending")
+
+    def _end(self) -> None:
+        with self._change:
+            self._ending = True
+            for answers in self._waiting:
+                answers.put(OSError("the program is ending"))
+            self._change.wait_for(lambda: not self._readers, _EXIT_SECONDS)
+
+
+def _answer(request: Callable[[], Any], answers: "queue.SimpleQueue[Any]") -> None:
+    try:
+        answers.put(request())
+    except BaseException as error:
+        answers.put(error)
+
+
+EXIT = _Exit()
+
+
 class Ranges(io.RawIOBase):
     """A remote file that delivers every byte asked for, or raises.
 
     A dropped connection can look like a short answer, which some readers would take for the end of the
-    file, or fill up with zeros.
+    file, or fill up with zeros. Small reads are mostly of a format's own structure, which is read again
+    at each opening, so they are kept for `owner`, if there is one.
     """
 
-    def __init__(self, url: str, size: int) -> None:
-        self._system, self._path = remote(url)
+    def __init__(self, url: str, size: int, owner: object = None) -> None:
+        self._url = url
         self._size = size
+        self._owner = owner
         self._position = 0
         self._whole: bytes | None = None
 
@@ -40,11 +155,26 @@ class Ranges(io.RawIOBase):
         start, stop = self._position, min(self._position + len(buffer), self._size)
         if start >= stop:
             return 0
-        data = self._whole or self._system.cat_file(self._path, start, stop)
+        if self._owner is not None and stop - start <= _SMALL_READ:
+            data = DECODED.get(
+                self._owner, (start, stop), lambda: (self._get(start, stop), stop - start + 300)
+            )
+        else:
+            data = self._get(start, stop)
+        memoryview(buffer).cast("B")[: len(data)] = data
+        self._position = stop
+        return len(data)
+
+    def _get(self, start: int, stop: int) -> bytes:
+        if self._whole:
+            return self._whole[start:stop]
+        system, path = remote(self._url)  # fsspec gives each thread a connection of its own.
+        return EXIT.call(partial(patiently, partial(self._fetch, system, path, start, stop)))
+
+    def _fetch(self, system: Any, path: str, start: int, stop: int) -> bytes:
+        data = system.cat_file(path, start=start, end=stop)
         if len(data) == self._size:  # A server that knows no ranges sends everything.
             self._whole, data = data, data[start:stop]
         if len(data) != stop - start:
             raise OSError(f"the connection gave {len(data):,} bytes, not the {stop - start:,} asked for")
-        buffer[: len(data)] = data
-        self._position = stop
-        return len(data)
+        return data

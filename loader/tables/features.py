@@ -87,11 +87,15 @@ def dense(table: pa.Table, columns: Sequence[Column], nan: Nan) -> tuple[np.ndar
     return out, padding
 
 
-def sparse(table: pa.Table, nan: Nan) -> tuple[Ragged, Ragged]:
+def sparse(table: pa.Table, width: int, nan: Nan) -> tuple[Ragged, Ragged]:
     """The values and column indices of a sparse matrix's rows."""
     (found, offsets), indices = (
         values.ragged(table["values"], "values"),
         values.ragged(table["indices"], "indices"),
+    )
+    values.refuse(indices.offsets[1:] != offsets[1:], "the row's values and column numbers differ in length")
+    values.refuse(
+        (indices.values < 0) | (indices.values >= width), "a column number is out of range", offsets
     )
     found = _exact(found, "values", offsets).copy()
     faulty = _settle_nan(found, nan)

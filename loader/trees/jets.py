@@ -11,6 +11,7 @@ import pyarrow as pa
 from loader.columns import targets, values
 from loader.columns.kind import name_list
 from loader.engine.block import Block
+from loader.errors import warn
 from loader.files.formats import NESTED
 from loader.files.memory import from_object
 from loader.files.reader import Reader
@@ -19,7 +20,7 @@ from loader.trees.clustering import MAX_PARTICLES, POWERS, cluster
 from loader.trees.features import Features
 from loader.trees.forest import walk
 from loader.trees.kind import TreeDataset, TreeKind
-from loader.trees.particles import check_names, find_particles
+from loader.trees.particles import LIKELY, check_names, find_particles
 
 _LABEL_COLUMNS = ("label", "jet_label", "is_signal_new")
 _JETCLASS_LABELS = [
@@ -41,8 +42,11 @@ class Jets(TreeDataset):
             float64 (n, 4) momenta (px, py, pz, E), the root first, to (n, F).
         extra: per-particle values to sum upward and append: "charge", "abs_charge", "muon" or list columns.
         keep: per-jet columns to hand on in `batch.columns`.
-        columns: your own particle columns, as a dict with the keys px, py, pz and energy, or pt, eta,
-            phi and mass.
+        columns: your own particle columns, as a dict with the keys px, py, pz and energy, or pt, eta and
+            phi with mass, with energy or alone (massless).
+        define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
+        classes: `True`, or the list of names or values, to make int64 classes of the labels.
+        csv: how to read CSV files, which are taken only if this is given.
     """
 
     def __init__(
@@ -56,19 +60,32 @@ class Jets(TreeDataset):
         features: Features = "kinematic",
         extra: str | Sequence[str] = (),
         keep: str | Sequence[str] = (),
-        columns: Mapping[str, str] | None = None,
+        columns: Mapping[str, Any] | None = None,
+        define: Mapping[str, Any] | None = None,
+        classes: bool | Sequence[Any] | None = None,
+        csv: Mapping[str, Any] | None = None,
     ) -> None:
         if algorithm not in POWERS:
             raise ValueError(f"algorithm must be one of {tuple(POWERS)}, not {algorithm!r}")
         if radius is not None and not 0 < radius < math.inf:
             raise ValueError(f"radius must be a positive number or None, not {radius!r}")
         feature_sets.check(features)
-        named = None if columns is None else check_names(columns)
-        kind = _JetKind(source, NESTED, from_object, label, weight, keep)
-        kind.configure(
-            algorithm, None if radius is None else float(radius), features, name_list(extra, "extra"), named
+        named = None
+        if columns is not None:
+            named, formulas = check_names(columns)
+            define = {**(define or {}), **formulas}
+        radius = None if radius is None else float(radius)
+        shared = {
+            "label": label,
+            "weight": weight,
+            "keep": keep,
+            "define": define,
+            "classes": classes,
+            "csv": csv,
+        }
+        super().__init__(
+            _JetKind(source, algorithm, radius, features, name_list(extra, "extra"), named, **shared)
         )
-        super().__init__(kind)
 
 
 def sample_jets(**options: Any) -> Jets:
@@ -80,14 +97,19 @@ def sample_jets(**options: Any) -> Jets:
 
 
 class _JetKind(TreeKind):
-    def configure(
+    def __init__(
         self,
+        source: Any,
         algorithm: str,
         radius: float | None,
         features: Features,
         extra: list[str],
         named: dict[str, str] | None,
+        **shared: Any,
     ) -> None:
+        super().__init__(
+            source, NESTED, from_object, named=list(named.values()) if named else LIKELY, **shared
+        )
         self._algorithm = algorithm
         self._radius = radius
         self._features_of = features
@@ -105,10 +127,12 @@ class _JetKind(TreeKind):
 
     def own_label(self, reader: Reader) -> targets.Target | None:
         for name in (*_LABEL_COLUMNS, *(["y"] if reader.has("X") else [])):
-            if reader.has(name) and not values.is_list(reader.field(name).type):
+            if reader.offers(name) and not values.is_list(reader.field(name).type):
                 return targets.classes(reader, name)
         if sum(map(reader.has, _JETCLASS_LABELS)) > len(_JETCLASS_LABELS) // 2:
             return targets.one_hot(reader, _JETCLASS_LABELS)
+        if reader is self.readers[0] and (unused := reader.unlisted.intersection(_LABEL_COLUMNS)):
+            warn(f"The jets have no labels. To take them from {min(unused)!r}, pass label={min(unused)!r}.")
         return None
 
     def needs(self, file: int) -> Sequence[str]:

@@ -3,24 +3,36 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.formulas import is_formula
 from loader.engine.block import Ragged, allocate, offsets_of
 from loader.errors import DataError, missing_name
 from loader.files.reader import Reader
 
 _CARTESIAN = ("px", "py", "pz", "energy")
 _POLAR = ("pt", "eta", "phi", "mass")
+_COORDINATES = (_CARTESIAN, _POLAR, (*_POLAR[:3], "energy"), _POLAR[:3])
 _SPELLINGS = {"e": "energy", "m": "mass"}
+# Of those that a file has whole, the first is used. The last are the vector package's.
 _USUAL_NAMES = [
-    (prefix, names)
-    for prefix in ("part_", "")
-    for names in (_CARTESIAN, (*_CARTESIAN[:3], "e"), _POLAR, (*_POLAR[:3], "m"))
+    *(
+        {_SPELLINGS.get(name, name): prefix + name for name in names}
+        for last in (("mass", "m"), ("energy", "e"))
+        for prefix in ("part_", "")
+        for names in (_CARTESIAN, (*_CARTESIAN[:3], "e"), (*_POLAR[:3], last[0]), (*_POLAR[:3], last[1]))
+    ),
+    dict(zip(_CARTESIAN, ("x", "y", "z", "t"), strict=True)),
+    dict(zip(_POLAR, ("rho", "eta", "phi", "tau"), strict=True)),
+    dict(zip(_COORDINATES[2], ("rho", "eta", "phi", "t"), strict=True)),
 ]
+# A column of each layout that is found without being named.
+LIKELY = ["part_px", "part_pt", "E_0", "X", "px", "pt"]
 _CHARGES = {
     11: -1,
     13: -1,
@@ -40,34 +52,38 @@ class Particles(ABC):
     def read(self, table: pa.Table) -> Ragged: ...
 
 
-def check_names(columns: Mapping[str, str]) -> dict[str, str]:
-    """A user's `columns=`, by our names for the coordinates and in their order."""
+def check_names(columns: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """A user's `columns=`, by our names for the coordinates and in their order; and the formulas in it."""
     if isinstance(columns, Mapping):
-        named = {_SPELLINGS.get(str(key).lower(), str(key).lower()): name for key, name in columns.items()}
-        for coordinates in (_CARTESIAN, _POLAR):
-            if named.keys() == set(coordinates):
-                return {coordinate: named[coordinate] for coordinate in coordinates}
+        given = {_SPELLINGS.get(str(key).lower(), str(key).lower()): name for key, name in columns.items()}
+        if isinstance(given.get("mass"), Real) and given["mass"] == 0:
+            del given["mass"]
+        formulas = {f"columns[{key}]": value for key, value in given.items() if is_formula(value)}
+        named = {key: f"columns[{key}]" if is_formula(value) else value for key, value in given.items()}
+        for coordinates in _COORDINATES:
+            if named.keys() == set(coordinates) and all(isinstance(name, str) for name in named.values()):
+                return {coordinate: named[coordinate] for coordinate in coordinates}, formulas
     raise ValueError(
-        f"columns must be a dict from {_CARTESIAN} or from {_POLAR} to your columns, such as "
-        f'{{"pt": "PF_pt", "eta": "PF_eta", "phi": "PF_phi", "mass": "PF_mass"}}, not {columns!r}'
+        f"columns must be a dict from {_CARTESIAN}, or from {_POLAR[:3]} with 'mass', with 'energy' or "
+        'alone, to your columns, such as {"pt": "PF_pt", "eta": "PF_eta", "phi": "PF_phi", "mass": "PF_m"}, '
+        f"not {columns!r}"
     )
 
 
 def find_particles(reader: Reader, named: dict[str, str] | None, extra: Sequence[str]) -> Particles:
     if named:
-        return _Lists(reader, list(named.values()), "pt" in named, extra)
+        return _Lists(reader, named, extra)
     if reader.has("E_0", "PX_0"):
         return _Numbered(reader, extra)
     if reader.has("X") and (values.fixed_shape(reader.field("X").type) or ())[1:] == (4,):
         return _EnergyFlow(reader, extra)
     # The nearest to complete, so that the error for a missing column names the right one.
-    prefix, names = max(_USUAL_NAMES, key=lambda usual: sum(reader.has(usual[0] + name) for name in usual[1]))
-    try:
-        return _Lists(reader, [prefix + name for name in names], "pt" in names, extra)
-    except DataError as error:
-        if reader.has(*(prefix + name for name in names)):
-            raise
-        raise DataError(f"{error}. If the particles have other names, give them in columns=.") from None
+    usual = max(_USUAL_NAMES, key=lambda usual: sum(map(reader.has, usual.values())))
+    for name in usual.values():
+        if not reader.has(name):
+            advice = "If the particles have other names, give them in columns=."
+            raise missing_name(reader.name, "column", name, reader.names, advice)
+    return _Lists(reader, usual, extra)
 
 
 class _Lists(Particles):
@@ -76,10 +92,15 @@ class _Lists(Particles):
     Zero momenta are padding at the end of a list, and anywhere in lists of a fixed size.
     """
 
-    def __init__(self, reader: Reader, names: list[str], polar: bool, extra: Sequence[str]) -> None:
+    def __init__(self, reader: Reader, named: dict[str, str], extra: Sequence[str]) -> None:
+        names = list(named.values())
         self.columns = [*names, *(_extra_column(reader, name) for name in extra)]
+        # Where each column goes in a row. Massless particles leave the fourth place at zero.
+        self._places = [*range(len(names)), *range(4, 4 + len(extra))]
+        self._width = 4 + len(extra)
         self._absolute = [4 + i for i, name in enumerate(extra) if name == "abs_charge"]
-        self._polar = polar
+        self._polar = "pt" in named
+        self._has_energy = "energy" in named
         for name in self.columns:
             kind = values.plain(values.numeric_field(reader, name, "particles").type)
             if not values.is_list(kind) or values.is_list(kind.value_type):
@@ -89,8 +110,10 @@ class _Lists(Particles):
     def read(self, table: pa.Table) -> Ragged:
         lists = [values.ragged(table[name], name) for name in self.columns]
         offsets = lists[0].offsets
-        rows = allocate((int(offsets[-1]), len(lists)), np.float64)
-        for k, (name, found) in enumerate(zip(self.columns, lists, strict=True)):
+        rows = allocate((int(offsets[-1]), self._width), np.float64)
+        if 3 not in self._places:
+            rows[:, 3] = 0
+        for k, name, found in zip(self._places, self.columns, lists, strict=True):
             values.refuse(
                 found.offsets[1:] != offsets[1:],
                 f"the lists {self.columns[0]!r} and {name!r} differ in length",
@@ -99,12 +122,12 @@ class _Lists(Particles):
             rows[:, k] = np.abs(found.values) if k in self._absolute else found.values
         momentum = 1 if self._polar else 4  # The columns that are all zero in padding.
         if self._padded:
-            slots = rows.reshape(len(table), -1, len(lists))
+            slots = rows.reshape(len(table), -1, self._width)
             rows, offsets = _real(slots, slots[:, :, :momentum].any(axis=2))
         elif len(rows) and not rows[offsets[1:] - 1, :momentum].any(axis=1).all():
             rows, offsets = _without_trailing_zeros(rows, offsets, momentum)
         if self._polar:
-            _to_cartesian(rows, offsets)
+            _to_cartesian(rows, offsets, self._has_energy)
         return Ragged(rows, offsets)
 
 
@@ -175,10 +198,11 @@ def _without_trailing_zeros(rows: np.ndarray, offsets: np.ndarray, momentum: int
     return Ragged(rows[real], offsets_of(real)[offsets])
 
 
-def _to_cartesian(rows: np.ndarray, offsets: np.ndarray) -> None:
-    """Turn the first four columns from (pT, eta, phi, mass) into (px, py, pz, E)."""
+def _to_cartesian(rows: np.ndarray, offsets: np.ndarray, has_energy: bool = False) -> None:
+    """Turn the first four columns from (pT, eta, phi, mass or E) into (px, py, pz, E)."""
     pt, eta, phi, mass = rows[:, :4].T.copy()
     values.refuse(pt < 0, "a particle's pT is negative", offsets)
     with np.errstate(over="ignore", invalid="ignore"):  # What overflows is refused with the momenta.
         rows[:, 0], rows[:, 1], rows[:, 2] = pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)
-        rows[:, 3] = np.hypot(pt * np.cosh(eta), np.maximum(mass, 0))
+        if not has_energy:
+            rows[:, 3] = np.hypot(pt * np.cosh(eta), np.maximum(mass, 0))

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import loader
+from loader.files import remote
 from tests.fakes import contents, flat
 from tests.tables.writers import NAMED
 
@@ -44,7 +45,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def server(tmp_path):
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSES", (0, 0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder, server.fault, server.url = tmp_path, None, f"http://127.0.0.1:{server.server_port}"
         server.ranges = True

@@ -1,0 +1,187 @@
+"""A reader with more columns, which are computed only where they are used and only for the rows in use."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns.formulas import Constant, Formula, as_type
+from loader.errors import DataError, RowError
+from loader.files.reader import Cursor, Reader, Scan, windows
+
+_TRIAL_ROWS = 16
+
+
+class Derived(Reader):
+    """A formula takes the place of a column of its name, which it alone then sees.
+
+    `schema` has the formulas whose type is plain to see. `field` finds the others' by a trial on a few rows.
+    """
+
+    def __init__(self, inner: Reader, formulas: Mapping[str, Formula]) -> None:
+        super().__init__(inner.file)
+        self._inner = inner
+        self._formulas = formulas
+        self._inputs: dict[str, list[str]] = {}
+        self._types = {name: formula.type for name, formula in formulas.items() if formula.type is not None}
+        self.segments, self.sequential, self.sparse_width = (
+            inner.segments,
+            inner.sequential,
+            inner.sparse_width,
+        )
+        self.aliases, self.incidental, self.unlisted = inner.aliases, inner.incidental, inner.unlisted
+        self.faults = {name: cause for name, cause in inner.faults.items() if name not in formulas}
+        self.schema = inner.schema
+        for name, kind in self._types.items():
+            index, field = self.schema.get_field_index(name), pa.field(name, kind)
+            self.schema = self.schema.append(field) if index < 0 else self.schema.set(index, field)
+
+    @property
+    def names(self) -> list[str]:
+        names = self._inner.names
+        return [*names, *(name for name in self._formulas if name not in names)]
+
+    @property
+    def stored(self) -> Reader:
+        return self._inner.stored
+
+    def fitting(self, name: str) -> Sequence[str]:
+        if name in self._formulas:
+            return [name]
+        return self._inner.fitting(name) or [
+            key for key in self._formulas if key.casefold() == name.casefold()
+        ]
+
+    def field(self, name: str) -> pa.Field:
+        column = self.resolve(name)
+        return (
+            pa.field(column, self._type(column, ())) if column in self._formulas else self._inner.field(name)
+        )
+
+    def is_computed(self, name: str) -> bool:
+        return name in self._formulas and self._formulas[name].type is None
+
+    def inputs(self, names: Sequence[str]) -> list[str]:
+        return self._inner.inputs(self._below(names))
+
+    def complete(self, table: pa.Table, names: Sequence[str], count: int) -> pa.Table:
+        table = self._inner.complete(table, self._below(names), count)
+        done: dict[str, Any] = {}
+        return pa.table([self._column(name, None, table, count, done) for name in names], list(names))
+
+    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        cursor = Cursor(self, segment, columns, rows.step)
+        for start, stop in windows(rows):
+            yield start, cursor.take(np.arange(start, stop))
+
+    def likeness(self, column: str) -> list[Hashable]:
+        formula = self._formulas.get(column)
+        if formula is None:
+            return self._inner.likeness(column)
+        if isinstance(formula, Constant):
+            return [formula.value.as_py()] * len(self.segments)
+        hints = [self._inner.likeness(self._inner.resolve(name)) for name in self._below([column])]
+        return hints[0] if len(hints) == 1 else super().likeness(column)
+
+    def place(self, row: int) -> str:
+        return self._inner.place(row)
+
+    def first_text(self, column: str) -> str:
+        return "" if column in self._formulas else self._inner.first_text(column)
+
+    def digest(self) -> str:
+        return self._inner.digest()
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._inner.reading()
+
+    def _formula_for(self, name: str, asker: str | None) -> str | None:
+        """The formula that a name stands for, in the eyes of the formula `asker`."""
+        column = self.resolve(name)
+        return column if column in self._formulas and column != asker else None
+
+    def _inputs_of(self, name: str, askers: tuple[str, ...] = ()) -> list[str]:
+        if name in askers:
+            raise ValueError(f"these definitions depend on each other: {' -> '.join([*askers, name])}")
+        if name not in self._inputs:
+            try:
+                found = self._formulas[name].inputs(partial(self._input_type, (*askers, name)))
+                for column in found:
+                    self._input_type((*askers, name), column)
+            except DataError as error:
+                raise DataError(f"define[{name!r}]: {error}") from error.__cause__
+            self._inputs[name] = found
+        return self._inputs[name]
+
+    def _input_type(self, askers: tuple[str, ...], name: str) -> pa.DataType:
+        formula = self._formula_for(name, askers[-1])
+        return self._type(formula, askers) if formula else self._inner.field(name).type
+
+    def _below(self, names: Sequence[str], asker: str | None = None) -> list[str]:
+        """The inner reader's columns that these need."""
+        found = []
+        for name in names:
+            formula = self._formula_for(name, asker)
+            found += self._below(self._inputs_of(formula), formula) if formula else [name]
+        return list(dict.fromkeys(found))
+
+    def _type(self, name: str, askers: tuple[str, ...]) -> pa.DataType:
+        if name not in self._types:
+            formula = self._formulas[name]
+            given = tuple(str(self._input_type((name,), column)) for column in self._inputs_of(name, askers))
+            if given not in formula.results:
+                formula.results[given] = self._tried(name)
+            self._types[name] = formula.results[given]
+        return self._types[name]
+
+    def _tried(self, name: str) -> pa.DataType:
+        """The first rows may be ones that a cut is to remove, so the formula is also tried on none."""
+        below = self._below([name])
+        table, count = pa.table([pa.nulls(0, self._inner.field(column).type) for column in below], below), 0
+        if any(self.segments):
+            segment = next(index for index, size in enumerate(self.segments) if size)
+            count = min(self.segments[segment], _TRIAL_ROWS)
+            table = Cursor(self._inner, segment, below, count).take(np.arange(count))
+        with np.errstate(all="ignore"):
+            try:
+                kind = self._computed(name, table, count, {}).type
+            except Exception as error:
+                kind = None
+                if not isinstance(error, DataError) or error.__cause__:
+                    with suppress(Exception):
+                        kind = self._computed(name, table.slice(0, 0), 0, {}).type
+                if kind is None:
+                    raise
+        return pa.float64() if kind == pa.null() else kind
+
+    def _column(self, name: str, asker: str | None, table: pa.Table, count: int, done: dict[str, Any]) -> Any:
+        formula = self._formula_for(name, asker)
+        if formula is None:
+            return table[name]
+        if formula not in done:
+            result, kind = self._computed(formula, table, count, done), self._type(formula, ())
+            try:
+                done[formula] = result if result.type == kind else as_type(result, kind)
+            except pa.ArrowException:
+                raise DataError(
+                    f"{self.name}: define[{formula!r}] gives {result.type} here and {kind} elsewhere"
+                ) from None
+        return done[formula]
+
+    def _computed(self, name: str, table: pa.Table, count: int, done: dict[str, Any]) -> Any:
+        names = self._inputs_of(name)
+        columns = [self._column(column, name, table, count, done) for column in names]
+        try:
+            result = self._formulas[name].compute(names, columns, count)
+        except (pa.ArrowException, RowError) as error:
+            cause = str(error).partition("\n")[0]
+            raise DataError(f"{self.name}: define[{name!r}] cannot be computed: {cause}") from error
+        except Exception as error:
+            error.add_note(f"It arose in define[{name!r}], on rows of {self.name}.")
+            raise
+        if len(result) != count:
+            raise DataError(f"{self.name}: define[{name!r}] must give one entry for each row that it gets")
+        return result

@@ -1,0 +1,228 @@
+"""How a column is worked out from others: `define=`, constants, and changes of type."""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.columns import values
+from loader.errors import DataError, require
+from loader.files.memory import as_column, to_arrow
+
+TypeOf = Callable[[str], pa.DataType]
+
+_UNBOUND = re.compile(
+    r"No match for (?:FieldRef\.Nested\()?FieldRef\.Name\((.*?)\)(?: in | FieldRef)", re.DOTALL
+)
+
+
+class Formula(ABC):
+    """`type` is that of the result, where it is known without computing any."""
+
+    type: pa.DataType | None = None
+
+    def __init__(self) -> None:
+        self.results: dict[tuple[str, ...], pa.DataType] = {}  # By the types of the inputs, for all files.
+
+    def mentions(self) -> list[str]:
+        """The inputs, or the first few of them, as far as they can be told without their types."""
+        return []
+
+    def inputs(self, type_of: TypeOf) -> list[str]:
+        return self.mentions()
+
+    @abstractmethod
+    def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
+        """An Arrow array of `count` entries, given those of the inputs."""
+
+
+class Constant(Formula):
+    def __init__(self, value: Any, kind: pa.DataType | None = None) -> None:
+        super().__init__()
+        self.value = pa.scalar(value, kind)
+        self.type = self.value.type
+
+    def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
+        return pa.repeat(self.value, count)
+
+
+class Retyped(Formula):
+    """A column without values, in the type that it has in other files."""
+
+    def __init__(self, name: str, kind: pa.DataType) -> None:
+        super().__init__()
+        self._name = name
+        self.type = kind
+
+    def mentions(self) -> list[str]:
+        return [self._name]
+
+    def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
+        return pa.nulls(count, self.type) if columns[0].null_count == count else columns[0].cast(self.type)
+
+
+class _Expression(Formula):
+    def __init__(self, expression: pc.Expression) -> None:
+        super().__init__()
+        self._expression = expression
+        self._bound: dict[str, pa.DataType] | None = None
+
+    def mentions(self) -> list[str]:
+        asked = []
+
+        def any_type(name: str) -> pa.DataType:
+            asked.append(name)
+            return pa.float64()
+
+        with suppress(DataError):
+            named_by(self._expression, any_type)
+        return asked
+
+    def inputs(self, type_of: TypeOf) -> list[str]:
+        """Files of the same types have the same inputs, and binding is slow."""
+        if self._bound is None or any(type_of(name) != kind for name, kind in self._bound.items()):
+            self._bound = {name: type_of(name) for name in named_by(self._expression, type_of)}
+        return list(self._bound)
+
+    def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
+        table = pa.table(columns, names) if names else pa.table([pa.nulls(count)], ["\0"])
+        return _projected(table, self._expression)
+
+
+class _Function(Formula):
+    def __init__(self, function: Callable[..., Any], columns: list[str], by_name: int = 0) -> None:
+        super().__init__()
+        self._function = function
+        self._columns = columns
+        self._positional = len(columns) - by_name
+
+    def mentions(self) -> list[str]:
+        return self._columns
+
+    def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
+        arrays = [_argument(column, name) for name, column in zip(names, columns, strict=True)]
+        keywords = dict(list(zip(names, arrays, strict=True))[self._positional :])
+        result = self._function(*arrays[: self._positional], **keywords)
+        if np.ma.isMaskedArray(result) and result.ndim == 1:
+            return pa.array(result)
+        if not hasattr(result, "__len__") or getattr(result, "ndim", 1) == 0:
+            return pa.nulls(count + 1)  # Refused for its length.
+        column = as_column(result)
+        return to_arrow(column) if isinstance(column, np.ndarray) else column
+
+
+def is_formula(value: Any) -> bool:
+    pair = isinstance(value, tuple | list) and len(value) == 2 and callable(value[0])
+    return pair or isinstance(value, pc.Expression) or (callable(value) and not isinstance(value, type))
+
+
+def parse(define: Mapping[str, Any] | None) -> dict[str, Formula]:
+    if define is not None and not (isinstance(define, Mapping) and all(isinstance(k, str) for k in define)):
+        raise TypeError(f"define must be a dict from new columns' names to formulas, not {define!r}")
+    return {name: _parsed(name, formula) for name, formula in (define or {}).items()}
+
+
+def _parsed(name: str, formula: Any) -> Formula:
+    if isinstance(formula, Real):
+        return Constant(formula)
+    if isinstance(formula, pc.Expression):
+        return _Expression(formula)
+    if not is_formula(formula):
+        raise TypeError(
+            f"define[{name!r}] must be a pyarrow.compute expression, a function whose parameters name "
+            f"columns, or (function, [columns]), not {formula!r}. Text is never evaluated."
+        )
+    if not callable(formula):
+        function, columns = formula
+        return _Function(function, [columns] if isinstance(columns, str) else list(columns))
+    try:
+        parameters = (
+            [] if isinstance(formula, np.ufunc) else list(inspect.signature(formula).parameters.values())
+        )
+    except ValueError:
+        parameters = []
+    asked = [
+        p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    if not asked:
+        raise TypeError(f"the parameters of define[{name!r}] name no columns; give (function, [columns])")
+    return _Function(formula, [p.name for p in asked], sum(p.kind == p.KEYWORD_ONLY for p in asked))
+
+
+def named_by(expression: pc.Expression, type_of: TypeOf) -> list[str]:
+    """The columns of an expression. pyarrow has no way to ask for them, but names the first that it lacks."""
+    types: dict[str, pa.DataType] = {}
+    while True:
+        try:
+            _projected(pa.table([pa.nulls(0, kind) for kind in types.values()], list(types)), expression)
+            return list(types)
+        except pa.ArrowException as error:
+            lacking = _UNBOUND.search(str(error))
+            if not lacking or lacking[1] in types:
+                cause = str(error).partition("\n")[0]
+                raise DataError(f"{expression} cannot be computed: {cause}") from None
+        types[lacking[1]] = type_of(lacking[1])
+
+
+def _projected(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
+    from pyarrow import acero
+
+    steps = [
+        acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
+        acero.Declaration("project", acero.ProjectNodeOptions([expression], ["result"])),
+    ]
+    return acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
+
+
+def _argument(column: Any, name: str) -> Any:
+    """A column as a function gets it: a numpy array, or an awkward array for ragged lists and records."""
+    kind = column.type
+    if values.fixed_shape(kind) is None or pa.types.is_nested(values.item_type(kind)):
+        awkward = require("awkward", "root")
+        return awkward.Array(_layout(awkward, values.unwrapped(column), name))
+    array = values.unwrapped(column)
+    if not values.is_numeric(kind) or (array.null_count and not values.is_list(kind) and _is_integer(kind)):
+        return array.to_numpy(zero_copy_only=False)
+    return values.numbers(column if values.is_list(kind) else array, name, nulls_as_nan=True)
+
+
+def _is_integer(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(values.plain(kind)))
+
+
+def _layout(awkward: Any, array: pa.Array, name: str) -> Any:
+    """Without awkward's option types where nothing is missing: they make every operation slower."""
+    if not array.null_count:
+        if isinstance(array, pa.ListArray | pa.LargeListArray):
+            offsets = values.numbers(array.offsets, name).astype(np.int64)
+            items = values.unwrapped(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
+            index = awkward.index.Index64(offsets - offsets[0])
+            return awkward.contents.ListOffsetArray(index, _layout(awkward, items, name))
+        if values.is_numeric(array.type) and values.fixed_shape(array.type) is not None:
+            return awkward.contents.NumpyArray(values.numbers(array, name, nulls_as_nan=True))
+    return awkward.from_arrow(array, highlevel=False)
+
+
+def as_type(result: Any, kind: pa.DataType) -> Any:
+    """A formula's result in the type that its first one had. Raises if that would change a value."""
+    if pa.types.is_floating(result.type) and pa.types.is_integer(kind):  # Nulls came in as NaN.
+        result = pc.if_else(pc.is_nan(result), None, result)
+    return result.cast(kind)
+
+
+def with_inputs(formulas: Mapping[str, Formula], names: Sequence[str]) -> list[str]:
+    """These names, each followed by those that its formula shows before any file is open."""
+    found = []
+    for name in names:
+        found.append(name)
+        if name in formulas:
+            others = {key: formula for key, formula in formulas.items() if key != name}
+            found += with_inputs(others, formulas[name].mentions())
+    return found

@@ -1,0 +1,106 @@
+"""Settles where a dataset's labels and weights come from, file by file."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loader.columns import classes as class_names
+from loader.columns import targets, values
+from loader.columns.opening import pieces
+from loader.columns.targets import Target
+from loader.errors import DataError, warn
+from loader.files.dialect import is_number
+from loader.files.finding import Found
+
+if TYPE_CHECKING:
+    from loader.columns.kind import ColumnKind
+
+
+def labels(kind: "ColumnKind", entries: Sequence[Found], label: Any, classes: Any) -> tuple[list[Any], Any]:
+    """Each file's labels, and the names of the classes if they have any."""
+    found: list[Any]
+    label = _or_constant(kind, entries, "label", label)
+    if entries[0].label is not None:
+        if label is not None:
+            raise ValueError("give the labels either in the mapping or as label=, not both")
+        found = [targets.constant(value) for value in np.array([entry.label for entry in entries])]
+    elif label is None:
+        found = [kind.saved_label(reader) or kind.own_label(reader) for reader in kind.readers]
+    elif isinstance(label, str):
+        found = [targets.label_column(reader, label) for reader in kind.readers]
+    elif columns := targets.names_in(label):
+        found = [kind.several_labels(reader, columns) for reader in kind.readers]
+    else:
+        found = [targets.given(label, "label", sum(kind.segment_sizes))] * len(kind.readers)
+    kind.agreed("the labels", [_described(target) for target in found])
+    if found[0] is None:
+        if classes:
+            raise ValueError("classes= needs labels, and this dataset has none; name them with label=")
+        return found, None
+    if classes or found[0].text:
+        found = [class_names.from_one_hot(target) for target in found]
+    if found[0].names is not None and not isinstance(classes, list):
+        return found, list(kind.agreed("the classes", [target.names for target in found]))
+    if classes or found[0].text:
+        names = (
+            classes if isinstance(classes, list) else class_names.present(_all(kind, found), kind.origin())
+        )
+        if not classes and isinstance(label, str):
+            _refuse_spoiled_numbers(kind, label, names)
+        return [class_names.numbered(target, names) for target in found], names
+    if len({target.whole for target in found}) > 1:
+        found = [targets.as_floats(target) for target in found]
+    return found, None
+
+
+def weights(kind: "ColumnKind", entries: Sequence[Found], weight: Any) -> list[Target | None]:
+    found: list[Target | None]
+    weight = _or_constant(kind, entries, "weight", weight)
+    if weight is None:
+        found = [kind.saved_weight(reader) or kind.own_weight(reader) for reader in kind.readers]
+        kind.agreed("having weights", [target is not None for target in found])
+    elif isinstance(weight, str):
+        found = [targets.column(reader, weight, "weight") for reader in kind.readers]
+    else:
+        found = [targets.given(weight, "weight", sum(kind.segment_sizes))] * len(kind.readers)
+    if any(target and target.shape for target in found):
+        raise DataError("there must be one weight an example")
+    return found
+
+
+def _or_constant(kind: "ColumnKind", entries: Sequence[Found], role: str, argument: Any) -> Any:
+    """A constant column called "label" or "weight" has that role, unless the user gives it to another."""
+    if not any(role in entry.constants for entry in entries):
+        return argument
+    if argument is not None and role not in kind.with_inputs(
+        [*(targets.names_in(argument) or ()), *kind.keep]
+    ):
+        warn(f"The mapping's {role!r} is not used, because {role}= is given. Combine the two in define=.")
+    return role if argument is None else argument
+
+
+def _all(kind: "ColumnKind", found: list[Target]) -> Iterator[Any]:
+    first = 0
+    for reader, target in zip(kind.readers, found, strict=True):
+        for part, size in enumerate(reader.segments):
+            for rows, fetch in pieces(reader, part, np.arange(size), target.columns):
+                table = fetch()
+                if table.num_columns == 1 and table.column(0).null_count:
+                    table = table.drop_null()
+                yield target.read(table, rows + first)
+            first += size
+
+
+def _refuse_spoiled_numbers(kind: "ColumnKind", label: str, names: list[str]) -> None:
+    """One stray word makes text of a CSV file's column of numbers, which is then no list of classes."""
+    if len(names) / 2 < sum(map(is_number, names)):
+        for reader in kind.readers:
+            if reader.first_text(reader.resolve(label)):
+                values.numeric_field(reader, label, "labels", "; if these are names, pass classes=True")
+
+
+def _described(label: Target | None) -> str:
+    if label is None:
+        return "none"
+    return ("text" if label.text else "numbers") + (f" of shape {label.shape}" if label.shape else "")

@@ -1,0 +1,133 @@
+"""From a `source` argument to readers that agree on their columns as far as they can."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import formulas, values
+from loader.columns.derived import Derived
+from loader.columns.formulas import Constant, Formula, Retyped
+from loader.errors import DataError, listing, warn
+from loader.files.file import File, NoSuchMember
+from loader.files.finding import Found, find_with_constants, partitions
+from loader.files.formats import Formats, open_file
+from loader.files.reader import Cursor, Reader
+
+STEP = 2**14  # The rows that are read at a time, of a few columns.
+
+
+def open_all(
+    source: Any,
+    formats: Formats,
+    from_memory: Callable[[Any], Reader],
+    defined: Mapping[str, Formula],
+    named: Sequence[str],
+) -> tuple[list[Reader], list[Found]]:
+    """The readers that have rows, and their entries. `named` are columns in use, or likely to be."""
+    named = formulas.with_inputs(defined, named)
+    opened, skipped = [], []
+    for entry in find_with_constants(source, formats.keys()):
+        if not isinstance(entry.data, File):
+            opened.append((from_memory(entry.data), entry))
+            opened[-1][0].narrow(named)
+            continue
+        try:
+            opened.append((open_file(entry.data, entry.member, formats, named), entry))
+        except NoSuchMember as error:
+            if not entry.optional:
+                raise
+            skipped.append(error)
+    if not opened:
+        raise skipped[0]
+    if skipped:
+        files = listing(error.file for error in skipped)
+        warn(f"{len(skipped):,} of {len(skipped) + len(opened):,} files lack the tree or key: {files}")
+    # A file with no rows has nothing to disagree about.
+    used = [pair for pair in opened if sum(pair[0].segments)] or opened[:1]
+    entries = [entry for _, entry in used]
+    readers = _with_constants(_alike([reader for reader, _ in used]), entries)
+    return [Derived(reader, defined) if defined else reader for reader in readers], entries
+
+
+def distinct(readers: Sequence[Reader]) -> list[Reader]:
+    """One reader for each schema."""
+    found: list[Reader] = []
+    for reader in readers:
+        if not any(_same_columns(reader, other) for other in found):
+            found.append(reader)
+    return found
+
+
+def _same_columns(one: Reader, other: Reader) -> bool:
+    return bool(one.schema.equals(other.schema)) and all(
+        getattr(one, name) == getattr(other, name) for name in ("faults", "incidental", "unlisted", "aliases")
+    )
+
+
+def pieces(
+    reader: Reader, part: int, rows: np.ndarray, names: Sequence[str]
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Rows of a few columns, a bounded number at a time, each with the function that gives their table."""
+    cursor = Cursor(reader, part, names, STEP)
+    for start in range(0, len(rows), STEP):
+        yield rows[start : start + STEP], cursor.fetch(rows[start : start + STEP])
+
+
+def _with_constants(readers: list[Reader], entries: list[Found]) -> list[Reader]:
+    """Add the columns of `name=value` folders that a file lacks, and the user's constants."""
+    folders = partitions([reader.name if reader.file else "" for reader in readers])
+    varying = {name for found in folders for name in found if found[name] != folders[0].get(name)}
+    extended: list[Reader] = []
+    for reader, entry, found in zip(readers, entries, folders, strict=True):
+        added = {name: Constant(value) for name, value in found.items() if not reader.has(name)}
+        given = {name: Constant(value) for name, value in entry.constants.items()}
+        if added or given:
+            reader = Derived(reader, {**added, **given})
+            reader.unlisted |= (added.keys() & varying) - given.keys()
+            reader.incidental |= (added.keys() - varying) | given.keys()
+        extended.append(reader)
+    return extended
+
+
+def _alike(readers: list[Reader]) -> list[Reader]:
+    """A column that has no values in some files takes there the type that it has in the others."""
+    types: dict[str, set[pa.DataType]] = {}
+    forms = distinct(readers)
+    for reader in forms if len(forms) > 1 else ():
+        for name, kind in zip(reader.schema.names, reader.schema.types, strict=True):
+            if name not in reader.faults:
+                types.setdefault(name, set()).add(values.bare(kind))
+    wanted = {}
+    for name, found in types.items():
+        full = [kind for kind in found if values.item_type(kind) != pa.null()]
+        if len(found) > 1 and full and (len(full) < len(found) or values.common_type(full) is None):
+            wanted[name] = values.common_type(full) or values.common_type(
+                [k for k in full if k != pa.float64()]
+            )
+    changed = []
+    for reader in readers:
+        retyped = {
+            name: Retyped(name, kind)
+            for name, kind in wanted.items()
+            if kind is not None and _is_valueless(reader, name)
+        }
+        changed.append(Derived(reader, retyped) if retyped else reader)
+    return changed
+
+
+def _is_valueless(reader: Reader, name: str) -> bool:
+    """Writers give such a column the null type, or make it floats."""
+    if reader.fitting(name) != [name] or name in reader.faults:
+        return False
+    kind = reader.field(name).type
+    if kind == pa.float64():
+        with suppress(DataError):
+            return all(
+                table().column(0).null_count == len(rows)
+                for part, size in enumerate(reader.segments)
+                for rows, table in pieces(reader, part, np.arange(size), [name])
+            )
+    return bool(values.item_type(kind) == pa.null())

@@ -1,0 +1,116 @@
+"""The fields of records, and of lists of records, as columns of their own: `met.pt`, `Jet.pt`."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.files.reader import Reader
+
+_Path = tuple[str, ...]
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_WRAPPERS = (*_LISTS, pa.StructType, pa.DictionaryType, pa.BaseExtensionType)
+# Few of pyarrow's functions take these, which polars writes.
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
+class Fields:
+    """Gives a reader the columns of a stored schema, and makes them out of stored tables."""
+
+    def __init__(self, reader: Reader, stored: pa.Schema) -> None:
+        self.paths: dict[str, _Path] = {}  # Of the columns that are not just as stored.
+        self._casts: dict[str, pa.DataType] = {}
+        reader.schema = stored
+        if not any(isinstance(kind, _WRAPPERS) or kind.id in _VIEWS for kind in stored.types):
+            return
+        fields, taken = [], set(stored.names)
+        aliases: dict[str, list[str]] = {}
+        for top in stored:
+            for path, kind in _members((top.name,), top.type):
+                name = ".".join(filter(None, path))
+                if len(path) > 1 and name in taken:
+                    continue
+                fields.append(pa.field(name, _without_views(kind), top.nullable or len(path) > 1))
+                if len(path) > 1 or fields[-1].type != kind:
+                    self.paths[name] = path
+                if fields[-1].type != kind:
+                    self._casts[name] = fields[-1].type
+                if record_in(kind) or (len(path) > 1 and top.name in reader.incidental):
+                    reader.incidental |= {name}
+                if len(path) > 1 and path[-1] != name:
+                    aliases.setdefault(path[-1], []).append(name)
+        reader.schema = pa.schema(fields, stored.metadata)
+        known = {name.casefold() for name in taken}
+        reader.aliases = {**{k: v for k, v in aliases.items() if k.casefold() not in known}, **reader.aliases}
+
+    def tops(self, columns: Sequence[str]) -> list[str]:
+        """The stored columns that hold these."""
+        return list(dict.fromkeys(self.paths.get(name, (name,))[0] for name in columns))
+
+    def pick(self, table: pa.Table, columns: list[str]) -> pa.Table:
+        if self.paths.keys().isdisjoint(columns):
+            return table
+        found = []
+        for name in columns:
+            top, *path = self.paths.get(name, (name,))
+            column = table[top]
+            if path:
+                column = pa.chunked_array([_member(chunk, path) for chunk in column.chunks])
+            found.append(column.cast(self._casts[name]) if name in self._casts else column)
+        return pa.table(found, columns)
+
+
+def storage(kind: pa.DataType) -> pa.DataType:
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def record_in(kind: pa.DataType) -> pa.StructType | None:
+    """The record at the bottom of any lists."""
+    kind = storage(kind)
+    if isinstance(kind, _LISTS):
+        return record_in(kind.value_type)
+    return kind if isinstance(kind, pa.StructType) else None
+
+
+def _members(path: _Path, kind: pa.DataType) -> Iterator[tuple[_Path, pa.DataType]]:
+    yield path, kind
+    for field in record_in(kind) or ():
+        yield from _members((*path, field.name), _wrapped_as(kind, field.type))
+
+
+def _wrapped_as(outer: pa.DataType, item: pa.DataType) -> pa.DataType:
+    """`item` in the lists that `outer` has around its record."""
+    outer = storage(outer)
+    if not isinstance(outer, _LISTS):
+        return item
+    inner = _wrapped_as(outer.value_type, item)
+    return (
+        pa.list_(inner, outer.list_size) if isinstance(outer, pa.FixedSizeListType) else pa.large_list(inner)
+    )
+
+
+def _member(array: pa.Array, path: Sequence[str]) -> pa.Array:
+    if not path:
+        return array
+    array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    if isinstance(array, pa.StructArray):
+        return _member(pc.struct_field(array, [array.type.get_field_index(path[0])]), path[1:])
+    mask = array.is_null() if array.null_count else None
+    if isinstance(array, pa.FixedSizeListArray):
+        size = array.type.list_size
+        items = _member(array.values.slice(array.offset * size, len(array) * size), path)
+        return pa.FixedSizeListArray.from_arrays(items, size, mask=mask)
+    offsets = array.offsets.cast(pa.int64())
+    first, last = offsets[0].as_py(), offsets[-1].as_py()
+    items = _member(array.values.slice(first, last - first), path)
+    return pa.LargeListArray.from_arrays(pc.subtract(offsets, offsets[0]), items, mask=mask)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.DictionaryType) and kind.value_type.id in _VIEWS:
+        return pa.dictionary(kind.index_type, _VIEWS[kind.value_type.id], kind.ordered)
+    if isinstance(kind, _LISTS) and (item := _without_views(kind.value_type)) != kind.value_type:
+        return (
+            pa.list_(item, kind.list_size) if isinstance(kind, pa.FixedSizeListType) else pa.large_list(item)
+        )
+    return _VIEWS.get(kind.id, kind)

@@ -1,0 +1,50 @@
+"""Which columns are a table's features when the user names none."""
+
+from collections.abc import Collection
+
+from loader.columns import values
+from loader.columns.kind import ColumnKind
+from loader.errors import DataError, listing, warn
+from loader.files.reader import Reader
+
+
+def default_features(kind: ColumnKind, padded: Collection[str], saved: list[str] | None) -> list[str]:
+    """Every column that has no other role, or a store's `saved` features. Files must agree, in any order."""
+    first = kind.readers[0]
+    roles = [*kind.target_columns(0), *kind.keep]
+    if saved is not None:
+        taken = {first.resolve(name) for name in kind.target_columns(0)}
+        defined = [name for name in kind.defined if name in _free(first, roles, padded)]
+        return [name for name in dict.fromkeys([*saved, *defined]) if name not in taken]
+    names, *others = [_free(reader, roles, padded) for reader in kind.forms]
+    for reader, found in zip(kind.forms[1:], others, strict=True):
+        if odd := {name.casefold() for name in found} ^ {name.casefold() for name in names}:
+            raise DataError(
+                f"{reader.name}: its columns disagree with those of {first.name}: only one has "
+                f"{listing(sorted(odd))}. Name the features with columns=."
+            )
+    if left_out := sorted(first.unlisted - {first.resolve(name) for name in roles} - set(names)):
+        warn(f"These columns are features only if columns= names them: {listing(left_out)}")
+    label = kind.labels[0]
+    if label and not label.columns and "label" in map(str.casefold, names):
+        warn("The column 'label' is among the features. Name the features with columns=.")
+    sources = kind.with_inputs(label.columns) if label else []
+    if telling := [name for name in names if any(name in first.fitting(source) for source in sources)]:
+        warn(f"The label is defined from the features {listing(telling)}. Name the features with columns=.")
+    return names
+
+
+def _free(reader: Reader, roles: list[str], padded: Collection[str]) -> list[str]:
+    taken = {reader.resolve(name) for name in roles}
+    records = tuple(f"{name}." for name in taken if values.is_record(reader.field(name).type))
+    hidden = taken | reader.incidental | reader.unlisted.difference(padded)
+    names = [name for name in reader.names if name not in hidden and not name.startswith(records)]
+    return [name for name in names if name in padded or not _is_a_step(reader, name)]
+
+
+def _is_a_step(reader: Reader, name: str) -> bool:
+    """Whether this is a defined column that can only be on the way to something else."""
+    if not reader.is_computed(name) or reader.stored.has(name):
+        return False
+    kind = reader.field(name).type
+    return not values.is_numeric(kind) or values.fixed_shape(kind) is None
