@@ -205,8 +205,8 @@ def test_a_scaler_for_each_node_takes_padded_and_packed_shapes(convert, shape):
 def test_a_scaler_for_each_node_is_refused_for_other_data():
     with pytest.raises(ValueError, match="per_node is for a GraphSeries"):
         loader.fit_scaler(loader.Table(MATRIX), per_node=True)
-    with pytest.raises(ValueError, match="for each of 7 nodes"):
-        one_batch(loader.Table(MATRIX), scaler=loader.Scaler(np.zeros((7, 4)), np.ones((7, 4))))
+    with pytest.raises(ValueError, match="for each of 2 nodes"):
+        one_batch(loader.Table(MATRIX), scaler=loader.Scaler(np.zeros((2, 4)), np.ones((2, 4))))
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,11 @@ class GraphSeries(Dataset):
         A window that would cross a cut, or whose targets would, is in no part. With `window=None`, each
         part holds every graph's stretch of time. `by="graph"` deals out whole graphs at random instead.
         """
+        selection = self._choosable()
         views.check_fractions(fractions)
         if by is not None or not len(self):
             return super().split(*fractions, seed=seed, by=by)
-        return tuple(map(self._view, split_in_time(self._windows, self._selection, fractions)))
+        return tuple(map(self._view, split_in_time(self._windows, selection, fractions)))
 
     def folds(self, k: int, seed: int = 0, by: str | None = None) -> list[tuple[Self, Self]]:
         """k `(train, validation)` pairs that fold forward in time. `seed` plays no part in that.
@@ -84,12 +85,11 @@ class GraphSeries(Dataset):
         Each graph's time is cut into k + 1 equal stretches. Pair i trains on the first i + 1 and
         validates on the next. `by="graph"` deals out whole graphs at random instead.
         """
+        selection = self._choosable()
         if by is not None or not len(self):
-            return cast(Any, super()).folds(k, seed=seed, by=by)
+            return super().folds(k, seed=seed, by=by)
         share = 1 / (whole_number("k", k, 2) + 1)
-        pairs = (
-            split_in_time(self._windows, self._selection, (past, share)) for past in accumulate([share] * k)
-        )
+        pairs = (split_in_time(self._windows, selection, (past, share)) for past in accumulate([share] * k))
         return [(self._view(train), self._view(validation)) for train, validation in pairs]
 
     @property

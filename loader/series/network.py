@@ -145,9 +145,7 @@ def _has_header(cells: list[str], nodes: _Nodes) -> bool:
         return True  # A matrix below its nodes' ids.
     if len(cells) > 2 and all(numeric[2:]) and cells[0] and not any(numeric[:2]):
         return False  # An edge between ids that are text.
-    return not cells[0] or not all(
-        n or not key or key in nodes.rows for n, key in zip(numeric, keys, strict=True)
-    )
+    return not all(is_number(cell) or _key(cell) in nodes.rows for cell in cells[:2])
 
 
 def _from_dcrnn(found: Sequence[Any], nodes: _Nodes, what: str) -> Fields:

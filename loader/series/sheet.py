@@ -22,7 +22,8 @@ def is_table(data: Any) -> bool:
 
 def first_row(file: File) -> list[str]:
     """The cells of a CSV file's first row, below any title."""
-    return ["" if name == INDEX_COLUMN else name for name in open_csv(file, header=True).schema.names]
+    names = enumerate(open_csv(file, header=True).schema.names, 1)
+    return ["" if name in (INDEX_COLUMN, f"column {number}") else name for number, name in names]
 
 
 def open_csv(file: File, header: bool | None) -> Reader:

@@ -1,6 +1,5 @@
 """Cutting a view of windows in time. Each graph is cut on its own."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 from itertools import pairwise
@@ -21,7 +20,7 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
         parts = []
         spans = kind.lengths
         for low, high in pairwise(_cuts(spans, fractions)):
-            part = copy.copy(selection.subset((high - low > kind.horizon)[graphs]))
+            part = selection.subset((high - low > kind.horizon)[graphs])
             part.kind = kind.stretches(low, high)
             parts.append(part)
     else:

@@ -23,6 +23,7 @@ from loader.series.sheet import CSV_SUFFIXES, first_row, is_table, open_csv
 from loader.series.times import time_columns, time_features
 
 _FORMATS = {suffix: opener for suffix, opener in {**NESTED, **FLAT}.items() if suffix not in PICKLE_SUFFIXES}
+_GAPS = ("", "na", "n/a", "#n/a", "null")
 _OWN_GRAPH = "graph= is for a wide table or an array; dicts, JSON files and CSV folders hold their own edges"
 
 
@@ -78,12 +79,14 @@ def _open(entry: Entry) -> Reader:
 def _has_header(file: File) -> bool:
     """Sensors often have numbers for names, so a first row of numbers needs a closer look."""
     cells = first_row(file)
-    numeric = [cell for cell in cells if is_number(cell)]
-    if re.match(r"\d{4}-\d\d-\d\d", cells[0]) or not all(map(str.isdigit, numeric)):
+    if re.match(r"\d{1,4}[-/.]\d\d?[-/.]\d", cells[0]):  # A date.
         return False
-    if len(set(numeric)) < len(numeric):
+    if not all(is_number(cell) or cell.casefold() in _GAPS for cell in cells):
+        return True
+    filled = cells if cells[0] else cells[1:]  # A data frame's index has no name.
+    if not all(map(str.isdigit, filled)) or len(set(filled)) < len(filled):
         return False
-    if len(numeric) < len(cells) - cells[1:].count("") or cells == list(map(str, range(max(len(cells), 3)))):
+    if not cells[0] or cells == list(map(str, range(max(len(cells), 3)))):
         return True
     raise DataError(
         f"{file.name}: the first row, {', '.join(cells[:3])} and so on, may be the nodes' names or their "

@@ -147,6 +147,24 @@ def test_folds_are_scikit_learns_forward_folds(window, k):
     assert [list(map(steps_in, pair)) for pair in folds] == expected
 
 
+def test_folds_by_graph_keep_graphs_whole():
+    folds = GraphSeries([clock(9)] * 6, window=3, horizon=1).folds(3, by="graph")
+    held = [set(validation.batch().columns["graph"].tolist()) for _, validation in folds]
+    assert sorted(graph for graphs in held for graph in graphs) == list(range(6))
+    assert [(len(train), len(validation)) for train, validation in folds] == [(24, 12)] * 3
+
+
+@pytest.mark.parametrize("layout", ["packed", "fixed"])
+def test_a_resampled_series_repeats_windows_and_has_no_further_views(layout):
+    drawn = GraphSeries(clock(10, nodes=1), window=3, horizon=2).resampled(18)
+    batches = epoch(drawn, batch_size=6, layout=layout, threads=2)
+    assert sorted(i for batch in batches for i in batch.ids.tolist()) == sorted([*range(6)] * 3)
+    assert all(batch.targets[0].flatten().tolist() == (batch.ids + 3).tolist() for batch in batches)
+    for view in (lambda: drawn.split(0.5, 0.5), lambda: drawn.folds(2)):
+        with pytest.raises(ValueError, match="no further views"):
+            view()
+
+
 def test_a_state_is_refused_with_another_horizon():
     state = loader.BatchLoader(GraphSeries(clock(20), horizon=2)).state_dict()
     with pytest.raises(ValueError, match="What differs: the data"):
@@ -258,7 +276,5 @@ def test_a_batch_takes_the_shapes_of_another_or_says_what_does_not_fit():
         (GraphSeries(small, missing=0, **options), "missing="),
         (GraphSeries({**small, "node_attrs": None}, **options), "widths of node_attrs"),
     ]:
-        kind, rows = series._selection.kind, np.arange(3)
         with pytest.raises(DataError, match=message):
-            build = kind.builder(Settings("fixed", 3, None, 0, False, None, like))
-            build(kind.read(0, rows), Request(rows, 3, 0, 0, np.empty))
+            series.batch(like=like)

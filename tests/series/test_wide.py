@@ -72,6 +72,20 @@ def test_a_wide_file_gives_its_readings_gaps_and_times(tmp_path, name, save, tim
     assert series[0]["edges"].tolist() == EDGES and series.locate(0) == (str(tmp_path / name), 0)
 
 
+@pytest.mark.parametrize(
+    ("content", "names", "first"),
+    [
+        ("time,1.5,2.5\n0,7,8\n", ["1.5", "2.5"], [7, 8]),
+        ("7,,9\n1,2,3\n", ["0", "1", "2"], [7, 0, 9]),
+        ("7,NA,9\n1,2,3\n", ["0", "1", "2"], [7, 0, 9]),
+        ("0,1,2\n7,8,9\n", ["0", "1", "2"], [7, 8, 9]),
+    ],
+)
+def test_a_header_is_told_from_a_first_row_of_readings(tmp_path, content, names, first):
+    series = GraphSeries(write(tmp_path, {"a.csv": content}), graph=[], missing=np.nan)
+    assert series.node_names == names and series.batch().observations[0].flatten().tolist() == first
+
+
 def test_frames_and_files_that_can_only_be_wide_need_no_graph(tmp_path):
     FRAME.to_hdf(tmp_path / "a.h5", key="df")
     (FRAME + 1).to_hdf(tmp_path / "a.h5", key="other")
@@ -178,6 +192,7 @@ def test_folders_and_json_take_gaps_too(tmp_path):
         ("time,a\n2020-01-02,1\n,2\n", "a,a\n", "s.csv, line 3: the time is missing"),
         ("a,b\n1,2\n", "from,to\nx,y\n", "g.csv: no id in it, such as 'x', is a node"),
         ("a,b\n1,2\n", "from,to\na,b\nb,\n", "g.csv, line 3: column 'to' is empty"),
+        ("1.5,2\n", "0,1,n/a\n1,0,2\n", "g.csv, line 1: column '2' has a null"),
         ("1.5,2\n", "from,to\n0,1\n0,2\n", "g.csv, line 3: column 'to' is 2 but must be one of the node"),
         (",1,2,3\n0,1,1,1\n", "from,to\n0,1\n1,2\n", "all could be their positions"),
         ("1.5,2,3\n", "0,1,0\n1,0,1\n0,1,0\n", "could be an edge list or a matrix"),
