@@ -4,7 +4,6 @@ import copy
 import json
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +13,7 @@ import torch
 
 from loader.engine.block import allocate
 from loader.engine.jit import kernel
-from loader.errors import DataError
+from loader.errors import DataError, warn
 
 _VERSION = 2
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
@@ -82,11 +81,10 @@ class Scaler:
         rows = _rows_of(theirs, self.names)
         if rows is None:
             pairs = [f"{a!r} for {b!r}" for a, b in zip(self.names, theirs, strict=True) if a != b]
-            warnings.warn(
+            warn(
                 "The scaler was fitted on other names than the data has, and goes by position: it takes "
                 f"{', '.join(pairs[:3])}{' and so on' * (len(pairs) > 3)}. Fit it on this data, or set "
-                "scaler.names = None if the positions are right.",
-                stacklevel=2,
+                "scaler.names = None if the positions are right."
             )
             return self
         scaler = copy.copy(self)

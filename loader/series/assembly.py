@@ -1,6 +1,5 @@
 """How a batch of windows is put together, in each layout."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,7 +8,7 @@ import numpy as np
 from loader.engine.batch import Batch
 from loader.engine.kind import Request, Settings
 from loader.engine.padding import MAX_BATCH_BYTES, check_batch_bytes
-from loader.errors import DataError
+from loader.errors import DataError, warn
 from loader.scaling import Scaler
 from loader.series import kernels
 from loader.series.batch import SHARED, SeriesBatch
@@ -193,9 +192,8 @@ def _scaling(store: Store, scaler: Scaler) -> np.ndarray:
         raise ValueError(f"the scaler is for each of {len(scaler.scale):,} nodes, but the data has {nodes:,}")
     matched = scaler.matched(names or ())
     if matched is not scaler:
-        warnings.warn(
+        warn(
             "The scaler has the nodes in another order, and is matched by name. To undo it, "
-            "use scaler.matched(series.node_names).inverse_transform.",
-            stacklevel=2,
+            "use scaler.matched(series.node_names).inverse_transform."
         )
     return np.stack([matched.center.ravel(), 1 / matched.scale.ravel()])

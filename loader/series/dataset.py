@@ -1,5 +1,6 @@
 """The public dataset of time series on graphs."""
 
+from collections.abc import Mapping
 from itertools import accumulate
 from numbers import Real
 from typing import Any, Self, cast
@@ -32,6 +33,7 @@ class GraphSeries(Dataset):
         missing: the value that marks a gap, such as 0 or NaN. NaN and nulls are then gaps too.
         graph: for a wide table or an array, its edge list or adjacency matrix, in memory or in a file;
             or a dict with the keys of a source but `observations`. `[]` is a graph with no edges.
+        csv: how a wide table's CSV files are written, as for `Table`.
 
     Ids count the windows of each graph in turn. The per-example columns are `graph` and `start`.
     The data is read when the dataset is opened, and held once, as float32.
@@ -46,6 +48,7 @@ class GraphSeries(Dataset):
         horizon: int | None = None,
         missing: float | None = None,
         graph: Any = None,
+        csv: Mapping[str, Any] | None = None,
     ) -> None:
         bounds = _bounds(window)
         stride = whole_number("stride", stride, 1)
@@ -55,7 +58,7 @@ class GraphSeries(Dataset):
         if missing is not None and (isinstance(missing, bool) or not isinstance(missing, Real)):
             raise TypeError(f'missing must be the number that marks a gap, or float("nan"), not {missing!r}')
         store = Store(
-            read_graphs(source, graph, missing is not None), None if missing is None else float(missing)
+            read_graphs(source, graph, csv, missing is not None), None if missing is None else float(missing)
         )
         # A program that uses none of these may count on edges that are contiguous and its own to change.
         may_share = bool(ahead) or missing is not None or graph is not None

@@ -2,15 +2,15 @@
 
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from loader.columns.values import is_list, numbers, ragged
-from loader.errors import DataError
+from loader.errors import DataError, warn
 from loader.files import pickles
 from loader.files.dialect import is_number
 from loader.files.file import File
@@ -21,7 +21,7 @@ from loader.files.reader import Reader
 from loader.series.checks import Place, as_numbers, indexed, node_numbers
 from loader.series.graph import from_adjacency, unused_keys
 from loader.series.readings import Readings
-from loader.series.sheet import CSV_SUFFIXES, Sheet, first_row, is_table, open_csv
+from loader.series.sheet import CSV_SUFFIXES, Sheet, is_table, open_with_or_without_header
 
 Fields = dict[str, Any]
 
@@ -65,8 +65,8 @@ class Network:
         if not isinstance(graph, File):
             return _from_array(graph, nodes, "graph")
         if graph.suffix in CSV_SUFFIXES:
-            headed = _has_header(first_row(graph), nodes)
-            return _from_table(open_csv(graph, headed), nodes, headed)
+            reader, headed = open_with_or_without_header(graph, partial(_is_header, nodes))
+            return _from_table(reader, nodes, headed)
         if graph.suffix in PICKLE_SUFFIXES:
             with graph.reading(), graph.contents() as stream:
                 found = next(pickles.load_all(stream, graph.name), None)
@@ -117,10 +117,9 @@ class _Nodes:
             if rows.max() >= 0:
                 alone = sorted(self.rows.keys() - set(keys))
                 if alone and rows.min() < 0:  # Either alone is usual. Together they suggest a misspelling.
-                    warnings.warn(
+                    warn(
                         f"{what}: no edge names {len(alone):,} of the nodes in {self.origin}, such as "
-                        f"{alone[0]!r}. Edges of unknown ids, such as {keys[rows.argmin()]!r}, are left out.",
-                        stacklevel=8,
+                        f"{alone[0]!r}. Edges of unknown ids, such as {keys[rows.argmin()]!r}, are left out."
                     )
                 return rows[which].reshape(ends.shape)
         if ends.dtype.kind not in "iuf" and ends.size:
@@ -138,7 +137,7 @@ def _key(name: Any) -> str:
     return whole[1] if whole else text
 
 
-def _has_header(cells: list[str], nodes: _Nodes) -> bool:
+def _is_header(nodes: _Nodes, cells: list[str]) -> bool:
     keys = list(map(_key, cells))
     numeric = list(map(is_number, cells))
     if sorted(keys) == sorted(nodes.keys) and len(cells) > (3 if all(numeric) else 2):

@@ -1,6 +1,6 @@
 """A small table, read whole. Its faults are named by line and column."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from loader.errors import DataError, RowError
 from loader.files.delimited import CsvReader
 from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN, Reader, whole
+from loader.files.stated import Stated
 from loader.series.checks import Place, check_reals, node_numbers
 
 CSV_SUFFIXES = frozenset([".csv", ".tsv"])
+_NOTHING_STATED = Stated()
 
 
 def is_table(data: Any) -> bool:
@@ -20,15 +22,18 @@ def is_table(data: Any) -> bool:
     return hasattr(data, "columns")
 
 
-def first_row(file: File) -> list[str]:
-    """The cells of a CSV file's first row, below any title."""
-    names = enumerate(open_csv(file, header=True).schema.names, 1)
-    return ["" if name in (INDEX_COLUMN, f"column {number}") else name for number, name in names]
-
-
-def open_csv(file: File, header: bool | None) -> Reader:
+def open_csv(file: File, header: bool | None, stated: Stated = _NOTHING_STATED) -> Reader:
     with file.reading():
-        return CsvReader(file, header=header)
+        return CsvReader(file, header=header, stated=stated)
+
+
+def open_with_or_without_header(
+    file: File, is_header: Callable[[list[str]], bool], stated: Stated = _NOTHING_STATED
+) -> tuple[Reader, bool]:
+    """A CSV file, and whether it has a header. `is_header` judges the first row below any title."""
+    reader = open_csv(file, True, stated)
+    cells = ["" if name in (INDEX_COLUMN, f"column {i}") else name for i, name in enumerate(reader.names, 1)]
+    return (reader, True) if is_header(cells) else (open_csv(file, False, stated), False)
 
 
 class Sheet:

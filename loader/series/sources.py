@@ -2,11 +2,10 @@
 
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from loader.errors import DataError, missing_name
+from loader.errors import DataError, missing_name, warn
 from loader.files.file import File
 from loader.files.finding import Entry, find, labelled
 from loader.files.reader import IN_MEMORY
@@ -20,10 +19,10 @@ _FOLDER_SUFFIXES = (".ini", ".csv")
 _NEEDS_GRAPH = "needs graph=, which is [] if there are no edges"
 
 
-def read_graphs(source: Any, graph: Any, gaps: bool) -> list[Graph]:
+def read_graphs(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool) -> list[Graph]:
     """Every graph of a source, in order: at least one. With `gaps`, observations may be missing."""
-    if graph is not None or is_wide(source):
-        return read_wide(source, [] if graph is None else graph, gaps)
+    if graph is not None or csv is not None or is_wide(source):
+        return read_wide(source, [] if graph is None else graph, csv, gaps)
     entries = find(source, (".json", *_FOLDER_SUFFIXES))
     if not isinstance(entries[0].data, File):
         return _from_memory(source, gaps)
@@ -50,17 +49,15 @@ def _from_memory(source: Any, gaps: bool) -> list[Graph]:
         raise DataError(f"{IN_MEMORY}: the list has no graph")
     graphs = [checked(fields, origin, gaps=gaps) for origin, fields in dicts.items()]
     if unused := sorted({name for fields in dicts.values() for name in unused_keys(fields)}):
-        warnings.warn(
+        warn(
             f"{IN_MEMORY}: these keys are ignored: {', '.join(map(repr, unused))}. "
-            "Targets come from horizon=, and the masks of gaps from missing=.",
-            stacklevel=4,
+            "Targets come from horizon=, and the masks of gaps from missing=."
         )
     if doubtful := next(filter(looks_time_first, graphs), None):
         times, nodes, _ = doubtful.readings.shape
-        warnings.warn(
+        warn(
             f"{doubtful.origin}: observations are taken as {nodes:,} nodes at {times:,} times, but the "
-            f"edges reach only node {doubtful.edges.max()}. {TIME_FIRST}.",
-            stacklevel=4,
+            f"edges reach only node {doubtful.edges.max()}. {TIME_FIRST}."
         )
     return graphs
 

@@ -1,6 +1,5 @@
 """Cutting a view of windows in time. Each graph is cut on its own."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from loader import views
 from loader.engine.selection import Selection
-from loader.errors import DataError
+from loader.errors import DataError, warn
 from loader.series.kind import Windows
 
 
@@ -41,7 +40,7 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
             )
             if not len(part):
                 raise DataError(f"{cause}; use a larger fraction or a shorter window")
-            warnings.warn(f"{cause}. That part leaves out {len(lost):,} of the graphs.", stacklevel=3)
+            warn(f"{cause}. That part leaves out {len(lost):,} of the graphs.")
     return parts
 
 

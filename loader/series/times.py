@@ -1,13 +1,11 @@
 """A wide table's times, and the time of day and of week that they give."""
 
-import warnings
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns.values import is_numeric
-from loader.errors import DataError, require
+from loader.errors import DataError, require, warn
 from loader.files.hdf5 import Hdf5Reader
 from loader.files.reader import Cursor, Reader
 
@@ -37,8 +35,7 @@ def _is_date(kind: pa.DataType) -> bool:
 
 
 def _stamps(reader: Reader, member: str | None) -> pa.Array | None:
-    columns = time_columns(reader)
-    dated = [name for name in columns if _is_date(reader.field(name).type)]
+    dated = [field.name for field in reader.schema if _is_date(field.type)]
     if dated:
         name = max(dated, key=lambda name: pa.types.is_timestamp(reader.field(name).type))
         sizes = [(segment, size) for segment, size in enumerate(reader.segments) if size]
@@ -46,12 +43,12 @@ def _stamps(reader: Reader, member: str | None) -> pa.Array | None:
         return pa.concat_tables(tables).column(0).combine_chunks()
     if isinstance(reader, Hdf5Reader) and (index := _pandas_index(reader, member)) is not None:
         return index
-    for name in [name for name in (*columns, *reader.incidental) if reader.has(name)]:
-        if not is_numeric(reader.field(name).type):
-            warnings.warn(
-                f"{reader.name}: the times are text that is not like 2024-03-01 08:05, so there are no "
-                "time_attrs, and their order is not checked.",
-                stacklevel=5,
+    times = {*time_columns(reader), *(() if isinstance(reader, Hdf5Reader) else reader.incidental)}
+    for field in reader.schema:
+        if field.name in times and not is_numeric(field.type):
+            warn(
+                f"{reader.name}: the times are not dates like 2024-03-01 08:05, so there are no "
+                "time_attrs, and their order is not checked."
             )
             break
     return None
@@ -73,10 +70,7 @@ def _pandas_index(reader: Hdf5Reader, member: str | None) -> pa.Array | None:
         stamps = pa.array(ticks.view(kind.decode() if b"[" in kind else "datetime64[ns]"))
         zone = bytes(dataset.attrs.get("tz", b"")).decode("latin1")
         if "\n" in zone or b"tz\n" in bytes(frame.attrs.get("info", b"")):
-            warnings.warn(
-                f"{reader.name}: the time zone is stored as a pickle, so the time of day is in UTC.",
-                stacklevel=6,
-            )
+            warn(f"{reader.name}: the time zone is stored as a pickle, so the time of day is in UTC.")
         elif zone and zone != "N.":  # That is how PyTables stores None.
             return stamps.cast(pa.timestamp(stamps.type.unit, zone.removeprefix("dateutil/")))
         return stamps
@@ -96,8 +90,7 @@ def _check_steps(times: np.ndarray, reader: Reader) -> None:
         # Months, and days around a change of the clocks, differ a little.
         uneven = np.flatnonzero(np.abs(steps / usual - 1) > 0.25) + 1
         for row in uneven[:1]:
-            warnings.warn(
+            warn(
                 f"{reader.place(row)}: the time goes from {times[row - 1]} to {times[row]}, which is not the "
-                f"usual step ({len(uneven):,} such in all). Windows run across it, unless you add rows.",
-                stacklevel=6,
+                f"usual step ({len(uneven):,} such in all). Windows run across it, unless you add rows."
             )

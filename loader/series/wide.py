@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,22 @@ from loader.errors import DataError, RowError
 from loader.files.dialect import is_number
 from loader.files.file import File, format_suffix
 from loader.files.finding import Entry, find, labelled
-from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file
+from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file, with_csv
 from loader.files.memory import from_object
 from loader.files.reader import IN_MEMORY, Cursor, Reader
+from loader.files.stated import Stated
 from loader.series.graph import Graph, checked
 from loader.series.network import Network
 from loader.series.readings import BLOCK_VALUES, GAP_ADVICE, Readings, by_time, check_time_first
-from loader.series.sheet import CSV_SUFFIXES, first_row, is_table, open_csv
+from loader.series.sheet import CSV_SUFFIXES, is_table, open_with_or_without_header
 from loader.series.times import time_columns, time_features
 
 _FORMATS = {suffix: opener for suffix, opener in {**NESTED, **FLAT}.items() if suffix not in PICKLE_SUFFIXES}
+_ARRAY = "data"
 _GAPS = ("", "na", "n/a", "#n/a", "null")
-_OWN_GRAPH = "graph= is for a wide table or an array; dicts, JSON files and CSV folders hold their own edges"
+_OWN_GRAPH = (
+    "graph= and csv= are for wide tables and arrays; dicts, JSON and CSV folders hold their own edges"
+)
 
 
 def is_wide(source: Any) -> bool:
@@ -38,7 +43,7 @@ def is_wide(source: Any) -> bool:
     )
 
 
-def read_wide(source: Any, graph: Any, gaps: bool) -> list[Graph]:
+def read_wide(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool) -> list[Graph]:
     """A graph for each file or table. The values are read later, straight into the store."""
     entries = find(source, {*_FORMATS, ".ini"})  # That ending gives a CSV folder away.
     if any(isinstance(entry.data, File) and entry.data.suffix in (".json", ".ini") for entry in entries):
@@ -51,7 +56,7 @@ def read_wide(source: Any, graph: Any, gaps: bool) -> list[Graph]:
             continue
         origin, times = file or IN_MEMORY, None
         if file or is_table(entry.data):
-            reader = _open(entry)
+            reader = _open(entry, csv)
             readings = _readings(reader, gaps, graphs[0].readings.names if graphs else None)
             times = time_features(reader, entry.member)
         elif isinstance(entry.data, Mapping) or (
@@ -67,18 +72,18 @@ def read_wide(source: Any, graph: Any, gaps: bool) -> list[Graph]:
     return graphs
 
 
-def _open(entry: Entry) -> Reader:
+def _open(entry: Entry, csv: Mapping[str, Any] | None) -> Reader:
     file = entry.data
     if not isinstance(file, File):
         return from_object(file)
-    if file.suffix not in CSV_SUFFIXES:
-        return open_file(file, entry.member, _FORMATS)
-    return open_csv(file, header=_has_header(file))
+    stated = Stated.of({} if csv is None else csv)
+    if file.suffix not in CSV_SUFFIXES or stated.header is not None:
+        return open_file(file, entry.member, with_csv(_FORMATS, csv), [_ARRAY])
+    return open_with_or_without_header(file, partial(_is_header, file), stated)[0]
 
 
-def _has_header(file: File) -> bool:
+def _is_header(file: File, cells: list[str]) -> bool:
     """Sensors often have numbers for names, so a first row of numbers needs a closer look."""
-    cells = first_row(file)
     if re.match(r"\d{1,4}[-/.]\d\d?[-/.]\d", cells[0]):  # A date.
         return False
     if not all(is_number(cell) or cell.casefold() in _GAPS for cell in cells):
@@ -90,23 +95,23 @@ def _has_header(file: File) -> bool:
         return True
     raise DataError(
         f"{file.name}: the first row, {', '.join(cells[:3])} and so on, may be the nodes' names or their "
-        "readings; add a first column of times under the name time, or pass the table as a data frame"
+        'readings; say which, with csv={"header": True} or csv={"header": False}'
     )
 
 
 def _readings(reader: Reader, gaps: bool, order: list[str] | None) -> Readings:
     """`order` is that of an earlier table's nodes, which this one takes if it has the same."""
-    others = reader.incidental | set(time_columns(reader))
+    others = reader.incidental | reader.unlisted | set(time_columns(reader))
     names = [name for name in reader.schema.names if name not in others]
     arrays = [name for name in names if is_list(reader.field(name).type)]
     steps = sum(reader.segments)
     if arrays:
-        names = [reader.field("data").name] if len(arrays) > 1 and reader.has("data") else arrays
+        names = [reader.field(_ARRAY).name] if len(arrays) > 1 and reader.has(_ARRAY) else arrays
         each = fixed_shape(reader.field(names[0]).type)
         if len(names) > 1 or each is None:
             raise DataError(
                 f"{reader.name}: expected a column for each node, or one array (times, nodes, dimensions), "
-                f"which is called data if there are more; found {', '.join(names)}"
+                f"which is called {_ARRAY} if there are more; found {', '.join(names)}"
             )
     else:
         names, each = order if order and sorted(order) == sorted(names) else names, (len(names),)

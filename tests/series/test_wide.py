@@ -86,6 +86,14 @@ def test_a_header_is_told_from_a_first_row_of_readings(tmp_path, content, names,
     assert series.node_names == names and series.batch().observations[0].flatten().tolist() == first
 
 
+def test_a_stated_dialect_settles_what_is_in_doubt(tmp_path):
+    write(tmp_path, {"a.csv": "7,8\n1,2\n", "b.txt": "7 -\n1 2\n"})
+    assert GraphSeries(tmp_path / "a.csv", csv={"header": True}).node_names == ["7", "8"]
+    stated = {"header": False, "delimiter": " ", "nulls": "-"}
+    series = GraphSeries(tmp_path / "b.txt", csv=stated, missing=np.nan)
+    np.testing.assert_array_equal(series[0]["observations"][..., 0], [[7, 1], [np.nan, 2]])
+
+
 def test_frames_and_files_that_can_only_be_wide_need_no_graph(tmp_path):
     FRAME.to_hdf(tmp_path / "a.h5", key="df")
     (FRAME + 1).to_hdf(tmp_path / "a.h5", key="other")
@@ -148,7 +156,7 @@ def test_ids_may_be_text_and_graphs_may_be_in_memory(tmp_path):
 
 def test_a_pems_archive_keeps_its_dimensions(tmp_path):
     data = np.random.default_rng(0).random((50, 4, 3))
-    np.savez(tmp_path / "pems.npz", data=data)
+    np.savez(tmp_path / "pems.npz", data=data, mean=data.mean(0))
     (tmp_path / "distance.csv").write_text("from,to,cost\n0,1,0.5\n1,3,2\n2,0,1.5\n3,2,3\n")
     batch = GraphSeries(tmp_path, graph=tmp_path / "distance.csv", horizon=2).batch()
     np.testing.assert_array_equal(batch.targets[:, 0], np.float32(data[-2:]))
@@ -209,7 +217,7 @@ def test_a_bad_table_or_graph_is_refused_with_its_place_and_cause(tmp_path, seri
 def test_doubtful_times_and_ids_get_a_warning(tmp_path):
     with pytest.warns(UserWarning, match=r"row 7: the time goes from .*22:30.* to .*22:40.*\(1 such"):
         GraphSeries(FRAME.drop(TIMES[7]))
-    with pytest.warns(UserWarning, match="the times are text"):
+    with pytest.warns(UserWarning, match="the times are not dates"):
         assert_series(GraphSeries(FRAME.set_axis(TIMES.strftime("%d/%m/%Y %H:%M")), missing=0), None)
     FRAME.tz_localize("Asia/Tokyo").to_hdf(tmp_path / "a.h5", key="df", format="table")
     with pytest.warns(UserWarning, match="time of day is in UTC"):
