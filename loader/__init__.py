@@ -13,6 +13,7 @@ from loader.scaling import Scaler
 from loader.series.dataset import GraphSeries
 from loader.tables.challenge import utlc
 from loader.tables.table import Table
+from loader.trees.folding import fold
 from loader.trees.jets import Jets, sample_jets
 from loader.trees.ready import Trees, batch_trees
 
@@ -35,6 +36,7 @@ __all__ = [
     "Trees",
     "batch_trees",
     "fit_scaler",
+    "fold",
     "graphed",
     "sample_jets",
     "utlc",

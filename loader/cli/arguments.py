@@ -9,12 +9,12 @@ from typing import Any
 
 import loader
 from loader.cli.reports import bench, inspect
-from loader.files.file import File
 from loader.files.finding import find
-from loader.files.formats import ARROW, NESTED, PICKLE_SUFFIXES, open_file
-from loader.trees import store
+from loader.files.formats import NESTED, PICKLE_SUFFIXES, open_file
+from loader.trees import store, treebank
 from loader.trees.building import LAYOUTS
 from loader.trees.clustering import POWERS
+from loader.trees.dicts import CONTENT, PARENTS, TREE
 from loader.trees.features import WIDTHS
 from loader.trees.kind import TreeDataset
 
@@ -51,6 +51,7 @@ def _run(arguments: argparse.Namespace) -> None:
         inspect(dataset, arguments.batch_size, arguments.chunk_size, arguments.plot)
     else:
         names = ("batch_size", "chunk_size", "layout", "threads", "device")
+        arguments.layout = arguments.layout or dataset._selection.kind.layouts[0]
         bench(dataset, arguments.epochs, {name: getattr(arguments, name) for name in names})
 
 
@@ -61,7 +62,7 @@ def _open(arguments: argparse.Namespace) -> TreeDataset:
     source: Any = {match[1]: int(match[2]) for match in labelled if match} or arguments.sources
     if len(source) < len(labelled):
         raise ValueError("a source is given twice")
-    ready = _holds_trees(find(next(iter(source)), {*NESTED, *_TREE_SUFFIXES})[0].data)
+    ready = _holds_trees(next(iter(source)))
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     for name in _JETS_ONLY if ready else _TREES_ONLY:
         if name in given:
@@ -81,10 +82,15 @@ def _open(arguments: argparse.Namespace) -> TreeDataset:
     return dataset if arguments.head is None else dataset.head(arguments.head)
 
 
-def _holds_trees(file: File) -> bool:
-    if file.suffix in ARROW:
-        return store.recipe_of(open_file(file, None, ARROW)) is not None
-    return file.suffix in _TREE_SUFFIXES
+def _holds_trees(source: str) -> bool:
+    try:
+        entry = find(source, {*NESTED, *_TREE_SUFFIXES})[0]
+    except loader.DataError:  # Text counts only in a folder that has nothing else.
+        entry = find(source, {*NESTED, *_TREE_SUFFIXES, *treebank.SUFFIXES})[0]
+    if entry.data.suffix not in NESTED:
+        return entry.data.suffix in (*_TREE_SUFFIXES, *treebank.SUFFIXES)
+    reader = open_file(entry.data, entry.member, NESTED)
+    return store.opened(reader) is not None or reader.has(PARENTS, CONTENT) or reader.has(TREE, CONTENT)
 
 
 def _names(text: str) -> list[str]:
@@ -138,7 +144,9 @@ def _parser() -> argparse.ArgumentParser:
         "--plot", nargs="?", const="levels.png", metavar="FILE", help="draw a tree and a batch's levels"
     )
     timing = command("bench", parents=[data, batching], help="examples a second on this machine")
-    timing.add_argument("--layout", choices=LAYOUTS, default="padded")
+    timing.add_argument(
+        "--layout", choices=LAYOUTS, help="default: padded, or packed for trees given by parents"
+    )
     timing.add_argument("--threads", type=int)
     timing.add_argument("--device", help="default: the GPU if there is one")
     timing.add_argument("--epochs", type=int, default=3)

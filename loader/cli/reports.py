@@ -18,7 +18,7 @@ from loader.engine.passes import sample
 from loader.engine.selection import Selection
 from loader.errors import require, whole_number
 from loader.trees.capacities import SAMPLE_SIZE, Capacities
-from loader.trees.copying import count_nodes
+from loader.trees.copying import count_nodes, pick
 from loader.trees.forest import INNER
 from loader.trees.kind import TreeDataset
 
@@ -47,12 +47,14 @@ def inspect(dataset: TreeDataset, batch_size: int, chunk_size: int | None, plot:
         _line(name, f"mean {found.mean():.1f}, from {found.min()} to {found.max()}, in {len(found):,} trees")
     order = permutation(len(offsets) - 1, 0)
     starts = range(0, max(len(order) - batch_size, 0) + 1, batch_size)
-    batches = [count_nodes(*block[INNER], order[start : start + batch_size]) for start in starts]
-    capacities = Capacities(block[INNER], batch_size)
+    batches = [count_nodes(pick(block, order[start : start + batch_size])) for start in starts]
+    capacities = Capacities(block, batch_size)
     nodes = sum(counts.sum() for counts in batches)
     padded = nodes / sum(counts.shape[1] * counts.sum(axis=0).max() for counts in batches)
     fixed = nodes / sum(capacities.slots(counts).sum() for counts in batches)
-    _line("fill", f"padded {padded:.0%}, fixed {fixed:.0%}, packed 100%, at batch size {batch_size}")
+    fills = {"padded": padded, "fixed": fixed, "packed": 1}
+    offered = [f"{layout} {fill:.0%}" for layout, fill in fills.items() if layout in selection.kind.layouts]
+    _line("fill", f"{', '.join(offered)}, at batch size {batch_size}")
     if plot:
         plots.draw(dataset[0], batches[0], capacities.slots(batches[0]), plot)
         print(f"drew {plot}")

@@ -1,4 +1,4 @@
-"""Binary trees, ready-made or clustered from particles, and their level batches.
+"""Trees, ready-made or clustered from particles, their level batches, and folding those.
 
-May import: errors, engine, files, columns, dataset, batch_loader.
+May import: errors, engine, files, columns, dataset.
 """

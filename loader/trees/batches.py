@@ -39,16 +39,15 @@ class PaddedTreeBatch(Batch):
         return iter((self.levels, self.children, self.n_inners, self.contents, self.n_level, self.labels))
 
 
-class PackedTreeBatch(Batch):
+class LevelBatch(Batch):
     """Trees level by level: without padding ("packed"), or padded to recurring sizes ("fixed").
 
-    A level's slots are its inner slots followed by its leaf slots. No real node points at padding.
+    A level's slots are its inner slots followed by its leaf slots.
 
     Attributes:
         inner_sizes, leaf_sizes: tuples of ints on the host, the slots of each sort in each level.
         inner: (sum(inner_sizes), F), float32 or int64, level after level; 0 in padding.
         leaves: (sum(leaf_sizes), F), likewise.
-        children: int64 (len(inner), 2), slots in the next level.
         roots: int64 (B,), each example's slot in level 0.
         inner_mask, leaf_mask: bool (len(inner),) and (len(leaves),), true for real nodes.
         inner_labels, leaf_labels: shaped as the masks, 0 in padding; `None` without `node_label`.
@@ -58,9 +57,32 @@ class PackedTreeBatch(Batch):
     leaf_sizes: tuple[int, ...]
     inner: torch.Tensor
     leaves: torch.Tensor
-    children: torch.Tensor
     roots: torch.Tensor
     inner_mask: torch.Tensor
     leaf_mask: torch.Tensor
     inner_labels: torch.Tensor | None = None
     leaf_labels: torch.Tensor | None = None
+
+
+class PackedTreeBatch(LevelBatch):
+    """Binary trees. No real node points at padding.
+
+    Attributes:
+        children: int64 (len(inner), 2), slots in the next level.
+    """
+
+    children: torch.Tensor
+
+
+class GeneralTreeBatch(LevelBatch):
+    """Trees of any shape. Padding has parents in padding, and every inner slot has a child.
+
+    Attributes:
+        parents: int64 (len(inner) + len(leaves),), for the slots of level after level, the parent's slot in
+            the level before; -1 in level 0.
+        edges: int64 (2, slots below level 0). For level after level, its children's slots (-1 for padding)
+            and their parents' slots, parent after parent and siblings in their order.
+    """
+
+    parents: torch.Tensor
+    edges: torch.Tensor

@@ -1,7 +1,7 @@
 """Trees given as dicts, gathered into the columns that every source of ready-made trees has.
 
-Those are "tree" (a list of pairs), "content" (a list of rows), "root_id", and any other values that are
-one a tree or one a node.
+Those are "content" (a list of rows), with "tree" (a list of pairs) and "root_id" or else with "parents", and
+any other values that are one a tree or one a node.
 """
 
 import struct
@@ -17,37 +17,43 @@ from loader.engine.block import offsets_of
 from loader.errors import RowError
 from loader.files.memory import to_lists
 
-TREE, CONTENT, ROOT = "tree", "content", "root_id"
+TREE, CONTENT, ROOT, PARENTS = "tree", "content", "root_id", "parents"
+_BINARY, _GENERAL = (TREE, CONTENT, ROOT), (PARENTS, CONTENT)
+_EXPECTED = f"a tree is a dict with {TREE!r}, {CONTENT!r} and {ROOT!r}, or with {PARENTS!r} and {CONTENT!r}"
 _SUM_OF_CHILDREN = "inner"
 
 
 def to_columns(trees: Iterable[Any], floats: bool = False) -> dict[str, Any]:
     """Raises `RowError`. With `floats`, contents are floats even where they are written as integers."""
-    children, contents, roots, others = [], [], [], []
+    links, contents, roots, others = [], [], [], []
+    keys: tuple[str, ...] = _BINARY
     for row, tree in enumerate(trees):  # One at a time, so that a parsed line is used while in the cache.
         try:
-            if not isinstance(tree, (dict, Mapping)) or not (
-                TREE in tree and CONTENT in tree and ROOT in tree
-            ):
-                found = f"the keys {list(tree)}" if isinstance(tree, Mapping) else type(tree).__name__
-                raise ValueError(
-                    f"a tree is a dict with {TREE!r}, {CONTENT!r} and {ROOT!r}, but this has {found}"
-                )
-            children.append(_children(tree[TREE]))
-            contents.append(_content(tree[CONTENT], len(children[-1]), floats))
-            roots.append(_root(tree[ROOT]))
-            others.append({key: value for key, value in tree.items() if key not in (TREE, CONTENT, ROOT)})
+            if not isinstance(tree, (dict, Mapping)):
+                raise ValueError(f"{_EXPECTED}, but this is a {type(tree).__name__}")
+            if row == 0 and PARENTS in tree and not (TREE in tree and ROOT in tree):
+                keys = _GENERAL
+            if not all(key in tree for key in keys):
+                expected = f"the trees before it have the keys {list(keys)}" if row else _EXPECTED
+                raise ValueError(f"{expected}, but this has the keys {list(tree)}")
+            if keys is _BINARY:
+                links.append(_children(tree[TREE]))
+                roots.append(_root(tree[ROOT]))
+            else:
+                links.append(_parents(tree[PARENTS], len(tree[CONTENT])))
+            contents.append(_content(tree[CONTENT], len(links[-1]), floats))
+            others.append({key: value for key, value in tree.items() if key not in keys})
             if contents[-1].shape[1] != contents[0].shape[1]:
                 raise ValueError(
                     f"it has {contents[-1].shape[1]} features, and the trees before it {contents[0].shape[1]}"
                 )
         except (ValueError, TypeError, OverflowError) as error:
             raise RowError(row, str(error)) from None
-    offsets = offsets_of([len(pairs) for pairs in children])
+    offsets = offsets_of([len(rows) for rows in links])
     columns = {
-        TREE: to_lists(np.concatenate(children or [np.empty((0, 2), np.int64)]), offsets),
+        keys[0]: to_lists(np.concatenate(links or [np.empty((0, 2), np.int64)]), offsets),
         CONTENT: to_lists(np.concatenate(contents or [np.empty((0, 4))]), offsets),
-        ROOT: np.array(roots, np.int64),
+        **({ROOT: np.array(roots, np.int64)} if keys is _BINARY else {}),
     }
     for key in dict.fromkeys(key for other in others for key in other):
         if isinstance(key, str):
@@ -59,7 +65,7 @@ def to_columns(trees: Iterable[Any], floats: bool = False) -> dict[str, Any]:
 def root_columns(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Mass, pT, energy, eta and phi of each root, if the contents can be (px, py, pz, E)."""
     content, offsets = values.ragged(columns[CONTENT], CONTENT)
-    if content.shape[1] != 4 or content.dtype.kind != "f":
+    if ROOT not in columns or content.shape[1] != 4 or content.dtype.kind != "f":
         return {}
     rows = offsets[:-1] + np.clip(columns[ROOT], 0, np.diff(offsets) - 1)  # A bad root_id is refused later.
     px, py, pz, energy = content[rows].astype(np.float64).T
@@ -100,9 +106,22 @@ def _children(given: Any) -> np.ndarray:
         raise ValueError("the tree has no nodes")
     if pairs.size % 2 or pairs.shape[1:] not in ((), (2,)):
         raise ValueError(f"{TREE} must have the shape (n, 2), not {pairs.shape}")
-    if pairs.dtype.kind == "f" and not ((pairs == np.rint(pairs)) & (np.abs(pairs) < 2**53)).all():
-        raise ValueError(f"{TREE} must hold whole numbers")
-    return pairs.astype(np.int64, copy=False).reshape(-1, 2)
+    return _whole(pairs, TREE).reshape(-1, 2)
+
+
+def _parents(given: Any, nodes: int) -> np.ndarray:
+    parents = _numbers(given, PARENTS)
+    if not parents.size:
+        raise ValueError("the tree has no nodes")
+    if parents.shape != (nodes,):
+        raise ValueError(f"{PARENTS} has the shape {parents.shape}, but {CONTENT} has {nodes} rows")
+    return _whole(parents, PARENTS)
+
+
+def _whole(rows: np.ndarray, what: str) -> np.ndarray:
+    if rows.dtype.kind == "f" and not ((rows == np.rint(rows)) & (np.abs(rows) < 2**53)).all():
+        raise ValueError(f"{what} must hold whole numbers")
+    return rows.astype(np.int64, copy=False)
 
 
 def _content(given: Any, nodes: int, floats: bool) -> np.ndarray:

@@ -47,7 +47,7 @@ def check_momenta(momenta: np.ndarray, offsets: np.ndarray) -> None:
 def compute(features: Features, forest: Forest, content: np.ndarray) -> np.ndarray:
     """(nodes, F) features. A named set needs a checked forest and float64 momenta, harder child left."""
     if callable(features):
-        return _call(features, forest.offsets, content)
+        return of_each_tree(features, forest.offsets, content)
     if features == "momentum":
         return values.as_float32(content)
     out = allocate((len(content), WIDTHS[features]), np.float32)
@@ -64,7 +64,9 @@ def put_harder_left(forest: Forest, momenta: np.ndarray) -> Forest:
     )
 
 
-def _call(function: Callable[[np.ndarray], Any], offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
+def of_each_tree(
+    function: Callable[[np.ndarray], Any], offsets: np.ndarray, content: np.ndarray
+) -> np.ndarray:
     results: list[np.ndarray] = []
     for tree, (start, stop) in enumerate(pairwise(offsets.tolist())):
         result = np.asarray(function(content[start:stop].copy()))

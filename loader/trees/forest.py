@@ -1,13 +1,13 @@
 """Trees in their two forms, and the checked way from one to the other.
 
-A `Forest` is the plain form: nodes in any order, with the rows of their children. Blocks hold the level
-form: each tree's nodes level by level, inner nodes before leaves, so that a batch is built by copying two
-runs a level. Its entries, all `Ragged`, are
+The plain form has nodes in any order: a `Forest` of binary trees with the rows of their children, or a
+`GeneralForest` with the rows of their parents. Blocks hold the level form: each tree's nodes level by level,
+inner nodes before leaves, so that a batch is built by copying two runs a level. Its `Ragged` entries are
 
 - "features", "nodes" (the row in the plain form) and perhaps "node_labels": one entry a node, in that order;
-- "leaf": the whole shape, as 1 for a leaf and 0 for an inner node. Entry 0 is the root, and entries 2k + 1
-  and 2k + 2 are the children of the k-th inner node;
-- "inner": the inner nodes in each level.
+- the whole shape, breadth first: entry 0 is the root, and then come the children of each inner node in turn.
+  Binary trees have "leaf", which is 1 for a leaf, and general trees "arity", the number of children;
+- "inner": the inner nodes in each level; and for general trees "leaves", likewise.
 
 The batch kernels trust the level form, so everything that makes one goes through this module.
 """
@@ -19,10 +19,11 @@ import numpy as np
 from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows, longest
 from loader.engine.jit import kernel
 from loader.errors import RowError
+from loader.trees import parents as general
 
-NODES, LEAF, INNER, NODE_LABELS = "nodes", "leaf", "inner", "node_labels"
+NODES, NODE_LABELS, LEAF, ARITY, INNER, LEAVES = "nodes", "node_labels", "leaf", "arity", "inner", "leaves"
 
-_FAULTS = (
+_FAULTS: tuple[str, ...] = (
     "",
     "the tree has no nodes",
     "root_id is out of range",
@@ -35,28 +36,47 @@ _FAULTS = (
 
 
 class Forest(NamedTuple):
-    """Trees end to end. `children` is int64 (nodes, 2), and it and `roots` count rows within each tree."""
+    """Binary trees end to end. `children` is int64 (nodes, 2), and it and `roots` count within a tree."""
 
     children: np.ndarray
     offsets: np.ndarray
     roots: np.ndarray
 
 
+class GeneralForest(NamedTuple):
+    """Trees of any shape, end to end. `parents` is int64 (nodes,): a row within the tree, or -1."""
+
+    parents: np.ndarray
+    offsets: np.ndarray
+
+
 class Walk(NamedTuple):
-    """A checked forest, level by level. `rows` are rows of the whole forest, `nodes` rows of each tree."""
+    """A checked forest, level by level. `rows` are rows of the whole forest, `nodes` rows of each tree.
+
+    `shape` is the values of the entry `shape_name`: "leaf" or "arity".
+    """
 
     rows: np.ndarray
     nodes: np.ndarray
-    leaf: np.ndarray
+    shape: np.ndarray
+    shape_name: str
 
 
-def walk(forest: Forest) -> Walk:
+def walk(forest: Forest | GeneralForest) -> Walk:
     """Check the trees and put them in level order."""
-    count = len(forest.children)
-    result = Walk(*(allocate((count,), dtype) for dtype in (np.int64, np.int32, np.uint8)))
-    tree, fault, node = _walk(*forest, *result)
+    count = (len(forest[0]),)
+    rows, nodes = allocate(count, np.int64), allocate(count, np.int32)
+    if isinstance(forest, Forest):
+        result, run, faults = Walk(rows, nodes, allocate(count, np.uint8), LEAF), _walk, _FAULTS
+    else:
+        result, run, faults = (
+            Walk(rows, nodes, allocate(count, np.int32), ARITY),
+            general.walk,
+            general.FAULTS,
+        )
+    tree, fault, node = run(*forest, rows, nodes, result.shape)
     if fault:
-        raise RowError(tree, _FAULTS[fault].format(node))
+        raise RowError(tree, faults[fault].format(node))
     return result
 
 
@@ -64,38 +84,44 @@ def to_levels(order: Walk, offsets: np.ndarray, features: np.ndarray, labels: np
     """The level form of a forest with these (nodes, F) features and (nodes,) labels."""
     ordered = allocate(features.shape, features.dtype)
     gather_rows(np.ascontiguousarray(features), order.rows, ordered)
-    return level_block(
-        ordered, order.nodes, order.leaf, offsets, None if labels is None else labels[order.rows]
-    )
+    entries = {FEATURES: ordered, NODES: order.nodes, order.shape_name: order.shape}
+    return level_block(entries if labels is None else {**entries, NODE_LABELS: labels[order.rows]}, offsets)
 
 
-def level_block(
-    features: np.ndarray, nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, labels: np.ndarray | None
-) -> Block:
-    """A block from arrays that claim to be in level form, which is checked."""
-    inner = np.empty((len(leaf) + len(offsets)) // 2, np.int32)
-    depths = np.zeros(len(offsets), np.int64)
-    faulty = _count_levels(nodes, leaf, offsets, inner, depths)
+def level_block(entries: dict[str, np.ndarray], offsets: np.ndarray) -> Block:
+    """A block from per-node entries that claim to be in level form, which is checked."""
+    block: Block = {name: Ragged(values, offsets) for name, values in entries.items()}
+    nodes, level_offsets = entries[NODES], np.zeros(len(offsets), np.int64)
+    if LEAF in entries:
+        counts = {INNER: np.empty((len(nodes) + len(offsets)) // 2, np.int32)}
+        faulty = _count_levels(nodes, entries[LEAF], offsets, counts[INNER], level_offsets)
+        block[LAST] = offsets[1:] - offsets[:-1] == 1
+    else:
+        counts = {INNER: np.empty(len(nodes), np.int32), LEAVES: np.empty(len(nodes), np.int32)}
+        faulty = general.count_levels(
+            nodes, entries[ARITY], offsets, counts[INNER], counts[LEAVES], level_offsets
+        )
     if faulty >= 0:
         raise RowError(faulty, "the saved tree is damaged")
-    entries = {FEATURES: features, NODES: nodes, LEAF: leaf, NODE_LABELS: labels}
-    block: Block = {name: Ragged(values, offsets) for name, values in entries.items() if values is not None}
-    return {**block, INNER: Ragged(inner[: depths[-1]], depths), LAST: offsets[1:] - offsets[:-1] == 1}
+    for name, values in counts.items():
+        block[name] = Ragged(values[: level_offsets[-1]], level_offsets)
+    return block
 
 
-def from_levels(block: Block) -> tuple[Forest, np.ndarray, np.ndarray | None]:
+def from_levels(block: Block) -> tuple[Forest | GeneralForest, np.ndarray, np.ndarray | None]:
     """The forest, features and node labels, by their original rows."""
     nodes, offsets = block[NODES]
-    children = np.full((len(nodes), 2), -1, np.int64)
-    _link(nodes, block[LEAF].values, offsets, *block[INNER], children)
+    forest: Forest | GeneralForest
+    if LEAF in block:
+        forest = Forest(np.full((len(nodes), 2), -1, np.int64), offsets, nodes[offsets[:-1]].astype(np.int64))
+        _link(nodes, block[LEAF].values, offsets, *block[INNER], forest.children)
+    else:
+        forest = GeneralForest(np.full(len(nodes), -1, np.int64), offsets)
+        general.link(nodes, block[ARITY].values, offsets, *block[INNER], forest.parents)
     places = np.zeros(len(nodes), np.int64)
     places[nodes + np.repeat(offsets[:-1], np.diff(offsets))] = np.arange(len(nodes))
     labels = block[NODE_LABELS].values[places] if NODE_LABELS in block else None
-    return (
-        Forest(children, offsets, nodes[offsets[:-1]].astype(np.int64)),
-        block[FEATURES].values[places],
-        labels,
-    )
+    return forest, block[FEATURES].values[places], labels
 
 
 @kernel
@@ -170,7 +196,7 @@ def _walk(
 
 @kernel
 def _count_levels(
-    nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, depths: np.ndarray
+    nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, level_offsets: np.ndarray
 ) -> int:
     """Fill in the inner nodes of each level. Returns the first tree that is not well formed, or -1."""
     levels = 0
@@ -194,7 +220,7 @@ def _count_levels(
             begin, end = end, end + 2 * count
         if begin != end or end != size:
             return tree
-        depths[tree + 1] = levels
+        level_offsets[tree + 1] = levels
     return -1
 
 
@@ -204,13 +230,13 @@ def _link(
     leaf: np.ndarray,
     offsets: np.ndarray,
     inner: np.ndarray,
-    depths: np.ndarray,
+    level_offsets: np.ndarray,
     children: np.ndarray,
 ) -> None:
     for tree in range(len(offsets) - 1):
         base = begin = offsets[tree]
         end = begin + 1
-        for level in range(depths[tree], depths[tree + 1] - 1):
+        for level in range(level_offsets[tree], level_offsets[tree + 1] - 1):
             next_inner, next_leaf = end, end + inner[level + 1]
             for i in range(2 * inner[level]):
                 is_leaf = np.int64(leaf[end + i])

@@ -14,11 +14,13 @@ from loader.engine.kind import Build, Scaling, Settings
 from loader.errors import RowError
 from loader.trees import store
 from loader.trees.building import LAYOUTS, Builder
-from loader.trees.forest import Walk, from_levels, to_levels
+from loader.trees.forest import Forest, Walk, from_levels, to_levels
 
 
 class TreeKind(ColumnKind):
-    layouts = LAYOUTS
+    layouts: tuple[str, ...] = LAYOUTS
+    general = False  # Whether the trees are given by parents.
+    vocabulary: dict[str, list[str]] | None = None
     block_size = 1024
     chunk_size = 50_000
     _form: tuple[int, str] | None = None
@@ -57,7 +59,7 @@ class TreeKind(ColumnKind):
         return to_levels(order, offsets, joined, labels)
 
     def builder(self, settings: Settings) -> Build:
-        return Builder(settings, self.place)
+        return Builder(settings, self.place, self.general)
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         if block[FEATURES].values.dtype.kind != "f":
@@ -68,12 +70,15 @@ class TreeKind(ColumnKind):
 
     def example(self, block: Block) -> dict[str, Any]:
         forest, content, labels = from_levels(block)
-        tree = {"tree": forest.children, "content": content, "root_id": int(forest.roots[0])}
+        if isinstance(forest, Forest):
+            tree = {"tree": forest.children, "content": content, "root_id": int(forest.roots[0])}
+        else:
+            tree = {"parents": forest.parents, "content": content}
         return tree if labels is None else {**tree, "node_labels": labels}
 
 
 class TreeDataset(Dataset):
-    """A dataset whose examples are trees. `dataset[i]` has `tree` (n, 2), `content` (n, F) and `root_id`."""
+    """A dataset whose examples are trees. `dataset[i]` has `content`, and `parents` or `tree`, `root_id`."""
 
     def __init__(self, kind: TreeKind) -> None:
         super().__init__(kind)
@@ -84,11 +89,12 @@ class TreeDataset(Dataset):
     ) -> None:
         """Write the built trees of this view, unscaled, with their labels, weights and kept columns.
 
-        `Trees(folder)` opens them, and numbers them anew from 0. The folder must be new or empty, or hold
-        a store and `overwrite` be true. Whatever interrupts the write, the folder has the old store or the
-        whole new one. `progress` shows a bar.
+        `Trees(folder)` opens them and numbers them anew from 0, while `locate` still gives their first file
+        and row. The folder must be new or empty, or hold a store and `overwrite` be true. Whatever interrupts
+        the write, the folder has the old store or the whole new one. `progress` shows a bar.
         """
-        store.write(self._selection, self._kind.recipe(), os.fspath(folder), overwrite, progress)
+        notes = {"made": self._kind.recipe(), "vocabulary": self._kind.vocabulary}
+        store.write(self._selection, notes, os.fspath(folder), overwrite, progress)
 
     def _details(self) -> list[str]:
         recipe = [f"{name}={value!r}" for name, value in self._kind.recipe().items() if value]

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from loader.columns import store
 from loader.errors import DataError, RowError
 from loader.files import pickles
 from loader.files.file import File
 from loader.files.memory import MemoryReader
-from loader.trees import dicts, store
+from loader.trees import dicts
 
 
 def open_pickle(file: File, member: str | None = None) -> MemoryReader:

@@ -1,47 +1,48 @@
-"""Trees that are ready-made: dicts, TreeNiN's files and saved stores."""
+"""Trees that are ready-made: dicts, list columns, treebanks, TreeNiN's files and saved stores."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from loader.batch_loader import BatchLoader
 from loader.columns import targets, values
 from loader.columns.kind import name_list
+from loader.columns.store import LABEL
 from loader.engine.block import Block
-from loader.errors import DataError, RowError
-from loader.files.formats import ARROW, PICKLE_SUFFIXES, Formats
-from loader.files.memory import MemoryReader
-from loader.files.reader import IN_MEMORY, Reader
-from loader.trees import dicts, store
+from loader.errors import DataError
+from loader.files.reader import Reader
 from loader.trees import features as feature_sets
-from loader.trees.dat import DatReader
-from loader.trees.dicts import CONTENT, ROOT, TREE
+from loader.trees import lists, sources, store
+from loader.trees.building import GENERAL_LAYOUTS, LAYOUTS
+from loader.trees.dicts import CONTENT, PARENTS
 from loader.trees.features import Features
-from loader.trees.forest import Forest, Walk, from_levels, sum_upward, walk
+from loader.trees.forest import Forest, from_levels, sum_upward, walk
 from loader.trees.kind import TreeDataset, TreeKind
-from loader.trees.pickled import open_pickle
+from loader.trees.treebank import TAG, Treebank, Vocabulary
 
 
 class Trees(TreeDataset):
-    """Ready-made binary trees.
+    """Ready-made trees: binary ones, or trees of any shape that are given by `parents`.
 
     Args:
-        source: a path, glob, folder or URL, a list of them, or a dict from them to a label, for .dat files,
-            pickles and folders written by `save`. Or a list of dicts, each with `tree` (ints (n, 2): the rows
-            of the children, or -1, -1), `content` ((n, F) or (n,); integers stay int64) and `root_id`. Their
-            other keys are per-example or per-node columns.
+        source: a list of dicts, each with `content` ((n, F) or (n,); integers stay int64) and either
+            `parents` (ints (n,), -1 at the root) or `tree` (ints (n, 2): the rows of the children, or -1, -1)
+            and `root_id`. Their other keys are per-example or per-node columns. Or a table of such columns.
+            Or a path, glob, folder or URL, a list of them, or a dict from them to a label: for files of
+            such columns, treebank text, .dat files, pickles and folders written by `save`.
         label: a column, a list of one-hot columns, or an array. By default the source's own.
         weight: a column or an array. By default the source's own.
-        features: `None` for the contents as they are. "kinematic", "lund" and "momentum" take them as
-            (px, py, pz, E), sum the leaves upward and put the harder child left. A function maps one
-            tree's (n, F) contents, as they are, to its features.
+        features: `None` for the contents as they are. For binary trees, "kinematic", "lund" and "momentum"
+            take them as (px, py, pz, E), sum the leaves upward and put the harder child left. A function
+            maps one tree's (n, F) contents, as they are, to its features.
         extra: per-node columns to append, such as "charge", "abs_charge" and "muon".
-        node_label: a per-node column to deliver as a target. It is never scaled.
+        node_label: a per-node column to deliver as a target, never scaled. For a treebank, "tag" by default.
         keep: per-example columns to hand on in `batch.columns`. A store's default is all that it has.
+        vocabulary: for treebank text, the `vocabulary` of the training set. What is not in it gets the id 0.
+        define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
+        classes: `True`, or the list of names or values, to make int64 classes of the labels.
+        csv: how to read CSV files, which are taken only if this is given.
     """
 
     def __init__(
@@ -54,187 +55,148 @@ class Trees(TreeDataset):
         extra: str | Sequence[str] = (),
         node_label: str | None = None,
         keep: str | Sequence[str] = (),
+        vocabulary: Mapping[str, Sequence[str]] | None = None,
+        define: Mapping[str, Any] | None = None,
+        classes: bool | Sequence[Any] | None = None,
+        csv: Mapping[str, Any] | None = None,
     ) -> None:
         if features is not None:
             feature_sets.check(features)
-        formats: Formats = {
-            **ARROW,
-            **dict.fromkeys(PICKLE_SUFFIXES, open_pickle),
-            ".dat": partial(DatReader, on_several_jets=partial(_warn_of_several_jets, [])),
-        }
-        kind = _ReadyKind(source, formats, _from_memory, label, weight, keep)
+        kind = _ReadyKind(
+            source, Treebank(vocabulary), label, weight, keep, define=define, classes=classes, csv=csv
+        )
+        if vocabulary is not None and kind.vocabulary is None:
+            raise ValueError("vocabulary applies to treebank text only")
         kind.configure(features, name_list(extra, "extra"), node_label)
         super().__init__(kind)
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """For a treebank, the "words" by id and, unless its labels are numbers, the "tags". Id 0 is none."""
+        return self._kind.vocabulary
 
 
 def batch_trees(trees: Sequence[Mapping[str, Any]], labels: Any = None, layout: str = "padded") -> Any:
     """One batch on the CPU from a list of dicts as `Trees` takes them, with no threads.
 
     `labels` has an entry for each tree. The batch's `ids` are positions in the list, which matters
-    because one-node trees move to the end.
+    because binary trees of one node move to the end.
     """
     dataset = Trees(trees, label=labels)
     if not len(dataset):
         raise ValueError("a batch needs at least one tree")
-    with BatchLoader(
-        dataset, batch_size=len(dataset), layout=layout, device="cpu", shuffle=False, threads=0, world_size=1
-    ) as batches:
-        return next(iter(batches))
-
-
-def _warn_of_several_jets(places: list[str], where: str) -> None:
-    if not places:
-        places.append(where)
-        warnings.warn(
-            f"{where}: the event has several jets. Only the first of each event is used.", stacklevel=1
-        )
-
-
-def _from_memory(trees: Any) -> Reader:
-    if isinstance(trees, Mapping):
-        trees = [trees]
-    if not isinstance(trees, Sequence | np.ndarray):
-        raise TypeError(f"source must be paths or a list of dicts, not {type(trees).__name__}")
-    try:
-        return MemoryReader(dicts.to_columns(list(trees)))
-    except RowError as error:
-        raise DataError(f"{IN_MEMORY}, row {error.row}: {error}") from None
+    return dataset.batch(layout)
 
 
 class _ReadyKind(TreeKind):
+    def __init__(
+        self, source: Any, bank: Treebank, label: Any, weight: Any, keep: Any, **options: Any
+    ) -> None:
+        self._bank = bank
+        self._wants_classes = options["classes"] is not None and options["classes"] is not False
+        formats = sources.formats_for(source, bank)
+        super().__init__(
+            source, formats, sources.from_memory, label, weight, keep, named=[CONTENT], **options
+        )
+        if bank.files:
+            if bank.files < len(self.readers):
+                raise DataError("treebank text cannot share a dataset with other formats")
+            self.vocabulary = bank.vocabulary()
+
     def configure(self, features: Features | None, extra: list[str], node_label: str | None) -> None:
         self._features_of = features
         self._extra = extra
-        self._node_label = node_label
-        self._recipes = [store.recipe_of(reader) for reader in self.readers]
+        self._node_label = node_label = node_label or (TAG if self._bank.files else None)
+        self._stores = [store.opened(reader) for reader in self.readers]
+        self._choose_shape()
         per_node = [*extra, *([node_label] if node_label else [])]
         self._needs = [
-            [*([TREE, CONTENT, ROOT] if recipe is None else store.columns_of(reader)), *per_node]
-            for reader, recipe in zip(self.readers, self._recipes, strict=True)
+            [*(saved.columns if saved else lists.columns_of(self.general)), *per_node]
+            for saved in self._stores
         ]
         forms = [
-            self._form_of(reader, needs) for reader, needs in zip(self.readers, self._needs, strict=True)
+            saved.form if saved else lists.form_of(reader, self.general)
+            for reader, saved in zip(self.readers, self._stores, strict=True)
         ]
         self._width, _ = self.agreed("the number and type of the features", forms)
         for name in per_node:
-            self.agreed(
-                f"whether {name!r} is whole", [values.is_whole(r.field(name).type) for r in self.readers]
-            )
+            whole = [values.is_whole(lists.check_per_node(reader, name)) for reader in self.readers]
+            self.agreed(f"whether {name!r} is whole", whole)
         self.agreed("having node labels", [store.NODE_LABEL in needs for needs in self._needs])
-        stores = [recipe for recipe in self._recipes if recipe is not None]
-        made = (
-            self.agreed("how the trees were made", self._recipes)
-            if len(stores) == len(self.readers)
-            else None
-        )
-        self._made = made or {}
-        if isinstance(features, str) and (
-            self._width != 4 or self._made.get("features") not in (None, "momentum")
-        ):
+        self._made: dict[str, Any] = {}
+        stores = [saved for saved in self._stores if saved]
+        if len(stores) == len(self.readers):
+            self._adopt(stores)
+        if isinstance(features, str):
+            self._require_momenta(features)
+
+    def _choose_shape(self) -> None:
+        """Binary if all files are. A treebank of binary trees can also be read by its parents."""
+        pairs = list(zip(self.readers, self._stores, strict=True))
+        general = [saved.general if saved else lists.is_general(reader) for reader, saved in pairs]
+        self.general = any(general)
+        self.layouts = GENERAL_LAYOUTS if self.general else LAYOUTS
+        if self.general:
+            able = [saved.general if saved else reader.has(PARENTS) for reader, saved in pairs]
+            self.agreed("the form of the trees", ["parents" if can else "children" for can in able])
+
+    def _adopt(self, stores: list[store.Saved]) -> None:
+        self._made = self.agreed("how the trees were made", [saved.made for saved in stores])
+        self.vocabulary = stores[0].vocabulary
+        for reader, saved in zip(self.readers, stores, strict=True):
+            if saved.vocabulary != self.vocabulary:
+                raise DataError(
+                    f"{reader.name}: it was saved with another vocabulary than {self.readers[0].name}"
+                )
+        if not self.keep:
+            self.keep = self.kept_types([n for n in stores[0].kept if all(r.has(n) for r in self.readers)])
+            self.fit_sizes()
+
+    def _require_momenta(self, features: str) -> None:
+        if self.general:
+            raise ValueError(f"features={features!r} needs binary trees; for others, pass a function")
+        if self._width != 4 or self._made.get("features") not in (None, "momentum"):
             raise DataError(
                 f"{self.readers[0].name}: features={features!r} needs contents that are (px, py, pz, E), "
                 f"but these are {self._width} values a node ({self._made.get('features') or 'as stored'})"
             )
-        if made is not None and not self.keep:
-            shared = [n for n in store.kept_columns(self.readers[0]) if all(r.has(n) for r in self.readers)]
-            self.keep = self.kept_types(shared)
 
     def recipe(self) -> dict[str, Any]:
         features = feature_sets.name(self._features_of) or self._made.get("features")
         return {**self._made, "features": features, "extra": self._extra or self._made.get("extra", [])}
 
     def own_label(self, reader: Reader) -> targets.Target | None:
-        name = next(filter(reader.has, (store.LABEL, "label")), None)
-        if (
-            name is None
-            or values.fixed_shape(reader.field(name).type) is None
-            or not values.is_numeric(reader.field(name).type)
-        ):
+        name = next(filter(reader.offers, (LABEL, "label")), None)
+        if name is None or values.fixed_shape(reader.field(name).type) is None:
             return None
-        return targets.column(reader, name, "label")
-
-    def own_weight(self, reader: Reader) -> targets.Target | None:
-        return targets.column(reader, store.WEIGHT, "weight") if reader.has(store.WEIGHT) else None
+        if not values.is_numeric(reader.field(name).type):
+            return targets.label_column(reader, name) if self._wants_classes else None
+        tags = self._bank.vocabulary().get("tags") if self._bank.files else None
+        target = targets.column(reader, name, "label")
+        return target._replace(names=tuple(tags)) if tags and name not in self.defined else target
 
     def needs(self, file: int) -> Sequence[str]:
         return self._needs[file]
 
     def decode(self, file: int, table: pa.Table) -> Block:
-        if self._recipes[file] is None:
-            (forest, content), labels = self._plain(table), None
+        if self._stores[file] is None:
+            (forest, content), labels = lists.read(table, self.general, self._width), None
         elif self._features_of is None:
             return store.decode(table)
         else:
             forest, content, labels = from_levels(store.decode(table))
         order = walk(forest)
-        extra = [self._extra_values(table, name, forest, order) for name in self._extra]
+        extra = [lists.extra_values(table, name, forest, order) for name in self._extra]
         if self._node_label:
-            labels = _per_node(table, self._node_label, forest.offsets)
-            whole = labels.dtype.kind != "f"
-            labels = (
-                values.as_int64(labels, "a node label", forest.offsets)
-                if whole
-                else values.as_float32(labels)
-            )
-            values.require_finite(labels, "a node label", forest.offsets)
+            labels = lists.node_labels(table, self._node_label, forest.offsets)
         if isinstance(self._features_of, str):
+            assert isinstance(forest, Forest)
             content = content.astype(np.float64)
             feature_sets.check_momenta(content, forest.offsets)
             sum_upward(forest.children, order.rows, order.nodes, content, np.ones(content.shape, bool))
             forest = feature_sets.put_harder_left(forest, content)
-            order = walk(forest)
-        if self._features_of is not None:
-            content = feature_sets.compute(self._features_of, forest, content)
+            order, content = walk(forest), feature_sets.compute(self._features_of, forest, content)
+        elif self._features_of is not None:
+            content = feature_sets.of_each_tree(self._features_of, forest.offsets, content)
         appended = np.column_stack(extra) if extra else np.empty((len(content), 0))
         return self.finish(order, forest.offsets, content, appended, labels)
-
-    def _form_of(self, reader: Reader, needs: list[str]) -> tuple[int, str]:
-        """The width and sort of a file's contents, after a check that it has the columns."""
-        for name in needs:
-            kind = values.numeric_field(reader, name, "trees and their nodes").type
-            if values.is_list(kind) == (name == ROOT):
-                unit = "tree" if name == ROOT else "node"
-                raise DataError(f"{reader.name}: column {name!r} must hold one value a {unit}")
-        kind = reader.field(CONTENT if CONTENT in needs else needs[0]).type
-        shape = values.fixed_shape(kind.value_type)
-        if not shape or len(shape) > 1 or (TREE in needs and not _are_pairs(reader)):
-            raise DataError(
-                f"{reader.name}: the file holds neither saved trees nor lists of child pairs and rows"
-            )
-        return shape[0], "integers" if values.is_whole(kind) else "floats"
-
-    def _plain(self, table: pa.Table) -> tuple[Forest, np.ndarray]:
-        children, offsets = values.ragged(table[TREE], TREE)
-        content = values.ragged(table[CONTENT], CONTENT)
-        values.refuse(content.offsets[1:] != offsets[1:], "tree and content differ in length")
-        if content.values.shape[1] != self._width:
-            raise RowError(
-                0, f"the tree has {content.values.shape[1]} features, and the first had {self._width}"
-            )
-        # Writable copies, so that the kernels are compiled for one sort of array.
-        roots = values.numbers(table[ROOT], ROOT).astype(np.int64)
-        return Forest(children.astype(np.int64), offsets, roots), content.values
-
-    def _extra_values(self, table: pa.Table, name: str, forest: Forest, order: Walk) -> np.ndarray:
-        """A null on an inner node (TreeNiN writes "inner") stands for the sum of its children."""
-        absent = values.unwrapped(table[name]).flatten().is_null().to_numpy(zero_copy_only=False)
-        found = _per_node(table, name, forest.offsets, fill=True)[:, None].copy()
-        if absent.any():
-            values.refuse(
-                absent & (forest.children[:, 0] < 0), f"a leaf has no value of {name!r}", forest.offsets
-            )
-            sum_upward(forest.children, order.rows, order.nodes, found, absent[:, None].copy())
-        return found.astype(np.int64) if absent.any() and values.is_whole(table[name].type) else found
-
-
-def _are_pairs(reader: Reader) -> bool:
-    kind = reader.field(TREE).type
-    return values.fixed_shape(kind.value_type) == (2,) and values.is_whole(kind)
-
-
-def _per_node(table: pa.Table, name: str, offsets: np.ndarray, fill: bool = False) -> np.ndarray:
-    found = values.ragged(table[name], name, nulls_as_nan=fill)
-    values.refuse(
-        (found.offsets[1:] != offsets[1:]) | (found.values.ndim > 1), f"{name!r} must have one value a node"
-    )
-    return found.values

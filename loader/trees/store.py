@@ -1,112 +1,103 @@
-"""Saved trees: a folder with one Arrow IPC file in level form. docs/formats.md gives the layout."""
+"""Saved trees: a store of `columns.store`, whose own columns are the level form. See docs/formats.md.
 
-import glob
+Version 1 has this module's description alone. Version 2 adds that of every store, and general trees.
+"""
+
 import json
 import os
-import uuid
-from contextlib import closing, suppress
-from typing import IO, Any
+from contextlib import closing
+from typing import Any
 
 import pyarrow as pa
 from tqdm.auto import tqdm
 
+from loader.columns import store as common
 from loader.columns import values
-from loader.engine.block import FEATURES, KEPT, LABELS, WEIGHTS, Block
-from loader.engine.chunks import scan
+from loader.columns.kind import ColumnKind
+from loader.columns.store import LABEL, WEIGHT
+from loader.engine.block import FEATURES, Block
+from loader.engine.passes import scan
 from loader.engine.selection import Selection
 from loader.errors import DataError
-from loader.files.file import is_url
-from loader.files.memory import to_arrow, to_lists
+from loader.files.memory import to_lists
 from loader.files.reader import Reader
-from loader.trees.forest import LEAF, NODE_LABELS, NODES, level_block
+from loader.trees.forest import ARITY, LEAF, NODE_LABELS, NODES, level_block
 
-VERSION = 1
-LABEL, WEIGHT, NODE_LABEL = "example.label", "example.weight", f"tree.{NODE_LABELS}"
+VERSION = 2
+NODE_LABEL = f"tree.{NODE_LABELS}"
 
-_FILE = "trees.arrow"
 _METADATA_KEY = b"level-loader"
-_PER_NODE = {name: f"tree.{name}" for name in (FEATURES, NODES, LEAF, NODE_LABELS)}
+_PER_NODE = {name: f"tree.{name}" for name in (FEATURES, NODES, LEAF, ARITY, NODE_LABELS)}
 _ITEM_TYPES = {
     FEATURES: ("float", "int64"),
     NODES: ("int32",),
     LEAF: ("uint8",),
+    ARITY: ("int32",),
     NODE_LABELS: ("float", "int64"),
 }
 
 
-def write(selection: Selection, recipe: dict[str, Any], folder: str, overwrite: bool, progress: bool) -> None:
-    """Write under a hidden name, which no reader looks at, and rename once everything is on the disk."""
+def write(selection: Selection, notes: dict[str, Any], folder: str, overwrite: bool, progress: bool) -> None:
+    """`notes` are JSON data: how the trees were "made", and their "vocabulary"."""
     if not len(selection):
         raise ValueError("there are no trees to save")
-    if is_url(folder):
-        raise ValueError(f"{folder}: trees are saved to a local folder, which you can then upload")
-    folder = os.path.expanduser(folder)
-    os.makedirs(folder, exist_ok=True)
-    present = glob.glob("*", root_dir=folder)
-    if present == [_FILE] and not overwrite:
-        raise FileExistsError(
-            f"{folder} already holds saved trees; to replace them, pass overwrite=True or --overwrite"
-        )
-    if present not in ([], [_FILE]):
-        raise FileExistsError(f"{folder} holds other files; trees are saved to a folder of their own")
-    draft = os.path.join(folder, f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with (
-            open(draft, "xb") as sink,
-            tqdm(total=len(selection), unit=" trees", disable=not progress) as bar,
-        ):
-            _write_batches(selection, recipe, sink, bar)
-            sink.flush()
-            os.fsync(sink.fileno())
-        os.replace(draft, os.path.join(folder, _FILE))
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
-
-
-def _write_batches(selection: Selection, recipe: dict[str, Any], sink: IO[bytes], bar: Any) -> None:
-    metadata = {_METADATA_KEY: json.dumps({"version": VERSION, "trees": len(selection), "made": recipe})}
+    kind = selection.kind
+    assert isinstance(kind, ColumnKind)
+    classes = None if kind.classes is None else list(kind.classes)
+    kept = [name for name in kind.keep if name not in common.RESERVED]
+    shared = common.Saved("trees", {}, kept, classes, kind.first_files)._asdict()
+    metadata = {
+        _METADATA_KEY: json.dumps({"version": VERSION, "trees": len(selection), **notes}),
+        common._METADATA_KEY: json.dumps({"version": common.VERSION, "examples": len(selection), **shared}),
+    }
     writer = None
-    with closing(scan(selection)) as blocks:
+    with (
+        common._replacing(os.fspath(folder), "trees.arrow", overwrite) as sink,
+        tqdm(total=len(selection), unit=" trees", disable=not progress) as bar,
+        closing(scan(selection)) as blocks,
+    ):
         for block in blocks:
-            batch = _record_batch(block, selection.kind.schema)
-            writer = writer or pa.ipc.new_file(sink, batch.schema.with_metadata(metadata))
-            writer.write_batch(batch)
+            batch = pa.record_batch({**_own_columns(block), **common.example_columns(kind, block)})
+            if writer is None:
+                schema = batch.schema.with_metadata(metadata)
+                writer = pa.ipc.new_file(sink, schema)
+            writer.write_batch(batch if batch.schema == schema else batch.cast(schema))
             bar.update(len(batch))
-    assert writer is not None
-    writer.close()  # Only now is the footer written, without which the file does not open.
+        assert writer is not None
+        writer.close()
 
 
-def _record_batch(block: Block, known: pa.Schema) -> pa.RecordBatch:
-    columns = {column: to_lists(*block[name]) for name, column in _PER_NODE.items() if name in block}
-    if LABELS in block:
-        columns[LABEL] = to_arrow(block[LABELS])
-    if WEIGHTS in block:
-        columns[WEIGHT] = to_arrow(values.as_float32(block[WEIGHTS]))
-    for entry, array in block.items():
-        name = entry.removeprefix(KEPT)
-        if entry.startswith(KEPT):  # Text needs its type said, since a block may have nulls alone.
-            typed = array.dtype == object and name in known.names
-            columns[name] = pa.array(array, known.field(name).type) if typed else to_arrow(array)
-    return pa.record_batch(columns)
+def _own_columns(block: Block) -> dict[str, pa.Array]:
+    return {column: to_lists(*block[name]) for name, column in _PER_NODE.items() if name in block}
 
 
-def recipe_of(reader: Reader) -> dict[str, Any] | None:
-    """How a store's trees were made, once it is known to be whole. `None` if the file is no store."""
+def opened(reader: Reader) -> "Saved | None":
+    """What a store says of itself, once it is known to be whole. `None` if the file is no store."""
     text = (reader.schema.metadata or {}).get(_METADATA_KEY)
     if text is None:
         return None
     with reader.reading():
-        metadata = json.loads(text)
-        if metadata["version"] != VERSION:
+        return Saved(reader, json.loads(text))
+
+
+class Saved:
+    """One store. `columns` hold its trees, and `form` is the width and sort of their features."""
+
+    def __init__(self, reader: Reader, metadata: dict[str, Any]) -> None:
+        if metadata["version"] not in range(1, VERSION + 1):
             raise DataError(
                 f"{reader.name}: the trees were saved in format version {metadata['version']!r}, and this "
-                f"level-loader reads version {VERSION}. Upgrade level-loader."
+                f"level-loader reads up to version {VERSION}. Upgrade level-loader."
             )
         if metadata["trees"] != sum(reader.segments):
             raise ValueError(f"it has {sum(reader.segments):,} trees, but was saved with {metadata['trees']}")
-        for name in columns_of(reader):
-            kind, entry = reader.field(name).type, name.removeprefix("tree.")
+        self.made = dict(metadata["made"])
+        self.vocabulary = metadata.get("vocabulary")
+        self.general = not reader.has(_PER_NODE[LEAF]) and reader.has(_PER_NODE[ARITY])
+        entries = [FEATURES, NODES, ARITY if self.general else LEAF, *[NODE_LABELS] * reader.has(NODE_LABEL)]
+        self.columns = [_PER_NODE[entry] for entry in entries]
+        for entry, name in zip(entries, self.columns, strict=True):
+            kind = reader.field(name).type
             shape = values.fixed_shape(kind.value_type)
             if (
                 str(values.item_type(kind)) not in _ITEM_TYPES[entry]
@@ -115,24 +106,18 @@ def recipe_of(reader: Reader) -> dict[str, Any] | None:
                 or 0 in shape
             ):
                 raise ValueError(f"column {name!r} has the wrong type")
-        return dict(metadata["made"])
-
-
-def columns_of(reader: Reader) -> list[str]:
-    return [column for name, column in _PER_NODE.items() if name != NODE_LABELS or reader.has(column)]
-
-
-def kept_columns(reader: Reader) -> list[str]:
-    return [name for name in reader.schema.names if name not in (*_PER_NODE.values(), LABEL, WEIGHT)]
+            if entry == FEATURES:
+                self.form = (shape[0], "integers" if values.is_whole(kind) else "floats")
+        own = {*self.columns, *(common.RESERVED if metadata["version"] > 1 else (LABEL, WEIGHT))}
+        self.kept = [name for name in reader.stored.names if name not in own]
 
 
 def decode(table: pa.Table) -> Block:
     """Saved rows as a block, checked, and still pointing into the mapped file."""
     stored = {name: column for name, column in _PER_NODE.items() if column in table.column_names}
     found = {name: values.ragged(table[column], column) for name, column in stored.items()}
-    features, offsets = found[FEATURES]
+    offsets = found[FEATURES].offsets
     for entry in found.values():
         values.refuse(entry.offsets[1:] != offsets[1:], "the saved tree is damaged")
         values.require_finite(entry.values, "a saved value", offsets)
-    labels = found[NODE_LABELS].values if NODE_LABELS in found else None
-    return level_block(features, found[NODES].values, found[LEAF].values, offsets, labels)
+    return level_block({name: entry.values for name, entry in found.items()}, offsets)

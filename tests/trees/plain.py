@@ -30,6 +30,34 @@ def random_trees(seed, count, most_leaves=12, **options):
     return [random_tree(rng, rng.integers(1, most_leaves + 1), **options) for _ in range(count)]
 
 
+def random_general_tree(rng, nodes, width=3, reach=None):
+    """Rows in random order. Each node hangs from one of the `reach` before it, so 1 makes a chain."""
+    above = np.array([-1, *(rng.integers(max(node - (reach or node), 0), node) for node in range(1, nodes))])
+    row = rng.permutation(nodes)
+    parents = np.empty(nodes, np.int64)
+    parents[row] = np.where(above < 0, -1, row[above])
+    return {"parents": parents, "content": rng.normal(size=(nodes, width)).astype(np.float32)}
+
+
+def random_general_trees(seed, count, most_nodes=15, **options):
+    rng = np.random.default_rng(seed)
+    return [
+        random_general_tree(rng, rng.integers(1, most_nodes + 1), reach=rng.choice([0, 0, 1, 3]), **options)
+        for _ in range(count)
+    ]
+
+
+def root_and_children(tree):
+    """Of a tree in either form: the root's row, and a list of rows for each node."""
+    if "tree" in tree:
+        return tree["root_id"], [
+            [row for row in pair if row >= 0] for pair in np.asarray(tree["tree"]).tolist()
+        ]
+    parents = list(tree["parents"])
+    rows = range(len(parents))
+    return parents.index(-1), [[row for row in rows if parents[row] == node] for node in rows]
+
+
 def padded_batch(trees):
     """The padded layout by a breadth-first walk, and the order in which it has the trees."""
     order = sorted(range(len(trees)), key=lambda i: len(trees[i]["tree"]) == 1)
@@ -57,11 +85,14 @@ def padded_batch(trees):
     return dict(zip(PADDED_FIELDS, fields, strict=True)), order
 
 
-def nested(tree, node=None):
-    """A tree as (content, left, right) tuples, which do not depend on how its rows are numbered."""
-    node = tree["root_id"] if node is None else node
-    below = [nested(tree, child) for child in tree["tree"][node] if child >= 0]
-    return (np.asarray(tree["content"][node]).tolist(), *below)
+def nested(tree):
+    """A tree as (content, *children) tuples, which do not depend on how its rows are numbered."""
+    root, children = root_and_children(tree)
+
+    def visit(node):
+        return (np.asarray(tree["content"][node]).tolist(), *map(visit, children[node]))
+
+    return visit(root)
 
 
 def nested_from_packed(batch, example):
@@ -77,10 +108,14 @@ def nested_from_packed(batch, example):
         assert (batch.inner_mask if inner else batch.leaf_mask)[row]
         if not inner:
             return (batch.leaves[row].tolist(),)
-        return (
-            batch.inner[row].tolist(),
-            *(visit(level + 1, child) for child in batch.children[row].tolist()),
-        )
+        if hasattr(batch, "children"):
+            below = batch.children[row].tolist()
+        else:
+            sizes = np.add(batch.inner_sizes, batch.leaf_sizes).tolist()
+            children, parents = batch.edges.split(sizes[1:], dim=1)[level]
+            below = children[parents == slot].tolist()
+            assert (batch.parents.split(sizes)[level + 1] == slot).nonzero()[:, 0].tolist() == sorted(below)
+        return (batch.inner[row].tolist(), *(visit(level + 1, child) for child in below))
 
     return visit(0, int(batch.roots[example]))
 

@@ -4,11 +4,12 @@ import os
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import loader
-from tests.fakes import contents, one_batch, python, run_script
-from tests.trees.plain import jet_table, random_particles, random_trees
+from tests.fakes import ROOT, contents, one_batch, python, run_script
+from tests.trees.plain import jet_table, random_general_trees, random_particles, random_trees
 
 
 def jets(count=30, **options):
@@ -116,7 +117,7 @@ def test_a_killed_write_leaves_nothing_that_opens(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "format version 2.*Upgrade"), ({"trees": 31}, "saved with 31")]
+    ("change", "message"), [({"version": 3}, "format version 3.*Upgrade"), ({"trees": 31}, "saved with 31")]
 )
 def test_a_newer_or_shortened_store_is_refused(tmp_path, change, message):
     jets().save(tmp_path)
@@ -126,3 +127,71 @@ def test_a_newer_or_shortened_store_is_refused(tmp_path, change, message):
         writer.write_table(table)
     with pytest.raises(loader.DataError, match=message):
         loader.Trees(tmp_path)
+
+
+def test_a_store_locates_each_tree_in_its_first_file_however_often_it_is_saved(tmp_path):
+    for seed, name in enumerate(("a.parquet", "b.parquet")):
+        pq.write_table(jet_table(random_particles(seed, 2600, 2)), tmp_path / name, row_group_size=700)
+    (view,) = loader.Jets(tmp_path).split(0.9)
+    view.save(tmp_path / "first")
+    first = loader.Trees(tmp_path / "first")
+    assert first.locate(first.ids[::-1]) == view.locate(view.ids[::-1])
+    (half,) = first.split(0.5)
+    half.save(tmp_path / "second")
+    second = loader.Trees(tmp_path / "second")
+    assert second.locate(second.ids) == view.locate(view.ids[half.ids])
+    assert not second.head(3).batch().columns
+
+    jets().where(pc.field("label") == 2).save(tmp_path / "from memory")
+    assert loader.Trees(tmp_path / "from memory").locate([0, 1]) == [(None, 2), (None, 5)]
+
+
+def test_a_store_of_version_1_locates_its_own_rows():
+    folder = ROOT / "tests" / "fixtures" / "trees_v1"
+    assert loader.Trees(folder).locate([1, 0]) == [(str(folder / "trees.arrow"), row) for row in (1, 0)]
+
+
+def test_saved_trees_of_version_2():
+    """Never regenerate these fixtures."""
+    general = loader.Trees(ROOT / "tests" / "fixtures" / "trees_v2" / "general")
+    assert general.vocabulary == {
+        "words": ["", "Go", "the", "old", "dog"],
+        "tags": ["", "VB", "NP", "DT", "JJ", "NN"],
+    }
+    assert list(general.classes) == general.vocabulary["tags"]
+    assert general.locate([0, 1]) == [("bank.mrg", 0), ("bank.mrg", 1)]
+    assert {name: np.asarray(value).tolist() for name, value in general[1].items()} == {
+        "parents": [-1, 0, 0, 0, 3],
+        "content": [[0], [2], [3], [0], [4]],
+        "node_labels": [2, 3, 4, 2, 5],
+        "id": 1,
+        "label": 2,
+        "weight": 0.5,
+    }
+    binary = loader.Trees(ROOT / "tests" / "fixtures" / "trees_v2" / "binary")
+    assert binary.locate(0) == (None, 1)
+    assert {name: np.asarray(value).tolist() for name, value in binary[0].items()} == {
+        "tree": [[-1, -1], [2, 0], [-1, -1]],
+        "content": [[0.5], [1.5], [2.5]],
+        "root_id": 1,
+        "event": 8,
+        "id": 0,
+        "label": None,
+        "weight": 1,
+    }
+
+
+@pytest.mark.parametrize("column", ["tree.arity", "tree.nodes"])
+@pytest.mark.parametrize("change", [-1, 1, 2**30])
+def test_a_damaged_general_tree_is_named_by_its_row_in_the_store(tmp_path, column, change):
+    loader.Trees(random_general_trees(0, 12)).split(0.5)[0].save(tmp_path)
+    table = pa.ipc.open_file((tmp_path / "trees.arrow").read_bytes()).read_all()
+    rows = table[column].to_pylist()
+    rows[4][0] += change
+    field = table.field(column)
+    with pa.ipc.new_file(tmp_path / "trees.arrow", table.schema) as writer:
+        writer.write_table(
+            table.set_column(table.column_names.index(column), field, pa.array(rows, field.type))
+        )
+    with pytest.raises(loader.DataError, match=r"trees\.arrow, row 4: the saved tree is damaged"):
+        loader.Trees(tmp_path).batch("packed")
