@@ -45,22 +45,17 @@ class TreeLSTM(nn.Module):
 
     def forward(self, batch):
         """Logits for the inner nodes and for the leaves, in the order of the batch."""
-        leaves = self.start(batch.leaves[:, 0]).split(batch.leaf_sizes)
-        tokens = self.token_gates(batch.inner[:, 0]).split(batch.inner_sizes)
-        children = batch.children.split(batch.inner_sizes)
-        states, inner = leaves[-1], [leaves[-1][:0]]
-        for level in reversed(range(len(leaves) - 1)):
-            outputs, memories = states[children[level]].chunk(2, dim=2)
-            gates = tokens[level] + self.child_gates(outputs.flatten(1))
-            new, write, keep_left, keep_right, show = gates.chunk(5, dim=1)
-            memory = (
-                write.sigmoid() * new.tanh()
-                + keep_left.sigmoid() * memories[:, 0]
-                + keep_right.sigmoid() * memories[:, 1]
-            )
-            inner.insert(0, torch.cat([show.sigmoid() * memory.tanh(), memory], dim=1))
-            states = torch.cat([inner[0], leaves[level]])
-        return self.classify(torch.cat(inner)), self.classify(torch.cat(leaves))
+        leaves = self.start(batch.leaves[:, 0]).chunk(2, dim=1)
+        _, inner = loader.fold(batch, self.cell, leaves, self.token_gates(batch.inner[:, 0]), nodes=True)
+        return self.classify(torch.cat(inner, dim=1)), self.classify(torch.cat(leaves, dim=1))
+
+    def cell(self, token_gates, children):
+        (left, left_memory), (right, right_memory) = children.left, children.right
+        gates = token_gates + self.child_gates(torch.cat([left, right], dim=1))
+        new, write, keep_left, keep_right, show = gates.chunk(5, dim=1)
+        kept = keep_left.sigmoid() * left_memory + keep_right.sigmoid() * right_memory
+        memory = write.sigmoid() * new.tanh() + kept
+        return show.sigmoid() * memory.tanh(), memory
 
 
 def main():

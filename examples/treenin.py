@@ -4,13 +4,15 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, relu
 
+import loader
+
 
 def network_in_network(hidden):
     return nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
 
 
 class TreeNiN(nn.Module):
-    """Gives a logit for each jet of a "packed" or "fixed" batch. Padding needs no masks on the way up."""
+    """Gives a logit for each jet of a "packed" or "fixed" batch."""
 
     def __init__(self, features=7, hidden=50):
         super().__init__()
@@ -30,21 +32,19 @@ class TreeNiN(nn.Module):
 
     def forward(self, batch):
         # All that does not depend on the level below is done for every level at once.
-        inner = relu(self.embed_inner(batch.inner)).split(batch.inner_sizes)
-        children = batch.children.split(batch.inner_sizes)
-        top, deep = batch.leaf_sizes[:2], batch.leaf_sizes[2:]
-        top_leaves, deep_leaves = relu(self.embed_leaf(batch.leaves)).split([sum(top), sum(deep)])
-        leaves = [*top_leaves.split(top), *(self.refine_leaf(deep_leaves).split(deep) if deep else ())]
+        sizes = sum(batch.leaf_sizes[:2]), sum(batch.leaf_sizes[2:])
+        top, deep = relu(self.embed_leaf(batch.leaves)).split(sizes)
+        leaves = torch.cat([top, self.refine_leaf(deep)])
+        roots = loader.fold(batch, self.combine, leaves, relu(self.embed_inner(batch.inner)))
+        return self.classify(roots).squeeze(1)
 
-        values = leaves[-1]  # The deepest level has leaves only.
-        for level in reversed(range(len(leaves) - 1)):
-            pairs = values.index_select(0, children[level].flatten()).view(len(inner[level]), -1)
-            if level == 0:
-                left, right = pairs.chunk(2, dim=1)
-                pairs = torch.cat([self.refine_left(left), self.refine_right(right)], dim=1)
-            merged = relu(self.merge(torch.cat([pairs, inner[level]], dim=1)))
-            values = torch.cat([self.refine_inner(merged) if level > 1 else merged, leaves[level]])
-        return self.classify(values.index_select(0, batch.roots)).squeeze(1)
+    def combine(self, own, children):
+        if children.level == 0:
+            pairs = [self.refine_left(children.left), self.refine_right(children.right)]
+        else:
+            pairs = [children.values.view(own.shape[0], -1)]  # Left and right, side by side.
+        merged = relu(self.merge(torch.cat([*pairs, own], dim=1)))
+        return self.refine_inner(merged) if children.level > 1 else merged
 
 
 def weighted_loss(logits, batch):

@@ -40,6 +40,11 @@ def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(exampl
     labels = pq.read_table(loader.sample_jets().locate(0)[0])["label"]
     assert roc_auc_score(labels, pq.read_table("scores.parquet")["score"]) > 0.95
 
+    eager = pq.read_table("scores.parquet")
+    for path in ("tagger.pt2", "tagger.onnx"):
+        assert f"exported {path}; 0 jets" in example(f"predict.py --export {path}")
+        np.testing.assert_allclose(pq.read_table("scores.parquet")["score"], eager["score"], atol=1e-5)
+
     particles = random_particles(0, 30, 3)  # With jets of one particle, which move within their batch.
     pq.write_table(jet_table(particles), "a.parquet")
     pq.write_table(jet_table(particles[::-1]), "b.parquet")
@@ -60,6 +65,10 @@ def test_the_tagger_takes_the_users_own_files(example):
 
 def test_the_tree_lstm_learns_to_evaluate_formulas(example):
     assert last_number(example("tree_lstm.py --epochs 3"), "inner nodes") > 0.97
+
+
+def test_the_child_sum_lstm_learns_to_tell_methods_from_functions(example):
+    assert last_number(example("syntax_trees.py --epochs 3 --modules 90"), "accuracy") > 0.62
 
 
 def test_the_table_example_learns_digits(example):
