@@ -1,4 +1,4 @@
-"""Batches from trees that are already built, against a plain copy and against other loaders."""
+"""Batches from trees that are already built, against a plain copy and against torch_geometric."""
 
 import argparse
 from functools import partial
@@ -8,10 +8,18 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
 import loader
-from benchmarks.jets import BATCH, jet_files, plain_batch, plain_trees
+from benchmarks.jets import BATCH, jet_files, plain_trees
 from benchmarks.measure import batch_bytes, drain, plain_copy, race, report
 
-OTHERS_JETS = 4096
+TARGETS = {"padded": 2, "fixed": 3, "packed": 3}
+PEER_JETS = 4096
+# Timed together, so that what the queue holds at the start counts for little.
+EPOCHS = 5
+
+
+def drain_epochs(batches):
+    for _ in range(EPOCHS):
+        drain(batches)
 
 
 def graph_of(tree):
@@ -37,41 +45,28 @@ def main():
     parser.add_argument("--plot", help="draw the rates in this file")
     arguments = parser.parse_args()
 
+    torch.set_num_threads(1)
     jets = loader.Jets(jet_files())
     make = partial(loader.BatchLoader, jets, batch_size=BATCH, device="cpu")
-    loaders = {layout: make(layout=layout, threads=0) for layout in ("padded", "fixed", "packed")}
-    sizes = [batch_bytes(batch) for batch in loaders["padded"]]
-    stored = sum(batch_bytes(batch) for batch in loaders["packed"])
-    copies = {"copy": plain_copy(sizes, stored), "cached copy": plain_copy(sizes, 0)}
-    times = race(copies | {layout: partial(drain, batches) for layout, batches in loaders.items()}, 15)
-    report("a plain copy of a padded batch's bytes", len(jets) / times["copy"], "jets/s")
-    report("the same, from a source that stays in the cache", len(jets) / times["cached copy"], "jets/s")
-    for layout in loaders:
-        report(f"{layout}, in the caller", len(jets) / times[layout], "jets/s")
-        report("  over the copy", times[layout] / times["copy"], "x", at_most=3 if layout == "padded" else 2)
-        report("  over the cached copy", times[layout] / times["cached copy"], "x")
-    for layout in loaders:
-        with make(layout=layout) as threaded:
-            seconds = (
-                race({layout: lambda threaded=threaded: [drain(threaded) for _ in range(5)]})[layout] / 5
-            )
-        report(f"{layout}, through the reader thread", len(jets) / seconds, "jets/s")
+    inline = {layout: make(layout=layout, threads=0) for layout in TARGETS}
+    sizes = {layout: [batch_bytes(batch) for batch in batches] for layout, batches in inline.items()}
+    for layout, target in TARGETS.items():
+        copy = plain_copy(sizes[layout] * EPOCHS, source_bytes=sum(sizes["packed"]))
+        with make(layout=layout) as queued:
+            times = race({"copy": copy, "queue": partial(drain_epochs, queued)})
+        report(f"{layout}, through the queue", EPOCHS * len(jets) / times["queue"], "jets/s")
+        report("  over a copy of its own bytes", times["queue"] / times["copy"], "x", at_most=target)
 
-    trees = plain_trees(jets.split(OTHERS_JETS / len(jets))[0])
-    others = {
-        "plain Python": torch.utils.data.DataLoader(trees, BATCH, shuffle=True, collate_fn=plain_batch),
-        "torch_geometric": DataLoader([graph_of(tree) for tree in trees], BATCH, shuffle=True),
-    }
-    rates = {
-        name: len(trees) / race({name: partial(drain, other)}, 3)[name] for name, other in others.items()
-    }
+    # On one core each: neither has a thread or a process to help it.
+    graphs = [graph_of(tree) for tree in plain_trees(jets.split(PEER_JETS / len(jets))[0])]
+    loaders = {"torch_geometric": DataLoader(graphs, BATCH, shuffle=True)}
+    loaders |= {f"level-loader, {layout}": batches for layout, batches in inline.items()}
+    times = race({name: partial(drain, batches) for name, batches in loaders.items()})
+    rates = {name: len(jets if name.startswith("level") else graphs) / times[name] for name in loaders}
     for name, rate in rates.items():
-        report(name, rate, "jets/s")
+        report(f"{name}, on one core", rate, "jets/s")
     if arguments.plot:
-        plot(
-            rates | {f"level-loader, {layout}": len(jets) / times[layout] for layout in loaders},
-            arguments.plot,
-        )
+        plot(rates, arguments.plot)
 
 
 if __name__ == "__main__":
