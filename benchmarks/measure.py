@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
+MISSED = []
 
 
 def seconds(action):
@@ -59,9 +60,17 @@ def peak_megabytes(source, *arguments):
 def report(name, value, unit="", at_most=None, at_least=None):
     """Print a figure, and whether it meets its target."""
     verdict = ""
-    if at_most is not None:
-        verdict = f"at most {at_most:,}: {'met' if value <= at_most else 'MISSED'}"
-    if at_least is not None:
-        verdict = f"at least {at_least:,}: {'met' if value >= at_least else 'MISSED'}"
+    if at_most is not None or at_least is not None:
+        met = value <= at_most if at_least is None else value >= at_least
+        target = f"at most {at_most:,}" if at_least is None else f"at least {at_least:,}"
+        verdict = f"{target}: {'met' if met else 'MISSED'}"
+        if not met:
+            MISSED.append(name)
     shown = f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
     print(f"{name:<68}{shown:>12} {unit:<10}{verdict}", flush=True)
+
+
+def run(main):
+    """Run a benchmark as a script, which ends with status 1 if a target was missed."""
+    main()
+    sys.exit(bool(MISSED))

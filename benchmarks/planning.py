@@ -15,9 +15,11 @@ class Fake(loader.Kind):
     def read(self, segment, rows):
         return {}
 
+list(loader.BatchLoader(loader.Table([1.0]), device="cpu"))  # Loads the kernels.
 began = time.perf_counter()
-plan = loader.BatchLoader(loader.Dataset(Fake()), rank=37, world_size=64, device="cpu")._plan
-assert sum(len(chunk.order()) for chunk in plan.chunks(0)) == 10**8 // 64
+batches = loader.BatchLoader(loader.Dataset(Fake()), rank=37, world_size=64, device="cpu")
+loads = batches._epochs.loads(batches._loops.upcoming)
+assert sum(len(load.chunk.order()) for load in loads) == 10**8 // 64
 print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
@@ -35,14 +37,14 @@ def main():
             f"a plan for 1 of 64 ranks, 10^8 examples, {'streamed' if sequential else 'seeking'} files",
             seconds,
             "s",
-            at_most=10,
+            at_most=0.5,
         )
         report("  the whole process", kilobytes / 1024, "MB", at_most=1000)
 
     jets = loader.Jets(jet_files() * 10)
     with loader.BatchLoader(jets, chunk_size=20_000, device="cpu") as batches:
         states = [batches.state_dict(), *(batches.state_dict() for _ in batches)]
-    chosen = {"fresh": states[0], "resumed": states[len(states) * 9 // 10]}
+    chosen = {"fresh": states[0], "resumed": states[len(states) * 9 // 10 + 2]}  # Just into a chunk, so nearly all of it is read.
     times = race({name: partial(first_batch, jets, state) for name, state in chosen.items()}, 5)
     report("the first batch of a fresh start", times["fresh"], "s")
     report("  resumed at 90% of the epoch", times["resumed"] / times["fresh"], "x", at_most=2)
