@@ -1,14 +1,15 @@
 """From a chunk in memory to its batches."""
 
-import time
+import math
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from loader.engine.batch import Batch
-from loader.engine.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block, is_header
+from loader.engine.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block
 from loader.engine.chance import key
 from loader.engine.device import Delivery, Transfer
 from loader.engine.epochs import Load
@@ -27,28 +28,30 @@ class Ready(NamedTuple):
 
     Attributes:
         order: its rows, batch after batch.
-        header, columns: the entries that the engine puts into batches.
-        first_id: if the chunk's ids have no gaps or repeats, the first. They then need no gathering.
+        ordered: the entries of one number an example that the engine puts into batches, already in `order`.
+        wide, columns: other labels, and the kept columns, which are too large to hold twice.
     """
 
     load: Load
     data: Block
     order: np.ndarray
-    header: dict[str, np.ndarray]
+    ordered: dict[str, np.ndarray]
+    wide: dict[str, np.ndarray]
     columns: dict[str, np.ndarray]
-    first_id: int | None
 
 
 def ready(load: Load, data: Block, order: np.ndarray) -> Ready:
     if LAST in data and data[LAST].any():
         batch = np.arange(len(order)) // load.position.schedule.batch_size
         order = order[np.argsort(2 * batch + data[LAST][order], kind="stable")]
-    header = {name: values for name, values in data.items() if is_header(name)}
-    columns = {name.removeprefix(KEPT): header.pop(name) for name in list(header) if name.startswith(KEPT)}
     ids = data[IDS]
-    if load.blocks[0].repeats is None and ids[-1] - ids[0] == len(ids) - 1:
-        return Ready(load, data, order, header, columns, int(ids[0]))
-    return Ready(load, data, order, {**header, IDS: ids}, columns, None)
+    gapless = load.blocks[0].repeats is None and ids[-1] - ids[0] == len(ids) - 1
+    targets = {name: data[name] for name in (LABELS, WEIGHTS) if name in data}
+    ordered = {name: values.take(order) for name, values in targets.items() if values.ndim == 1}
+    ordered[IDS] = order + ids[0] if gapless else ids.take(order)
+    wide = {name: values for name, values in targets.items() if values.ndim > 1}
+    columns = {name.removeprefix(KEPT): values for name, values in data.items() if name.startswith(KEPT)}
+    return Ready(load, data, order, ordered, wide, columns)
 
 
 class Builder:
@@ -66,73 +69,64 @@ class Builder:
         self._host = transfer if transform is None else Transfer(torch.device("cpu"))
         self._slow = True
 
-    def runs(self, chunk: Ready, size: int, pool: Executor) -> Iterator[list[Delivery]]:
-        """The chunk's batches, `size` at a time. What was built before a fault is given before it."""
-        numbers = chunk.load.chunk.batches
+    def batches(self, chunk: Ready, size: int, pool: Executor) -> Iterator[Delivery]:
+        """The chunk's batches in order. While they are slow to build, runs of `size` are shared out."""
+        numbers, make = chunk.load.chunk.batches, self._maker(chunk)
         for start in range(0, len(numbers), size):
-            run: list[Delivery] = []
-            quickest = np.inf
-            try:
-                each = pool.map if self._slow else map
-                for delivery, seconds in each(lambda n: self._timed(chunk, n), numbers[start : start + size]):
-                    run.append(delivery)
-                    quickest = min(quickest, seconds)
-            except Exception:
-                yield run
-                raise
+            run, quickest = numbers[start : start + size], math.inf
+            for delivery, seconds in pool.map(make, run) if self._slow else map(make, run):
+                quickest = seconds if seconds < quickest else quickest
+                yield delivery
             self._slow = quickest > _SECONDS_WORTH_SHARING
-            yield run
 
-    def _timed(self, chunk: Ready, number: int) -> tuple[Delivery, float]:
-        began = time.perf_counter()
-        return self._batch(chunk, number), time.perf_counter() - began
+    def _maker(self, chunk: Ready) -> Callable[[int], tuple[Delivery, float]]:
+        """A function from a batch's number to the batch, and the seconds that it took.
 
-    def _batch(self, chunk: Ready, number: int) -> Delivery:
-        load, size = chunk.load, self._size
-        start = (number - load.chunk.batches.start) * size
-        rows = chunk.order[start : start + size]
-        real = len(rows)
-        header, columns = _header(chunk, rows), {n: v.take(rows, 0) for n, v in chunk.columns.items()}
-        if real < size:
-            if self._layout != "fixed":
-                size = min(size, load.rows - number * size)
-            rows = np.append(rows, np.full(size - real, rows[0] if real else 0))
-            header, columns = _filled(header, size), _filled(columns, size)
-            header[IDS][real:] = -1
-        position = load.position
-        for run in position.earlier:
-            number += run.batches
-        empty = self._host.begin()
-        batch = self._build(chunk.data, Request(rows, real, position.epoch, number, empty))
-        if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(vars(batch)):
-            raise TypeError(
-                f"build must return a loader.Batch, with no field named any of {sorted(_RESERVED)}"
-            )
-        vars(batch).update({LABELS: None}, **header, columns=columns, layout=self._layout)
-        delivery = self._host.send(batch, empty)
-        if self._transform is None:
-            return delivery
-        stream = key(position.schedule.seed, "transform", position.epoch, self._rank, number)
-        changed = self._transform(delivery.batch, np.random.default_rng(stream))
-        return self._transfer.send(delivery.batch if changed is None else changed, None)
+        It runs for every batch, so whatever can be looked up beforehand is. Every field is a new array,
+        so that a batch that is kept does not hold on to its chunk.
+        """
+        load, data, order, ordered, wide, kept = chunk
+        size, layout, build, host = self._size, self._layout, self._build, self._host
+        first, epoch = load.chunk.batches.start, load.position.epoch
+        before = sum(run.batches for run in load.position.earlier)
+        ones = {"mask": np.ones(min(size, len(order)), bool)}
+        if WEIGHTS not in data:
+            ones[WEIGHTS] = ones["mask"].astype(np.float32)
 
+        def make(number: int) -> tuple[Delivery, float]:
+            began = perf_counter()
+            stretch = slice((number - first) * size, (number - first + 1) * size)
+            rows = order[stretch]
+            real = len(rows)
+            header: dict[str, Any] = {}
+            for name, values in ordered.items():
+                header[name] = values[stretch].copy()
+            for name, values in ones.items():
+                header[name] = values.copy() if real == size else values[:real].copy()
+            for name, values in wide.items():
+                header[name] = values.take(rows, 0)
+            columns = {name: values.take(rows, 0) for name, values in kept.items()} if kept else {}
+            if real < size:
+                count = size if layout == "fixed" else min(size, load.rows - number * size)
+                rows = np.append(rows, np.full(count - real, rows[0] if real else 0))
+                header, columns = _filled(header, count), _filled(columns, count)
+                header[IDS][real:] = -1
+            empty = host.begin()
+            batch = build(data, Request(rows, real, epoch, before + number, empty))
+            if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(fields := batch.__dict__):
+                raise TypeError(
+                    f"build must return a loader.Batch, with no field named any of {sorted(_RESERVED)}"
+                )
+            fields[LABELS], fields["columns"], fields["layout"] = None, columns, layout
+            fields |= header
+            delivery = host.send(batch, empty)
+            if self._transform is not None:
+                stream = key(load.position.schedule.seed, "transform", epoch, self._rank, before + number)
+                changed = self._transform(delivery.batch, np.random.default_rng(stream))
+                delivery = self._transfer.send(delivery.batch if changed is None else changed, None)
+            return delivery, perf_counter() - began
 
-def _header(chunk: Ready, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """New arrays, so that a batch that is kept does not hold on to its chunk."""
-    header = {name: values.take(rows, 0) for name, values in chunk.header.items()}
-    if chunk.first_id is not None:
-        header[IDS] = rows + chunk.first_id
-    if WEIGHTS not in header:
-        header[WEIGHTS] = _ones(len(rows), np.float32)
-    header["mask"] = _ones(len(rows), np.bool_)
-    return header
-
-
-def _ones(count: int, dtype: type) -> np.ndarray:
-    """Several times as quick as `np.ones`."""
-    ones: np.ndarray = np.empty(count, dtype)
-    ones.fill(1)
-    return ones
+        return make
 
 
 def _filled(fields: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:

@@ -2,10 +2,11 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import closing, suppress
-from itertools import chain
 from queue import SimpleQueue
-from typing import Protocol
+from typing import Any, Protocol
 
 from loader.engine.device import Delivery
 from loader.engine.options import Position
@@ -78,7 +79,7 @@ class Feed:
 
 class _InCaller:
     def __init__(self, producer: Producer, position: Position, size: int, stats: Stats) -> None:
-        self._batches = chain.from_iterable(producer.runs(position, size, lambda task: task.result()))
+        self._batches: Iterator[Delivery] = producer.batches(position, size, lambda task: task.result())
         self._stats = stats
 
     def get(self) -> Delivery:
@@ -87,10 +88,11 @@ class _InCaller:
         self._stats.add("wait_seconds", time.perf_counter() - began)
         if delivery is None:
             raise Abandoned
+        self._stats.add("batches_built")
         return delivery
 
     def close(self) -> None:
-        self._batches = chain()
+        self._batches = iter(())
 
 
 class _ReaderThread(Feed):
@@ -115,24 +117,37 @@ class _ReaderThread(Feed):
     def _serve(self) -> None:
         while order := self._orders.get():
             with suppress(Abandoned):
-                order[1].put(self._fill(*order))
+                self._fill(*order)
             del order
         self._orders.put(None)
         self.producer.residence.clear()
 
-    def _fill(self, position: Position, queue: BatchQueue) -> list[BaseException]:
-        """Fill the queue for as long as there are batches, and return the error that ended them, if any."""
+    def _fill(self, position: Position, queue: BatchQueue) -> None:
+        """Put batches in a run at a time, for as long as there are any. An error goes in after them."""
+        run: list[Any] = []
+
+        def put_run() -> None:
+            self._stats.add("batches_built", len(run))
+            queue.put(run)
+
+        def wait(task: Future[Any]) -> Any:
+            put_run()
+            return queue.result(task)
+
         if queue.closed:
-            return []
+            return
         try:
-            with closing(self.producer.runs(position, self._run_size, queue.result)) as runs:
-                for run in runs:
-                    queue.put(run)
+            with closing(self.producer.batches(position, self._run_size, wait)) as batches:
+                for delivery in batches:
+                    run.append(delivery)
+                    if len(run) == self._run_size:
+                        put_run()
         except Abandoned:
             raise
         except BaseException as error:
-            return [error]
-        return []
+            put_run()
+            queue.put([error])
+        put_run()
 
 
 def feed_for(pool: Executor, producer: Producer, prefetch: int, stats: Stats) -> Feed:

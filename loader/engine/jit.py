@@ -16,7 +16,7 @@ Function = Callable[..., Any]
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(error_model="numpy", **options)(function)
+    compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_rewrites=True, **options)(function)
     with suppress(RuntimeError):  # Neither the package's folder nor the user's cache folder can be written.
         compiled._cache = KernelCache(function)
         compiled._compilation_chain_init_hook = lambda: None  # It would import every numba extension.

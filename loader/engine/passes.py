@@ -59,5 +59,5 @@ def single_batch(selection: Selection, layout: str, scaler: Scaling | None, like
     drawn = partial(sample, selection, 0)
     settings = Settings(layout, size, scaler, 0, False, drawn, like)
     builder = Builder(selection.kind.builder(settings), settings, Transfer(torch.device("cpu")), None, 0)
-    ((delivery,),) = builder.runs(ready(load, data, load.chunk.order()), 1, Executor())
+    (delivery,) = builder.batches(ready(load, data, load.chunk.order()), 1, Executor())
     return delivery.batch

@@ -33,10 +33,10 @@ class Producer:
         self._stats = stats
         self._endless = endless
 
-    def runs(
+    def batches(
         self, start: Position, size: int, wait: Callable[[Future[Any]], Any]
-    ) -> Generator[list[Delivery], None, None]:
-        """Batches from `start` on, up to `size` at a time. `wait` gives the result of a future."""
+    ) -> Generator[Delivery, None, None]:
+        """Batches from `start` on, of which `size` may be built at once. `wait` gives a future's result."""
         reader = ChunkReader(self._source, self._pool, self._stats, self.residence)
         chunks = (self._submit(reader, load) for load in self._loads(start))
         try:
@@ -44,9 +44,7 @@ class Producer:
             while ahead is not None:
                 chunk = wait(ahead)
                 ahead = next(chunks, None)
-                for run in self._builder.runs(chunk, size, self._pool):
-                    self._stats.add("batches_built", len(run))
-                    yield run
+                yield from self._builder.batches(chunk, size, self._pool)
                 del chunk
         finally:
             reader.cancel()
