@@ -1,74 +1,173 @@
-"""Arrow IPC files (Feather 2). A record batch is a segment, mapped into memory while it is read."""
+"""Arrow IPC files (Feather 2) and streams. A file is mapped only while it is opened, to find its buffers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loader.files import buffers
 from loader.files.file import File
 from loader.files.memory import from_table, pandas_index
-from loader.files.reader import Reader, Scan
+from loader.files.reader import Reader, Scan, windows
+from loader.files.records import Fields
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def open_arrow(file: File, member: str | None = None) -> Reader:
     with file.native(mapped=True) as source:
-        if source.read(6) == b"ARROW1":
-            return ArrowReader(file)
+        stream = source.read(6) != b"ARROW1"
         source.seek(0)
-        table = pa.ipc.open_stream(source, options=_OPTIONS).read_all()  # The stream form has no index.
+        if not stream:
+            opened = pa.ipc.open_file(source, options=_OPTIONS)
+            batches = map(opened.get_batch, range(opened.num_record_batches))
+            return ArrowReader(file, opened.schema, _Layout.of(file, source, opened.schema, batches), stream)
+        opened = pa.ipc.open_stream(source, options=_OPTIONS)
+        if layout := _Layout.of(file, source, opened.schema, opened):
+            return ArrowReader(file, opened.schema, layout, stream)
+    with file.native() as source:
+        table = pa.ipc.open_stream(source, options=_OPTIONS).read_all()  # It has no index to seek by.
     table.validate(full=True)
     return from_table(table, file)
 
 
+class _Layout:
+    """Where the buffers of each batch and column lie in a local file that is not compressed."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.sizes: list[int] = []
+        self.known = [buffers.is_sliceable(kind) for kind in schema.types]
+        self._places: list[tuple[np.ndarray, np.ndarray]] = []
+        self._dictionaries: dict[tuple[int, int], pa.Array] = {}
+
+    @classmethod
+    def of(
+        cls, file: File, mapped: pa.NativeFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    ) -> "_Layout | None":
+        if not file.local:
+            return None
+        position = mapped.tell()
+        mapped.seek(0)
+        base = mapped.read_buffer(1).address
+        mapped.seek(position)
+        layout = cls(schema)
+        copies: dict[Hashable, pa.Array] = {}
+        for number, batch in enumerate(batches):
+            found = [buffers.places(column, base) for column in batch.columns]
+            spans = np.array([n for column in found for n in column], np.int64).reshape(-1, 2)
+            if ((spans[:, 0] < 0) | (spans.sum(axis=1) > file.size)).any() or not (number or spans.any()):
+                return None
+            layout.sizes.append(len(batch))
+            layout._places.append((spans, np.cumsum([0, *map(len, found)]) // 2))
+            for index, column in enumerate(batch.columns):
+                if isinstance(column, pa.DictionaryArray) and layout.known[index]:
+                    words = column.dictionary
+                    key = (index, len(words), *buffers.places(words, base))
+                    if key not in copies or not all(0 <= n <= file.size for n in key[2:]):
+                        words.validate(full=True)
+                        copies[key] = pa.array(words.to_pylist(), words.type)
+                    layout._dictionaries[number, index] = copies[key]
+        return layout if layout.sizes else None
+
+    def read(self, source: pa.NativeFile, batch: int, index: int, kind: pa.DataType, rows: range) -> pa.Array:
+        spans, firsts = self._places[batch]
+        own = iter(spans[firsts[index] : firsts[index + 1]].tolist())
+        if not isinstance(kind, pa.DictionaryType):
+            return buffers.read(source, kind, own, rows.start, rows.stop)
+        indices = buffers.read(source, kind.index_type, own, rows.start, rows.stop)
+        return pa.DictionaryArray.from_arrays(indices, self._dictionaries[batch, index], ordered=kind.ordered)
+
+
 class ArrowReader(Reader):
-    """Rows are views of the mapped file, unless it is compressed or remote: then a batch is read whole."""
+    """With a layout any rows can be read. Without, a batch is read whole. A stream is one segment."""
 
     file: File
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, stored: pa.Schema, layout: _Layout | None, stream: bool) -> None:
         super().__init__(file)
-        with file.native(mapped=True) as source:
-            batches = pa.ipc.open_file(source, options=_OPTIONS)
-            self.schema = batches.schema
-            self.incidental = pandas_index(self.schema)
-            count = batches.num_record_batches
-            columns = batches.get_batch(0).columns if count and file.local else []
-            buffers = [buffer for column in columns for buffer in column.buffers() if buffer and buffer.size]
-            self.sequential = not buffers or any(buffer.is_mutable for buffer in buffers)
-            batches = self._batches(source, self.schema.names[-1:])
-            self.segments = [len(batches.get_batch(index)) for index in range(count)]
+        self._stored, self._layout, self._stream = stored, layout, stream
+        self.incidental = pandas_index(stored)
+        self._fields = Fields(self, stored)
+        self.sequential = layout is None
+        if layout is None:
+            with file.native() as source:
+                batches = self._batches(source, list(range(len(stored)))[-1:])
+                self._sizes = [len(batches.get_batch(index)) for index in range(batches.num_record_batches)]
+        else:
+            self._sizes = layout.sizes
+        self._firsts = np.cumsum([0, *self._sizes])
+        self.segments = [sum(self._sizes)] if stream else self._sizes
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
-        with self.file.native(mapped=True) as source:
-            batch = self._batches(source, columns).get_batch(segment)
-        batch.validate()
-        batch = batch.select(columns).slice(rows.start, rows.stop - rows.start)
-        batch.validate(full=True)
-        yield rows.start, pa.Table.from_batches([batch])
+        names = self._fields.tops(columns)
+        indices = [self._stored.get_field_index(name) for name in names]
+        with self.file.native() as source:
+            for batch, first, part in self._stretches(segment, rows):
+                if self._layout and all(self._layout.known[index] for index in indices):
+                    for start, stop in windows(part):
+                        arrays = [
+                            self._layout.read(
+                                source, batch, i, self._stored.field(i).type, range(start, stop)
+                            )
+                            for i in indices
+                        ]
+                        yield first + start, self._checked(pa.table(arrays, names), columns)
+                else:
+                    table = self._whole(source, batch, indices).select(names)
+                    yield (
+                        first + part.start,
+                        self._checked(table.slice(part.start, part.stop - part.start), columns),
+                    )
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         return super().cursor_bytes(segment, columns, self.segments[segment] if self.sequential else step)
 
     def likeness(self, column: str) -> list[Hashable]:
-        with self.reading(), self.file.native(mapped=True) as source:
-            batches = self._batches(source, [column])
-            found = (batches.get_batch(index).select([column]) for index in range(len(self.segments)))
-            return [_value_range(batch) for batch in found]
+        if self._stream or not pa.types.is_primitive(self.schema.field(column).type):
+            return super().likeness(column)
+        with self.reading():
+            return [self._value_range(segment, column) for segment in range(len(self.segments))]
 
-    def _batches(self, source: pa.NativeFile, columns: list[str]) -> pa.ipc.RecordBatchFileReader:
-        """Naming the columns saves decompressing the others, but makes pyarrow copy what it could map."""
-        fields = [self.schema.get_field_index(name) for name in columns] if self.sequential else None
-        return pa.ipc.open_file(
-            source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+    def _value_range(self, segment: int, column: str) -> Hashable:
+        size = self.segments[segment]
+        chunks = (
+            [table.column(0).chunk(0) for _, table in self.scan(segment, [column], range(0, size, size))]
+            if size
+            else []
         )
+        return tuple(pc.min_max(pa.chunked_array(chunks, self.schema.field(column).type)).as_py().values())
 
+    def _stretches(self, segment: int, rows: range) -> Iterator[tuple[int, int, range]]:
+        """For each batch with some of these rows: its number, its first row, and those rows within it."""
+        if not self._stream:
+            yield segment, 0, rows
+            return
+        for batch in range(int(np.searchsorted(self._firsts, rows.start, "right")) - 1, len(self._sizes)):
+            first = int(self._firsts[batch])
+            if first >= rows.stop:
+                return
+            yield (
+                batch,
+                first,
+                range(max(rows.start - first, 0), min(rows.stop - first, self._sizes[batch]), rows.step),
+            )
 
-def _value_range(batch: pa.RecordBatch) -> Hashable:
-    batch.validate(full=True)
-    return (
-        tuple(pc.min_max(batch.column(0)).as_py().values())
-        if pa.types.is_primitive(batch.schema[0].type)
-        else None
-    )
+    def _checked(self, table: pa.Table, columns: list[str]) -> pa.Table:
+        table.validate(full=True)
+        return self._fields.pick(table, columns)
+
+    def _whole(self, source: pa.NativeFile, batch: int, indices: list[int]) -> pa.Table:
+        source.seek(0)
+        if self._stream:
+            found = next(islice(pa.ipc.open_stream(source, options=_OPTIONS), batch, None))
+        else:
+            found = self._batches(source, indices).get_batch(batch)
+        found.validate()
+        return pa.Table.from_batches([found])
+
+    def _batches(self, source: pa.NativeFile, indices: list[int]) -> pa.ipc.RecordBatchFileReader:
+        return pa.ipc.open_file(
+            source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices)
+        )

@@ -84,7 +84,7 @@ def plain_columns(path: str, dataset: Any) -> list[Column]:
 
 def pandas_columns(path: str, group: Any, origin: str) -> list[Column]:
     places = _pandas_table(path, group, origin) if "table" in group else _pandas_fixed(path, group)
-    return [Column(path, f"{path}/{name}", name, place) for name, place in places.items()]
+    return [Column(path, name, name, place) for name, place in places.items()]
 
 
 def _pandas_table(path: str, group: Any, origin: str) -> dict[str, Place | str]:

@@ -23,7 +23,7 @@ class Fields:
         reader.schema = stored
         if not any(isinstance(kind, _WRAPPERS) or kind.id in _VIEWS for kind in stored.types):
             return
-        fields, taken = [], set(stored.names)
+        fields, taken, unlisted = [], set(stored.names), reader.unlisted
         aliases: dict[str, list[str]] = {}
         for top in stored:
             for path, kind in _members((top.name,), top.type):
@@ -37,6 +37,8 @@ class Fields:
                     self._casts[name] = fields[-1].type
                 if record_in(kind) or (len(path) > 1 and top.name in reader.incidental):
                     reader.incidental |= {name}
+                if top.name in unlisted and len(path) > 1:
+                    reader.unlisted = reader.unlisted - {top.name} | {name}
                 if len(path) > 1 and path[-1] != name:
                     aliases.setdefault(path[-1], []).append(name)
         reader.schema = pa.schema(fields, stored.metadata)

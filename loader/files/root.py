@@ -1,101 +1,172 @@
 """ROOT's TTree and RNTuple through uproot. Branches are taken by name: no expression is ever evaluated."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import pairwise
-from typing import Any
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from loader.errors import DataError, missing_name, require
-from loader.files.file import File
-from loader.files.memory import to_arrow
-from loader.files.reader import Reader, Scan
+from loader.errors import DataError, listing, require
+from loader.files import branches
+from loader.files.file import File, NoSuchMember
+from loader.files.memory import no_column
+from loader.files.reader import Reader, Scan, windows
+from loader.files.recent import METADATA, Recent
+from loader.files.records import Fields
 
-# Opening a tree costs tens of milliseconds, so a segment is several clusters. A file still gets
-# about this many segments, so that one sorted by class can be mixed.
+# A file gets about this many segments, so that one sorted by class can be mixed.
 _SEGMENTS = 32
-_BRANCH_BYTES = 12_000
+# uproot's objects for a branch and for each basket, and what is left of a branch in a detached tree.
+_BRANCH_BYTES, _BASKET_BYTES, _STUB_BYTES = 12_000, 60, 400
+_WHOLE_TREES = Recent(2**26)
+
+
+class _Source:
+    """A file for uproot that holds nothing open, and that any number of threads may read at once."""
+
+    closed = False
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._own = threading.local()
+
+    def seek(self, position: int) -> None:
+        self._own.position = position
+
+    def read(self, size: int) -> bytes:
+        with self._file.open(exact=True) as stream:
+            stream.seek(self._own.position)
+            return stream.read(size)
+
+
+class _Part(NamedTuple):
+    """A branch or field, and the entries at which it can be cut without decompressing anything twice."""
+
+    read: Callable[..., Any]
+    edges: np.ndarray
 
 
 class RootReader(Reader):
+    """Parsing a wide tree takes far longer than reading a few branches, so those in use are kept."""
+
     sequential = True
     file: File
 
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
-        with self._open() as directory:
-            self._key = self._choose(directory, member)
-            tree = directory[self._key]
-            if hasattr(tree, "common_entry_offsets"):
-                types = {name: _branch_type(branch) for name, branch in tree.items(full_paths=False)}
-                fields = {name: kind for name, kind in types.items() if kind is not None}
-                edges = tree.common_entry_offsets(filter_name=list(fields))
-            else:
-                fields = {
-                    name: _arrow(tree[name].array(entry_stop=0)).type for name in tree.keys(recursive=False)
-                }
-                edges = [cluster.num_first_entry for cluster in tree.cluster_summaries]
-            self._clusters = np.unique([0, *edges, tree.num_entries]).astype(np.int64)
-        self.schema = pa.schema(fields)
-        self.incidental = frozenset(
-            f"n{name}" for name, kind in fields.items() if pa.types.is_large_list(kind)
-        )
+        self._key = member
+        self._prepared: list[frozenset[str]] = []
+        tree = self._tree()
+        self._is_ttree = hasattr(tree, "common_entry_offsets")
+        if self._is_ttree:
+            self._paths, stored, edges = branches.survey(self, tree)
+        else:
+            stored, edges = self._survey_fields(tree), [c.num_first_entry for c in tree.cluster_summaries]
+        # uproot writes a counter beside each list, and a data frame's index as a first branch.
+        lists = [field.name for field in stored if pa.types.is_large_list(field.type)]
+        self.incidental |= {f"n{name}" for name in lists}.intersection(stored.names)
+        if stored.names[:1] == ["index"] and len(stored) > 1 and stored[0].type == pa.int64():
+            self.incidental |= {"index"}
+        self._fields = Fields(self, stored)
+        self._clusters = np.unique([0, *edges, tree.num_entries]).astype(np.int64)
         marks = np.linspace(0, self._clusters[-1], _SEGMENTS + 1)
         self._starts = np.unique(self._clusters[np.searchsorted(self._clusters, marks)])
         self.segments = np.diff(self._starts).tolist()
 
+    def narrow(self, named: Sequence[str]) -> None:
+        """Set these branches aside while the tree is at hand."""
+        found = [columns[0] for columns in map(self.fitting, named) if len(columns) == 1]
+        if found := [name for name in found if name not in self.faults]:
+            self._parts(self._sources(found))
+
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         origin = int(self._starts[segment])
-        with self._open() as directory:
-            tree = directory[self._key]
-            marks = np.searchsorted(self._clusters, origin + np.array([*rows, rows.stop]), "right") - 1
-            for start, stop in pairwise(np.unique(self._clusters[marks]).tolist()):
-                arrays = [_arrow(tree[name].array(entry_start=start, entry_stop=stop)) for name in columns]
-                yield start - origin, pa.table(arrays, columns)
+        names = self._sources(columns)
+        parts = self._parts(names)
+        held = {name: (0, pa.chunked_array([], pa.null())) for name in names}
+        for start, stop in windows(range(origin + rows.start, origin + rows.stop, rows.step)):
+            for name in names:
+                held[name] = _covering(parts[name], *held[name], start, stop)
+            found = [values.slice(start - first, stop - start) for first, values in held.values()]
+            table = pa.table(found, names)
+            yield start - origin, self._fields.pick(table, columns) if self._is_ttree else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
-        """Whole clusters, and uproot's objects for every branch."""
-        rows = max(step, int(np.diff(self._clusters).max()))
-        return super().cursor_bytes(segment, columns, rows) + _BRANCH_BYTES * len(self.schema)
+        """A step, and the rest of the baskets or clusters that it ends in."""
+        longest = max(
+            (np.diff(part.edges).max() for part in self._parts(self._sources(columns)).values()), default=0
+        )
+        return super().cursor_bytes(segment, columns, step + int(longest)) + _BRANCH_BYTES * len(columns)
 
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        uproot = require("uproot", "root")
-        with (
-            self.file.open() as stream,
-            uproot.open(stream, array_cache=None, use_threads=False) as directory,
-        ):
+    def _sources(self, columns: list[str]) -> list[str]:
+        """A TTree stores the fields of a leaf list together. An RNTuple stores each by itself."""
+        return self._fields.tops(columns) if self._is_ttree else columns
+
+    def _parts(self, names: list[str]) -> dict[str, _Part]:
+        if not self._is_ttree:
+            tree = self._tree()
+            return {name: _Part(tree[name].array, self._clusters) for name in names}
+        wanted = next((known for known in self._prepared if known.issuperset(names)), None)
+        if wanted is None:
+            self._prepared.append(wanted := frozenset(names))
+        return METADATA.get(self, wanted, partial(self._detached, list(wanted)))
+
+    def _detached(self, names: list[str]) -> tuple[dict[str, _Part], int]:
+        found = branches.detached(self._tree(), [self._paths[name] for name in names])
+        parts = {
+            name: _Part(b.array, np.array(b.entry_offsets)) for name, b in zip(names, found, strict=True)
+        }
+        size = sum(_BRANCH_BYTES + _BASKET_BYTES * len(part.edges) for part in parts.values())
+        return parts, size + _STUB_BYTES * len(self._paths)
+
+    def _tree(self) -> Any:
+        def parse() -> tuple[Any, int]:
+            directory = require("uproot", "root").open(
+                _Source(self.file), object_cache=None, array_cache=None, use_threads=False
+            )
             if directory.file.fEND > self.file.size:
                 raise EOFError("the file ends early")
-            yield directory
+            tree = directory[self._choose(directory)]
+            baskets = (branch.num_baskets for branch in tree.values()) if hasattr(tree, "branches") else ()
+            return tree, _BRANCH_BYTES * len(tree.keys()) + _BASKET_BYTES * sum(baskets)
 
-    def _choose(self, directory: Any, member: str | None) -> str:
+        return _WHOLE_TREES.get(self, "tree", parse)
+
+    def _choose(self, directory: Any) -> str:
         kinds = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
         trees = [name for name, kind in directory.classnames(cycle=False).items() if kind in kinds]
-        if member is not None and member.partition(";")[0] not in trees:
-            raise missing_name(self.name, "tree", member, trees)
-        if member is None and len(trees) != 1:
-            advice = f"; choose one of {', '.join(trees)} as {self.name}:TREE" if trees else ""
-            raise DataError(f"{self.name}: the file holds {len(trees)} trees{advice}")
-        return member or trees[0]
+        if self._key is not None and self._key.partition(";")[0] not in trees:
+            raise NoSuchMember.of(self.name, "tree", self._key, trees)
+        if self._key is None and len(trees) != 1:
+            advice = f"choose one of {listing(trees)} as {self.name}:TREE"
+            advice = (
+                advice if trees else "to skip such files, name the tree with a question mark: *.root:Events?"
+            )
+            raise DataError(f"{self.name}: the file holds {len(trees)} trees; {advice}")
+        return self._key or trees[0]
+
+    def _survey_fields(self, tree: Any) -> pa.Schema:
+        types, faults = {}, {}
+        for name in tree.keys(recursive=False):
+            try:
+                types[name] = branches.to_column(tree[name].array(entry_stop=0)).type
+            except OSError:
+                raise
+            except Exception as error:
+                types[name], faults[name] = pa.null(), no_column(error)
+        self.faults, self.unlisted = faults, frozenset(faults)
+        return pa.schema(types)
 
 
-def _arrow(array: Any) -> pa.Array:
-    awkward = require("awkward", "root")
-    return awkward.to_arrow(awkward.to_packed(array), extensionarray=False)
-
-
-def _branch_type(branch: Any) -> pa.DataType | None:
-    """The type of a branch of numbers, lists of numbers or text. Branches of C++ objects have none."""
-    uproot = require("uproot", "root")
-    meaning = branch.interpretation
-    if isinstance(meaning, uproot.AsStrings):
-        return pa.large_string()
-    jagged = isinstance(meaning, uproot.AsJagged)
-    item = meaning.content if jagged else meaning
-    if not isinstance(item, uproot.interpretation.numerical.Numerical) or item.to_dtype.base.names:
-        return None
-    kind = to_arrow(np.empty(0, item.to_dtype)).type
-    return pa.large_list(kind) if jagged else kind
+def _covering(part: _Part, first: int, values: pa.ChunkedArray, start: int, stop: int) -> tuple[int, Any]:
+    """Given `values` from entry `first` on, values that cover `start` to `stop`, and their first entry."""
+    end = first + len(values)
+    if stop <= end:
+        return first, values
+    edge = int(part.edges[min(int(np.searchsorted(part.edges, stop)), len(part.edges) - 1)])
+    more = branches.to_column(part.read(entry_start=max(start, end), entry_stop=edge))
+    if max(start, end) + len(more) < stop:
+        raise EOFError("a branch has fewer entries than its tree")
+    return start, pa.chunked_array([*(values.slice(start - first).chunks if start < end else ()), more])
