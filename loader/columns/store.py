@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from loader.columns import values
 from loader.engine.block import KEPT, LABELS, WEIGHTS, Block
-from loader.engine.chunks import scan
+from loader.engine.passes import scan
 from loader.engine.selection import Selection
 from loader.errors import DataError
 from loader.files.file import is_url

@@ -177,6 +177,8 @@ def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
     with blamed_on(url):
         system, path = remote(url)
         found = patiently(lambda: sorted(system.glob(path)) if "*" in url else system.find(path))
+    if "*" not in url and found == [path]:  # A file with a suffix of its own, such as x.root.1.
+        return [url]
     if "*" not in url:
         inside = [name.removeprefix(path.rstrip("/") + "/") for name in found]
         found = [f"{path.rstrip('/')}/{name}" for name in _data_files(url, inside, suffixes)]

@@ -23,7 +23,7 @@ class Fields:
         reader.schema = stored
         if not any(isinstance(kind, _WRAPPERS) or kind.id in _VIEWS for kind in stored.types):
             return
-        fields, taken, unlisted = [], set(stored.names), reader.unlisted
+        fields, taken, incidental, unlisted = [], set(stored.names), reader.incidental, reader.unlisted
         aliases: dict[str, list[str]] = {}
         for top in stored:
             for path, kind in _members((top.name,), top.type):
@@ -35,7 +35,7 @@ class Fields:
                     self.paths[name] = path
                 if fields[-1].type != kind:
                     self._casts[name] = fields[-1].type
-                if record_in(kind) or (len(path) > 1 and top.name in reader.incidental):
+                if record_in(kind) or (len(path) > 1 and top.name in incidental):
                     reader.incidental |= {name}
                 if top.name in unlisted and len(path) > 1:
                     reader.unlisted = reader.unlisted - {top.name} | {name}

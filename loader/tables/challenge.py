@@ -9,7 +9,7 @@ import numpy as np
 
 from loader.columns import values
 from loader.engine.block import FEATURES
-from loader.engine.chunks import scan
+from loader.engine.passes import scan
 from loader.errors import DataError
 from loader.files.file import File
 from loader.files.formats import FLAT, open_file

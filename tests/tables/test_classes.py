@@ -18,7 +18,7 @@ X = [1.0, 2.0, 3.0]
 def labelled(dataset):
     labels = one_batch(dataset).labels
     assert labels.dtype == torch.int64
-    return labels.tolist(), dataset._selection.kind.classes
+    return labels.tolist(), dataset.classes
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.feather", "a.arrow", "stream.arrow", "table.h5", "a.csv"])

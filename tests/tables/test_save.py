@@ -43,7 +43,7 @@ def test_a_saved_view_gives_the_same_batches_and_remembers_its_origin(table, tmp
     view.save(tmp_path / "store")
     saved = loader.Table(tmp_path / "store")
     assert saved.feature_names == table.feature_names == ["x", "pt[0]", "pt[1]", "pt[2]", "twice"]
-    assert saved._selection.kind.classes == ["b", "s", "t"]
+    assert saved.classes == ["b", "s", "t"]
     assert saved.locate(saved.ids) == view.locate(view.ids)
     assert not saved._selection.kind.sequential.any()
     scaler = loader.fit_scaler(view)
@@ -117,6 +117,6 @@ def test_a_saved_table_of_version_1():
     batch = one_batch(table)
     assert table.feature_names == ["x", "pt[0]", "pt[1]"]
     assert batch.features.tolist() == [[-1, 5, 0], [2.5, 6, 7]]
-    assert (batch.labels.tolist(), table._selection.kind.classes) == ([1, 0], ["b", "s"])
+    assert (batch.labels.tolist(), table.classes) == ([1, 0], ["b", "s"])
     assert (batch.weights.tolist(), batch.columns["event"].tolist()) == ([0.5, 2], [2**60 + 1, 3])
     assert table.locate([0, 1]) == [("events.parquet", 1), ("events.parquet", 2)]
