@@ -13,7 +13,15 @@ from benchmarks.measure import peak_megabytes, report
 # Two default chunks of a table, and the open files.
 BUDGET_MEGABYTES = 3 * 256
 # Columns, files, and rows in a file. Each dataset is three chunks or more, in pyarrow's default row groups.
-SHAPES = [(2, 1, 36_000_000), (2, 1000, 40_000), (100, 16, 200_000), (100, 1000, 3000), (2000, 1, 100_000), (2000, 32, 20_000), (2000, 1000, 200)]  # fmt: skip
+SHAPES = [
+    (2, 1, 36_000_000),
+    (2, 1000, 40_000),
+    (100, 16, 200_000),
+    (100, 1000, 3000),
+    (2000, 1, 100_000),
+    (2000, 32, 20_000),
+    (2000, 1000, 200),
+]
 VIEW_ROWS = 10**8
 
 THREE_CHUNKS = """
@@ -71,7 +79,12 @@ def main():
     report("the libraries", libraries, "MB")
     for columns, files, rows in SHAPES:
         used = peak_of(columns, files, rows) - libraries
-        report(f"{columns:,} columns in {files:,} files, over the budget", used / BUDGET_MEGABYTES, "x", at_most=2)
+        report(
+            f"{columns:,} columns in {files:,} files, over the budget",
+            used / BUDGET_MEGABYTES,
+            "x",
+            at_most=2,
+        )
     everything = VIEW + "".join(f"data.{view}\n" for view in VIEWS)
     libraries = min(peak_megabytes(everything, 100) for _ in range(2))
     for view in VIEWS:

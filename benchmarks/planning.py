@@ -44,7 +44,8 @@ def main():
     jets = loader.Jets(jet_files() * 10)
     with loader.BatchLoader(jets, chunk_size=20_000, device="cpu") as batches:
         states = [batches.state_dict(), *(batches.state_dict() for _ in batches)]
-    chosen = {"fresh": states[0], "resumed": states[len(states) * 9 // 10 + 2]}  # Just into a chunk, so nearly all of it is read.
+    # Just into a chunk, so that nearly all of it is read.
+    chosen = {"fresh": states[0], "resumed": states[len(states) * 9 // 10 + 2]}
     times = race({name: partial(first_batch, jets, state) for name, state in chosen.items()}, 5)
     report("the first batch of a fresh start", times["fresh"], "s")
     report("  resumed at 90% of the epoch", times["resumed"] / times["fresh"], "x", at_most=2)

@@ -16,9 +16,10 @@ Function = Callable[..., Any]
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_rewrites=True, **options)(function)
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}  # That wrapper would only cost compiling.
+    compiled = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Neither the package's folder nor the user's cache folder can be written.
-        compiled._cache = KernelCache(function)
+        compiled._cache = KernelCache(function, options)
         compiled._compilation_chain_init_hook = lambda: None  # It would import every numba extension.
     return compiled
 

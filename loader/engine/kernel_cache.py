@@ -22,9 +22,9 @@ from numba.core.runtime import rtsys
 class KernelCache(FunctionCache):
     """A cache that fails only by missing: a kernel that cannot be loaded is compiled again."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
         super().__init__(function)
-        self._cache_file = _Files(self._cache_path, self._impl.filename_base, function)
+        self._cache_file = _Files(self._cache_path, self._impl.filename_base, function, options)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import its whole compiler, which takes a second. Loading needs only the runtime.
@@ -41,15 +41,16 @@ class KernelCache(FunctionCache):
 class _Files(IndexDataCacheFile):
     """Each file says what it holds. The index is written first, so it can name a stale one."""
 
-    def __init__(self, folder: str, name: str, function: Any) -> None:
+    def __init__(self, folder: str, name: str, function: Any, options: dict[str, Any]) -> None:
         super().__init__(folder, name, None)
         del self._source_stamp
         self._function = function
+        self._options = options
 
     @cached_property
     def _source_stamp(self) -> str:
         """numba goes by the kernel's own file alone, but helpers and constants are compiled into it too."""
-        parts = [*sorted(set(_sources(self._function, set()))), str(numba.config.BOUNDSCHECK)]
+        parts = [*sorted(set(_sources(self._function, set()))), f"{self._options} {numba.config.BOUNDSCHECK}"]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
     def load(self, key: Any) -> Any:
