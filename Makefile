@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: .venv/installed
 	$(BIN)/python examples/train_top_tagger.py
@@ -14,6 +14,10 @@ test: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
+
+# With the interpreter at hand, since a GPU machine has its own torch.
+gpu:
+	$(PYTHON) -m tests.gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,13 +1,20 @@
 """Training and loading on a GPU. It needs neither FastJet nor torch_geometric."""
 
 import argparse
+import sys
+import tempfile
+import traceback
 from functools import partial
+from pathlib import Path
 
 import torch
 
 import loader
+from benchmarks import measure
 from benchmarks.jets import BATCH, jet_files, plain_batch, plain_trees
-from benchmarks.measure import drain, race, report
+from benchmarks.measure import drain, race
+
+CHUNKS = 10
 
 
 def rate(device, examples, epoch, rounds):
@@ -32,7 +39,7 @@ def baseline(device, jets, scaler):
         BATCH,
         True,
         collate_fn=plain_batch,
-        num_workers=8,
+        num_workers=8 if device.type == "cuda" else 1,
         persistent_workers=True,
         pin_memory=device.type == "cuda",
     )
@@ -52,23 +59,88 @@ def baseline(device, jets, scaler):
     return rate(device, len(jets), epoch, 1)
 
 
-def training(device, make, examples, compiled, rounds):
-    """The rates when fed by the loader, and with every batch already on the device."""
-    from train_top_tagger import make_step
-    from treenin import TreeNiN
+class Parts:
+    """The parts of the benchmark, in order. The one that compiles is last, since it takes longest."""
 
-    torch.set_float32_matmul_precision("high" if compiled else "highest")
-    step, _ = make_step(TreeNiN().to(device), device, compiled)
-    with make() as batches:
-        fed = rate(device, examples, lambda: drain(map(step, batches)), rounds)
-        held = [batch for _ in range(3) for batch in batches]
-    return fed, rate(device, 3 * examples, lambda: drain(map(step, held)), max(rounds // 3, 1))
+    names = ("loading", "eager", "graphed", "streamed", "plain", "compiled")
+
+    def __init__(self, device, count, batch_size, rounds):
+        self.device, self.batch_size, self.rounds = device, batch_size, rounds
+        self.jets = loader.Jets(jet_files(), features="lund").head(count)
+        self.scaler = loader.fit_scaler(self.jets)
+        self.rates = {}
+
+    def report(self, name, value, unit, at_least=None):
+        measure.report(name, value, unit, at_least=at_least if self.device.type == "cuda" else None)
+
+    def compare(self, name, upper, lower, at_least=None):
+        if upper in self.rates and lower in self.rates:
+            self.report(f"  {name}", self.rates[upper] / self.rates[lower], "x", at_least)
+
+    def batches(self, jets=None, **options):
+        options |= {"batch_size": self.batch_size, "layout": "fixed", "scaler": self.scaler}
+        return loader.BatchLoader(self.jets if jets is None else jets, device=self.device, **options)
+
+    def delivered(self, batches):
+        with batches:
+            return rate(self.device, len(self.jets), partial(drain, batches), self.rounds)
+
+    def training(self, name, batches, rounds, at_least=None, **options):
+        """The rate when fed by the loader, and its share of that with every batch already on the device."""
+        from train_top_tagger import make_step
+        from treenin import TreeNiN
+
+        step, _ = make_step(TreeNiN().to(self.device), self.device, **options)
+        with batches:
+            fed = rate(self.device, len(self.jets), lambda: drain(map(step, batches)), rounds)
+            epochs = min(rounds, 3)
+            held = [batch for _ in range(epochs) for batch in batches]
+        self.report(name, fed, "jets/s", at_least)
+        best = rate(self.device, epochs * len(self.jets), lambda: drain(map(step, held)), rounds // epochs)
+        self.report("  over every batch already on the device", 100 * fed / best, "%", at_least=97)
+        return fed
+
+    def loading(self):
+        alone = {}
+        for threads in (1, 2, 4, 8):
+            alone[threads] = self.delivered(self.batches(threads=threads))
+            self.report(f"the loader alone, {threads} threads", alone[threads], "jets/s", at_least=500_000)
+        self.report("  the slowest, over one thread", 100 * min(alone.values()) / alone[1], "%", at_least=95)
+
+    def eager(self):
+        self.rates["eager"] = self.training("eager, fixed", self.batches(), 1, eager=True)
+
+    def graphed(self):
+        self.rates["graphed"] = self.training("graphed, fixed", self.batches(), self.rounds)
+        self.compare("replay's gain: over eager, fixed", "graphed", "eager")
+
+    def streamed(self):
+        chunk_size = len(self.jets) // CHUNKS
+        files = self.delivered(self.batches(chunk_size=chunk_size))
+        self.report(f"the loader alone, clustering {CHUNKS} or more chunks from files", files, "jets/s")
+        with tempfile.TemporaryDirectory() as folder:
+            self.jets.save(Path(folder) / "store")
+            store = partial(self.batches, loader.Trees(Path(folder) / "store"), chunk_size=chunk_size)
+            name = f"{CHUNKS} or more chunks from a store"
+            self.report(f"the loader alone, {name}", self.delivered(store()), "jets/s", at_least=500_000)
+            self.training(f"graphed, {name}", store(), self.rounds)
+
+    def plain(self):
+        self.rates["plain"] = baseline(self.device, self.jets, self.scaler)
+        self.report("eager, padded, plain Python behind a DataLoader", self.rates["plain"], "jets/s")
+        self.compare("the loader's gain: eager, fixed, over this", "eager", "plain")
+        self.compare("both gains: graphed, fixed, over this", "graphed", "plain", at_least=10)
+
+    def compiled(self):
+        torch.set_float32_matmul_precision("high")
+        self.training("graphed and compiled, fixed", self.batches(), self.rounds, 60_000, compile_model=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu checks this script, and means nothing else")
     parser.add_argument("--jets", type=int, default=20_000)
+    parser.add_argument("--batch-size", type=int, default=BATCH)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--no-compile", action="store_true")
     arguments = parser.parse_args()
@@ -76,34 +148,19 @@ def main():
     if device.type == "cuda" and not torch.cuda.is_available():
         print("skipped: there is no GPU")
         return
-    print(
-        torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU",
-        "with torch",
-        torch.__version__,
-    )
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU"
+    print(card, "with torch", torch.__version__, flush=True)
 
-    jets = loader.Jets(jet_files(), features="lund").head(arguments.jets)
-    scaler = loader.fit_scaler(jets)
-    make = partial(loader.BatchLoader, jets, batch_size=BATCH, layout="fixed", scaler=scaler, device=device)
-    alone = {}
-    for threads in (1, 2, 4, 8):
-        with make(threads=threads) as batches:
-            alone[threads] = rate(device, len(jets), partial(drain, batches), arguments.rounds)
-        report(f"the loader alone, {threads} threads", alone[threads], "jets/s", at_least=500_000)
-    report("  the slowest, over one thread", 100 * min(alone.values()) / alone[1], "%", at_least=95)
-
-    plain = baseline(device, jets, scaler)
-    report("eager, padded, plain Python behind a DataLoader with 8 workers", plain, "jets/s")
-    for compiled in (False,) if arguments.no_compile else (False, True):
-        fed, held = training(device, make, len(jets), compiled, arguments.rounds)
-        report(
-            f"graphed{' and compiled' * compiled}, fixed",
-            fed,
-            "jets/s",
-            at_least=60_000 if compiled else None,
-        )
-        report("  over the DataLoader", fed / plain, "x", at_least=10)
-        report("  over every batch already on the device", 100 * fed / held, "%", at_least=97)
+    parts, failed = Parts(device, arguments.jets, arguments.batch_size, arguments.rounds), False
+    for name in Parts.names[: -1 if arguments.no_compile else None]:
+        try:
+            getattr(parts, name)()
+        except Exception:
+            traceback.print_exc()
+            print(f"{name:<68}{'FAILED':>12}", flush=True)
+            failed = True
+    if failed:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

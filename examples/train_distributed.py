@@ -1,4 +1,4 @@
-"""Train the top tagger on several ranks: with NCCL on GPUs, and with gloo on the CPU.
+"""Train the top tagger on several ranks: with NCCL if each has a GPU of its own, and else with gloo.
 
 torchrun --standalone --nproc-per-node 2 examples/train_distributed.py [FILES]
 """
@@ -20,17 +20,39 @@ def summed_loss(logits, batch):
     return binary_cross_entropy_with_logits(logits, batch.labels.float(), batch.weights, reduction="sum")
 
 
+def parallel_backward(model):
+    parallel = DistributedDataParallel(model)
+    return lambda batch: (summed_loss(parallel(batch), batch) / len(batch.ids)).backward()
+
+
+def graphed_backward(model):
+    """Ranks meet new shapes at different steps, so their exchange stays outside the graphs."""
+    own_part = loader.graphed(lambda batch: (summed_loss(model(batch), batch) / len(batch.ids)).backward())
+
+    def backward(batch):
+        own_part(batch)
+        gradients = [parameter.grad for parameter in model.parameters()]
+        means = torch.cat([gradient.flatten() for gradient in gradients]) / dist.get_world_size()
+        dist.all_reduce(means)
+        for gradient, mean in zip(gradients, means.split([g.numel() for g in gradients]), strict=True):
+            gradient.copy_(mean.view_as(gradient))
+
+    return backward
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="*", help="labelled jet files; by default the shipped ones")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=64, help="on each rank")
+    parser.add_argument("--graphed", action="store_true", help="replay each rank's own part of a step")
     arguments = parser.parse_args()
 
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
-    torch.manual_seed(0)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
+    torch.manual_seed(0)  # So every rank starts from the same weights.
 
     # Splits and scalers are seeded, so every rank arrives at the same ones.
     options = {"features": "lund"}
@@ -43,12 +65,12 @@ def main():
         train, validation, batch_size=arguments.batch_size, layout="fixed", scaler=scaler
     ) as batches:
         model = TreeNiN().to(batches.device)
-        parallel = DistributedDataParallel(model)
+        backward = (graphed_backward if arguments.graphed else parallel_backward)(model)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.002)
         for epoch in range(1, arguments.epochs + 1):
             for batch in batches:
                 optimizer.zero_grad()
-                (summed_loss(parallel(batch), batch) / arguments.batch_size).backward()
+                backward(batch)
                 optimizer.step()
 
             totals = torch.zeros(3, dtype=torch.float64, device=batches.device)

@@ -1,6 +1,7 @@
 """Train the top tagger with Lightning. Its checkpoints hold the loader's position, even in mid-epoch.
 
 python examples/train_lightning.py --epochs 3
+python examples/train_lightning.py --devices 2 --precision bf16-true
 python examples/train_lightning.py --epochs 6 --resume lightning_logs/version_0/checkpoints/last.ckpt
 """
 
@@ -24,25 +25,45 @@ class Tagger(lightning.LightningModule):
 
     def validation_step(self, batch):
         loss = weighted_loss(self.model(batch), batch)
-        self.log("validation_loss", loss, batch_size=int(batch.mask.sum()), prog_bar=True)
+        self.log("validation_loss", loss, batch_size=int(batch.mask.sum()), prog_bar=True, sync_dist=True)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=0.002)
 
 
+class Jets(lightning.LightningDataModule):
+    def setup(self, stage):
+        """By now the ranks and this process's GPU are known, and the sanity check has not begun."""
+        train, validation = loader.sample_jets(features="lund").split(0.8, 0.2)
+        options = {"layout": "packed", "device": self.trainer.strategy.root_device}
+        self.batches = loader.BatchLoader(train, validation, scaler=loader.fit_scaler(train), **options)
+
+    def train_dataloader(self):
+        return self.batches
+
+    def val_dataloader(self):
+        return self.batches.validation
+
+    def teardown(self, stage):
+        self.batches.close()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--precision", default="32-true")
     parser.add_argument("--resume", help="a checkpoint to go on from")
     arguments = parser.parse_args()
 
     lightning.seed_everything(0)
-    train, validation = loader.sample_jets(features="lund").split(0.8, 0.2)
-    checkpoints = ModelCheckpoint(every_n_train_steps=10, save_last=True)
-    # With several devices, make the loader in train_dataloader(), which runs once the ranks are known.
-    trainer = lightning.Trainer(max_epochs=arguments.epochs, devices=1, callbacks=[checkpoints])
-    with loader.BatchLoader(train, validation, layout="packed", scaler=loader.fit_scaler(train)) as batches:
-        trainer.fit(Tagger(), batches, batches.validation, ckpt_path=arguments.resume)
+    trainer = lightning.Trainer(
+        max_epochs=arguments.epochs,
+        devices=arguments.devices,
+        precision=arguments.precision,
+        callbacks=[ModelCheckpoint(every_n_train_steps=10, save_last=True)],
+    )
+    trainer.fit(Tagger(), datamodule=Jets(), ckpt_path=arguments.resume)
     print(
         f"validation loss {trainer.callback_metrics['validation_loss']:.4f} after {trainer.global_step} steps"
     )

@@ -30,6 +30,7 @@ def parse_arguments():
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compile", action="store_true", help="use torch.compile and TF32: slow to start")
+    parser.add_argument("--eager", action="store_true", help="call each step directly, without replay")
     parser.add_argument("--plot", default="roc.png", help="where to draw the ROC curve")
     parser.add_argument("--save", default="tagger.pt", help="where to save the model, for predict.py")
     arguments = parser.parse_args()
@@ -38,12 +39,11 @@ def parse_arguments():
     return arguments
 
 
-def make_step(model, device, compile_model=False):
+def make_step(model, device, compile_model=False, eager=False):
     """The training step, replayed as a CUDA graph on a GPU, and its learning rate schedule."""
-    on_gpu = device.type == "cuda"
-    # A replay would freeze a float learning rate. A tensor is read anew each time.
+    # Each new float learning rate would need a new capture. A tensor is read anew in each replay.
     rate = torch.tensor(0.002, device=device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=rate, capturable=on_gpu, fused=on_gpu)
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate, capturable=True, fused=True)
     forward = torch.compile(model, dynamic=False) if compile_model else model
 
     def step(batch):
@@ -53,7 +53,8 @@ def make_step(model, device, compile_model=False):
         optimizer.step()
         return loss.detach()
 
-    return loader.graphed(step, optimizer), torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    return step if eager else loader.graphed(step, optimizer), schedule
 
 
 def labels_and_scores(score, batches):
@@ -92,8 +93,9 @@ def main():
 
     with loader.BatchLoader(train, validation, seed=arguments.seed, **batching) as batches:
         model = TreeNiN(features=len(scaler.scale)).to(batches.device)
-        step, schedule = make_step(model, batches.device, arguments.compile)
-        score = loader.graphed(torch.no_grad()(model))
+        step, schedule = make_step(model, batches.device, arguments.compile, arguments.eager)
+        score = torch.no_grad()(model)
+        score = score if arguments.eager else loader.graphed(score)
         best_auc, best_weights = 0.0, model.state_dict()
         began = time.perf_counter()
         for epoch in range(1, arguments.epochs + 1):

@@ -2,23 +2,20 @@
 
 import json
 import re
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+import torch.distributed as dist
 
 import loader
-from tests.fakes import ROOT, flat, numbers, run_python
+from tests.fakes import flat, numbers
 from tests.kinds import KINDS, open_cut
+from tests.launching import example_on_two_ranks, torchrun
 from tests.ranks import validation_mean
-
-
-def torchrun(ranks, script, *arguments):
-    place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = ["-m", "torch.distributed.run", *place, f"--nproc-per-node={ranks}", ROOT / script, *arguments]
-    return run_python(*command, env={"GLOO_SOCKET_IFNAME": "lo"})
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -26,9 +23,7 @@ def test_ranks_take_equal_steps_and_each_id_once_with_unequal_files_or_just_one(
     table = pa.table({"x": np.arange(121), "label": np.arange(121) // 60})
     for name, part in {"a": table[:3], "b": table[3:100], "c": table[100:], "whole": table}.items():
         pq.write_table(part, tmp_path / f"{name}.parquet")
-    gathered = json.loads(
-        torchrun(ranks, "tests/ranks.py", tmp_path / "?.parquet", tmp_path / "whole.parquet")
-    )
+    gathered = json.loads(torchrun(ranks, "tests.ranks", tmp_path / "?.parquet", tmp_path / "whole.parquet"))
     alone = validation_mean(loader.BatchLoader(loader.Table(table), loader.Table(table).head(21)))
     for results in zip(*gathered, strict=True):
         assert len(results) == ranks
@@ -59,11 +54,30 @@ def test_every_kind_evens_out_ranks_with_fillers(every_kind, kind, count):
         assert all(tensor.isfinite().all() for tensor in batch._tensors())
 
 
-def test_the_distributed_example_learns_and_counts_each_jet_once():
-    printed = torchrun(2, "examples/train_distributed.py", "--epochs", 1)
-    accuracy, count = re.search(r"accuracy (\S+), (\d+) jets", printed).groups()
-    assert float(accuracy) > 0.7
-    assert count == "800"
+def test_the_distributed_example_learns_and_counts_each_jet_once_and_replay_changes_nothing():
+    loss, accuracy, count, _ = example_on_two_ranks()
+    assert accuracy > 0.7
+    assert count == 800
+    *replayed, printed = example_on_two_ranks("--graphed", standin=True)
+    assert replayed == pytest.approx([loss, accuracy, count], abs=0.002)
+    assert [int(replays) > 10 for replays in re.findall(r"(\d+) replays", printed)] == [True, True]
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_graphed_refuses_an_exchange_between_ranks(standin, monkeypatch, parallel):
+    batches = list(loader.BatchLoader(numbers(12), batch_size=4, layout="fixed"))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        step = (lambda batch: model(batch.features)) if parallel else lambda batch: dist.all_reduce(batch.ids)
+        with (
+            mock.patch.object(dist, "get_world_size", lambda *_: 2),
+            pytest.raises(ValueError, match="outside"),
+        ):
+            list(map(loader.graphed(step), batches))
+    finally:
+        dist.destroy_process_group()
 
 
 def test_a_loader_made_before_the_process_group_refuses_to_repeat_the_data_on_every_rank(monkeypatch):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from treenin import TreeNiN, weighted_loss
 import loader
 from loader.engine.device import STEPS_AHEAD, CudaTransfer, transfer_to
 from tests.fakes import PATIENCE, contents, flat
+from tests.launching import example_on_two_ranks
 
 pytestmark = [
     pytest.mark.gpu(standin=True),
@@ -221,3 +223,12 @@ def test_the_validation_cache_keeps_to_its_bytes():
             assert flat(batches.validation) == list(range(4096))
         assert limit // 2 < batches.stats()["cache_device_bytes"] <= limit
         assert torch.cuda.memory_allocated() - before <= limit + 2**19
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [(), ("--graphed",)])
+def test_two_ranks_share_one_gpu(options):
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    _, accuracy, count, _ = example_on_two_ranks(*options, gpus=first)
+    assert accuracy > 0.7
+    assert count == 800

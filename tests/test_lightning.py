@@ -1,3 +1,7 @@
+import json
+import sys
+from pathlib import Path
+
 import lightning
 import pytest
 import torch
@@ -5,9 +9,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 import loader
 from tests.fakes import numbers
+from tests.launching import torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 STEPS = 5
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
 class Recorder(lightning.LightningModule):
@@ -32,13 +38,12 @@ def make_loader():
 
 
 def fit(checkpoints=None, resume=None, validate=True):
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         max_epochs=3,
         accelerator="cpu",
         callbacks=checkpoints,
         enable_checkpointing=bool(checkpoints),
-        **quiet,
+        **QUIET,
     )
     model = Recorder()
     with make_loader() as batches:
@@ -58,3 +63,64 @@ def test_a_resumed_fit_sees_the_same_batches_as_an_uninterrupted_one(tmp_path, w
     whole = fit([ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)], validate=validate).trained
     for step in range(1, 2 * STEPS + 1) if "every_n_train_steps" in when else (STEPS, 2 * STEPS):
         assert fit(resume=tmp_path / f"step={step}.ckpt", validate=validate).trained == whole[step:], step
+
+
+class Logger(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(7, 1)
+
+    def validation_step(self, batch):
+        assert self.layer(batch.inner).dtype == self.dtype
+        assert batch.children.dtype == torch.int64
+        assert len(batch.columns["jet_pt"]) == len(batch.ids)
+        self.log("mean", batch.ids.float().mean())
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-true", "64-true"])
+def test_lightning_finds_a_batchs_size_and_changes_its_precision(precision):
+    jets = loader.sample_jets(features="lund", keep="jet_pt").head(21)
+    trainer = lightning.Trainer(accelerator="cpu", precision=precision, **QUIET)
+    with loader.BatchLoader(jets, jets, batch_size=16, layout="packed") as batches:
+        (logged,) = trainer.validate(Logger(), batches.validation, verbose=False)
+    assert logged["mean"] == pytest.approx(jets.ids.mean())
+
+
+class RankRecorder(Recorder):
+    def setup(self, stage):
+        self.batches = make_loader()
+
+    def train_dataloader(self):
+        return self.batches
+
+    def val_dataloader(self):
+        return self.batches.validation
+
+
+def fit_on_ranks(folder):
+    """What each process runs: a fit, and the same fit resumed in the middle of an epoch."""
+    seen = []
+    for resume in (None, f"{folder}/step=4.ckpt"):
+        checkpoints = ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=4)
+        options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "callbacks": [checkpoints]}
+        model = RankRecorder()
+        lightning.Trainer(max_epochs=3, **options, **QUIET).fit(model, ckpt_path=resume)
+        seen.append({"trained": model.trained, "validated": model.validated})
+        seen[-1]["weights"] = model.layer.weight.tolist()
+    Path(folder, f"rank{model.global_rank}.json").write_text(json.dumps(seen))
+
+
+def test_two_processes_share_out_each_epoch_and_resume(tmp_path):
+    torchrun(2, "tests.test_lightning", tmp_path)
+    ranks = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2)]
+    for epoch in range(3):
+        batches = [batch for whole, _ in ranks for batch in whole["trained"][3 * epoch : 3 * epoch + 3]]
+        assert sorted(number for batch in batches for number in batch) == list(range(18))
+    assert sorted(ranks[0][0]["validated"] + ranks[1][0]["validated"]) == sorted([*range(6)] * 4)
+    for whole, resumed in ranks:
+        assert resumed["trained"] == whole["trained"][4:]
+        assert resumed["weights"] == whole["weights"] == ranks[0][0]["weights"]
+
+
+if __name__ == "__main__":
+    fit_on_ranks(sys.argv[1])
