@@ -1,15 +1,19 @@
-"""A first epoch from particle files, against FastJet's clustering alone; and the time to a first batch."""
+"""Streamed epochs from particle files, against FastJet's clustering alone; and the time to a first batch."""
 
+import os
 import statistics
+import tempfile
 from functools import partial
+from unittest.mock import patch
 
 import awkward as ak
 import fastjet
 
 import loader
 from benchmarks.jets import BATCH, jet_files
-from benchmarks.measure import drain, in_new_process, race, report
+from benchmarks.measure import drain, in_new_process, on_one_core, race, report
 
+COPIES = 10
 FIRST_BATCH = """
 import sys, time
 began = time.perf_counter()
@@ -21,11 +25,19 @@ print(time.perf_counter() - middle, middle - began)
 """
 
 
-def first_epoch(threads):
+def streamed_epoch(threads):
+    """From opening the files on, in ten chunks, with nothing read ahead."""
+    jets = loader.Jets(jet_files() * COPIES, radius=0.8)
     with loader.BatchLoader(
-        loader.Jets(jet_files()), batch_size=BATCH, device="cpu", threads=threads
+        jets, batch_size=BATCH, chunk_size=len(jets) // 10, device="cpu", threads=threads
     ) as batches:
         drain(batches)
+
+
+def first_batch(runs):
+    """The median seconds from `import loader` to the first batch, and those of `import torch` before."""
+    times = [map(float, in_new_process(FIRST_BATCH, *jet_files())) for _ in range(runs)]
+    return map(statistics.median, zip(*times, strict=True))
 
 
 def main():
@@ -33,18 +45,28 @@ def main():
     names = {"px": "part_px", "py": "part_py", "pz": "part_pz", "E": "part_energy"}
     particles = ak.values_astype(ak.zip({name: table[column] for name, column in names.items()}), "float64")
     definition = fastjet.JetDefinition(fastjet.kt_algorithm, 0.8)
-    actions = {"fastjet": lambda: fastjet.ClusterSequence(particles, definition)}
-    times = race(actions | {"threads": partial(first_epoch, None), "alone": partial(first_epoch, 0)}, 5)
-    report("FastJet's array interface, clustering only", len(table) / times["fastjet"], "jets/s")
-    report("a first epoch: read, cluster, features, batches", len(table) / times["threads"], "jets/s")
-    report("  over FastJet", times["fastjet"] / times["threads"], "x", at_least=3)
-    report("the same on one core", len(table) / times["alone"], "jets/s")
-    report("  over FastJet", times["fastjet"] / times["alone"], "x")
+    actions = {
+        "fastjet": on_one_core(lambda: fastjet.ClusterSequence(particles, definition)),
+        "one": on_one_core(partial(streamed_epoch, 0)),
+        "two": partial(streamed_epoch, 2),
+    }
+    times = race(actions, 3)
+    rates = {name: len(table) * (1 if name == "fastjet" else COPIES) / time for name, time in times.items()}
+    report("FastJet's array interface, clustering only, on one core", rates["fastjet"], "jets/s")
+    report("a streamed epoch on one core: read, cluster, features, batches", rates["one"], "jets/s")
+    report("  over FastJet", rates["one"] / rates["fastjet"], "x", at_least=3.3)
+    report("the same with two threads", rates["two"], "jets/s")
+    report("  over one", rates["two"] / rates["one"], "x", at_least=1.6)
 
-    runs = [map(float, in_new_process(FIRST_BATCH, *jet_files())) for _ in range(3)]
-    ours, torch = map(statistics.median, zip(*runs, strict=True))
+    ours, torch = first_batch(3)
     report("from `import loader` to the first batch, kernels cached", ours, "s", at_most=2)
     report("`import torch` before that", torch, "s")
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        fresh, _ = first_batch(1)
+        report("the same after a fresh install", fresh, "s")
+        if release := os.environ.get("RELEASE_0_1"):
+            with patch("benchmarks.measure.ROOT", release):
+                report("  over 0.1.0", fresh / next(first_batch(1)), "x", at_most=0.5)
 
 
 if __name__ == "__main__":

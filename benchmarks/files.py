@@ -10,7 +10,7 @@ import numpy as np
 import loader
 from benchmarks.jets import BATCH, jet_files, plain_trees
 from benchmarks.measure import drain, race, report
-from loader.engine.chunks import scan
+from loader.engine.passes import scan
 
 
 def write_dat(path):
@@ -58,7 +58,7 @@ def main():
             "  streamed in ten chunks, over in memory",
             100 * rates["streamed"] / rates["in memory"],
             "%",
-            at_least=70,
+            at_least=80,
         )
 
 

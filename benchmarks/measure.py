@@ -1,5 +1,6 @@
 """Timing, memory and reporting for the benchmarks. Every target is a ratio measured in one run."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,20 @@ def race(actions, rounds=7):
     """The median seconds of each named action. They take turns, after one round of warming up."""
     times = [[seconds(action) for action in actions.values()] for _ in range(rounds + 1)][1:]
     return dict(zip(actions, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def on_one_core(action):
+    """The action, with the calling thread and any that it starts held to one core. Linux only."""
+
+    def pinned():
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(cores)})
+        try:
+            action()
+        finally:
+            os.sched_setaffinity(0, cores)
+
+    return pinned
 
 
 def drain(batches):

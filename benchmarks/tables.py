@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import uproot
-from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 import loader
 from benchmarks.measure import drain, peak_megabytes, race, report
@@ -53,6 +52,11 @@ def take_rows(matrix, order):
         matrix.take(order[start : start + BATCH], axis=0)
 
 
+def select_rows(features, labels):
+    for rows in torch.randperm(ROWS).split(BATCH):
+        features.index_select(0, rows), labels.index_select(0, rows)
+
+
 def main():
     rng = np.random.default_rng(0)
     matrix, labels = (
@@ -78,7 +82,7 @@ def main():
             times |= race({"ours": partial(drain, batches)}, 15)
         report("pyarrow's read_table", ROWS / times["read"], "rows/s")
         report("an epoch streamed from the file", ROWS / times["ours"], "rows/s")
-        report("  over read_table", times["ours"] / times["read"], "x", at_most=2.5)
+        report("  over read_table", times["ours"] / times["read"], "x", at_most=2)
 
         with loader.BatchLoader(
             loader.Table(path, label="label"), batch_size=BATCH, chunk_size=ROWS, device="cpu"
@@ -87,13 +91,13 @@ def main():
         take = race({"take": partial(take_rows, matrix, rng.permutation(ROWS))}, 15)["take"]
         report("numpy's take of random rows, features only", ROWS / take, "rows/s")
         report("later epochs, in one chunk", ROWS / ours, "rows/s")
-        report("  over take", ours / take, "x", at_most=1.5)
+        report("  over take", ours / take, "x", at_most=1.2)
 
-        tensors = TensorDataset(torch.from_numpy(matrix), torch.from_numpy(labels))
-        sampled = DataLoader(tensors, None, sampler=BatchSampler(RandomSampler(tensors), BATCH, False))
-        report(
-            "TensorDataset with a batch sampler", ROWS / race({"": partial(drain, sampled)}, 3)[""], "rows/s"
-        )
+        selected = race({"": partial(select_rows, torch.from_numpy(matrix), torch.from_numpy(labels))}, 15)[
+            ""
+        ]
+        report("torch's randperm and index_select, with labels", ROWS / selected, "rows/s")
+        report("  ours over that, in time", ours / selected, "x")
 
         small, large = peak_megabytes(EPOCHS, path), peak_megabytes(EPOCHS, *[path] * 10)
         report("peak memory, streamed", small, "MB")

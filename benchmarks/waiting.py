@@ -1,6 +1,7 @@
 """The share of its time that a trainer waits for data, after its first batch."""
 
 import ctypes
+import tempfile
 import time
 
 import torch
@@ -10,9 +11,11 @@ from benchmarks.jets import BATCH, jet_files
 from benchmarks.measure import report
 
 
-def share_waited(jets, step, epochs):
+def share_waited(jets, step, epochs, chunk_size=None):
     """Timed around `next` rather than read from stats(), so that waits for the GIL count too."""
-    with loader.BatchLoader(jets, batch_size=BATCH, layout="fixed", device="cpu") as batches:
+    with loader.BatchLoader(
+        jets, batch_size=BATCH, layout="fixed", chunk_size=chunk_size, device="cpu"
+    ) as batches:
         stream = (batch for _ in range(epochs) for batch in batches)
         batch, waited, began = next(stream), 0.0, time.perf_counter()
         while batch is not None:
@@ -36,6 +39,18 @@ def main():
     )
     holding = ctypes.PyDLL(None).usleep  # Calls through PyDLL keep the GIL.
     report("with a step that holds the GIL for 10 ms", share_waited(jets, lambda _: holding(10_000), 3), "%")
+
+    many = loader.Jets(jet_files() * 10, features="lund")
+    with tempfile.TemporaryDirectory() as folder:
+        many.save(folder)
+        for name, streamed in {"a store": loader.Trees(folder), "particles": many}.items():
+            waited = share_waited(streamed, lambda _: time.sleep(0.002), 2, len(many) // 10)
+            report(
+                f"streaming {name} in ten chunks, with a step that sleeps 2 ms",
+                waited,
+                "%",
+                at_most=2 if name == "a store" else None,
+            )
 
 
 if __name__ == "__main__":
