@@ -86,10 +86,12 @@ class Batch:
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """Rebuild batches, dataclasses and pytrees, with `change` applied to all in them but plain values."""
-    if isinstance(value, torch.Tensor | np.ndarray):
+    if type(value) in _ARRAYS:
         return change(value)
     if is_constant(value):
         return value
+    if type(value) is dict:
+        return {name: map_leaves(change, item) for name, item in value.items()}
     if isinstance(value, dict):
         mapped = copy.copy(value)
         for name, item in value.items():
@@ -119,6 +121,7 @@ class Structure:
     host_columns: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
 
+_ARRAYS = (np.ndarray, torch.Tensor)
 _PLAIN = frozenset((type(None), bool, int, float, str))
 
 

@@ -7,7 +7,7 @@ the functions and methods among those.
 import enum
 import inspect
 import random
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -25,6 +25,7 @@ _MOST_ITEMS = 1024
 _DEEPEST = 5
 _PLAIN = frozenset((type(None), bool, int, float, str, bytes, complex, range, torch.dtype, torch.device))
 _SEQUENCES = (list, tuple, deque, set, frozenset)
+_DICTS = (dict, OrderedDict)
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _OF_A_MODULE = {"training", "_parameters", "_buffers", "_modules"}
 _OF_A_MODULE |= {"_forward_pre_hooks", "_forward_hooks", "_backward_hooks"}
@@ -182,6 +183,8 @@ def _state(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _PLAIN:
         return value
+    if kind in _DICTS and not value:  # Most of a module's are empty.
+        return None, 0
     if kind in _TENSORS and value.layout == torch.strided:
         if is_gpu(value.device):
             return id(value), value.data_ptr(), value.requires_grad
