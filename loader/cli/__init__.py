@@ -3,6 +3,6 @@
 May import: everything.
 """
 
-from loader.cli.arguments import main
+from loader.cli.commands import main
 
 __all__ = ["main"]

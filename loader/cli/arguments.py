@@ -1,147 +1,170 @@
-"""The command line: its arguments, the dataset that they name, and one-line errors."""
+"""The command line. An option for a dataset has its keyword's name, and is `None` if absent."""
 
 import argparse
-import re
 import sys
-import warnings
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import loader
-from loader.cli.reports import bench, inspect
-from loader.files.finding import find
-from loader.files.formats import NESTED, PICKLE_SUFFIXES, open_file
-from loader.trees import store, treebank
+from loader.cli.call import SORTS
+from loader.cli.terminal import visible
+from loader.files.stated import Stated
 from loader.trees.building import LAYOUTS
 from loader.trees.clustering import POWERS
-from loader.trees.dicts import CONTENT, PARENTS, TREE
 from loader.trees.features import WIDTHS
-from loader.trees.kind import TreeDataset
 
-_TREE_SUFFIXES = (".dat", *PICKLE_SUFFIXES)
-_JETS_ONLY = ("algorithm", "radius", "columns")
-_TREES_ONLY = ("node_label",)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
-    arguments = _parser().parse_args(argv)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"level-loader: {message}", file=sys.stderr
-            )
-            _run(arguments)
-    except (ValueError, OSError, ImportError) as error:
-        print(f"level-loader: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+# The options of release 0.1.0. A prefix that fitted just one of a command's still stands for it.
+_FIRST_OF_ALL = "help label weight keep features extra algorithm radius columns node-label head"
+_FIRST_OPTIONS = {
+    "convert": f"{_FIRST_OF_ALL} output overwrite".split(),
+    "inspect": f"{_FIRST_OF_ALL} batch-size chunk-size plot".split(),
+    "bench": f"{_FIRST_OF_ALL} batch-size chunk-size layout threads device epochs".split(),
+}
 
 
-def _run(arguments: argparse.Namespace) -> None:
-    dataset = _open(arguments)
-    if not len(dataset):
-        raise ValueError("the files hold no trees")
-    if arguments.command == "convert":
-        dataset.save(arguments.output, overwrite=arguments.overwrite, progress=sys.stderr.isatty())
-        print(f"saved {len(dataset):,} trees to {arguments.output}")
-    elif arguments.command == "inspect":
-        inspect(dataset, arguments.batch_size, arguments.chunk_size, arguments.plot)
-    else:
-        names = ("batch_size", "chunk_size", "layout", "threads", "device")
-        arguments.layout = arguments.layout or dataset._selection.kind.layouts[0]
-        bench(dataset, arguments.epochs, {name: getattr(arguments, name) for name in names})
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(visible(message))  # It may quote a file's name.
 
 
-def _open(arguments: argparse.Namespace) -> TreeDataset:
-    labelled = [re.fullmatch(r"([^?]+)=(-?\d+)", source) for source in arguments.sources]
-    if any(labelled) and not all(labelled):
-        raise ValueError("give a label, as FILE=LABEL, for every source or for none")
-    source: Any = {match[1]: int(match[2]) for match in labelled if match} or arguments.sources
-    if len(source) < len(labelled):
-        raise ValueError("a source is given twice")
-    ready = _holds_trees(next(iter(source)))
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    for name in _JETS_ONLY if ready else _TREES_ONLY:
-        if name in given:
-            raise ValueError(
-                f"--{name.replace('_', '-')} does not apply to {'ready-made trees' if ready else 'particles'}"
-            )
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    words = list(sys.argv[1:] if argv is None else argv)
+    first = _FIRST_OPTIONS.get(words[0], ()) if words else ()
+    for i, word in enumerate(words[: words.index("--") if "--" in words else None]):
+        flag, equals, value = word.partition("=")
+        fitting = [name for name in first if flag.startswith("--") and name.startswith(flag[2:])]
+        if len(fitting) == 1:
+            words[i] = f"--{fitting[0]}{equals}{value}"
+    return _parser().parse_args(words)
+
+
+def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for a dataset."""
+    keywords = {name for sort in SORTS.values() for name in sort.keywords}
     options = {
-        name: given[name]
-        for name in ("label", "weight", "features", "extra", "keep", *_JETS_ONLY, *_TREES_ONLY)
-        if name in given
+        name: value for name, value in vars(arguments).items() if name in keywords and value is not None
     }
     if len(options.get("label", ())) == 1:
         options["label"] = options["label"][0]
-    if "columns" in options:
-        options["columns"] = dict(pair.partition("=")[::2] for pair in options["columns"])
-    dataset = (loader.Trees if ready else loader.Jets)(source, **options)
-    return dataset if arguments.head is None else dataset.head(arguments.head)
-
-
-def _holds_trees(source: str) -> bool:
-    try:
-        entry = find(source, {*NESTED, *_TREE_SUFFIXES})[0]
-    except loader.DataError:  # Text counts only in a folder that has nothing else.
-        entry = find(source, {*NESTED, *_TREE_SUFFIXES, *treebank.SUFFIXES})[0]
-    if entry.data.suffix not in NESTED:
-        return entry.data.suffix in (*_TREE_SUFFIXES, *treebank.SUFFIXES)
-    reader = open_file(entry.data, entry.member, NESTED)
-    return store.opened(reader) is not None or reader.has(PARENTS, CONTENT) or reader.has(TREE, CONTENT)
+    if "csv" in options:
+        options["csv"] = dict(options["csv"])
+    return options
 
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def _parser() -> argparse.ArgumentParser:
-    data = argparse.ArgumentParser(add_help=False)
+def _integers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected whole numbers with commas between, not {text!r}"
+        ) from None
+
+
+def _window(text: str) -> int | tuple[int, ...]:
+    lengths = _integers(text)
+    return lengths[0] if len(lengths) == 1 else tuple(lengths)
+
+
+def _lengths(text: str) -> dict[str, int]:
+    pairs = [item.rpartition("=") for item in _names(text)]
+    if not all(name and length.isdecimal() for name, _, length in pairs):
+        raise argparse.ArgumentTypeError(f"expected COLUMN=LENGTH, not {text!r}")
+    return {name: int(length) for name, _, length in pairs}
+
+
+def _word_or_number(text: str) -> str | float:
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def _csv_option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or key not in Stated._fields:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE with one of {', '.join(Stated._fields)}")
+    if key == "header":
+        return key, {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
+    if key in ("names", "nulls"):
+        return key, value.split(",")
+    return key, "\t" if value in ("tab", "\\t") else value
+
+
+def _data_options() -> _Parser:
+    data = _Parser(add_help=False)
     add = data.add_argument
-    add(
-        "sources",
-        nargs="+",
-        metavar="SOURCE",
-        help="a file, glob or folder of jets or trees; SOURCE=1 labels all of it",
-    )
-    add(
-        "--label",
-        type=_names,
-        metavar="COLUMN",
-        help="the label column, or one-hot columns with commas between",
-    )
+    add("sources", nargs="+", metavar="SOURCE", help="a file, glob, folder or URL; SOURCE=1 labels all of it")
+    add("--kind", choices=list(SORTS), help="default: by the files and the options")
+    add("--head", type=int, metavar="N", help="use the first N examples only")
+
+    add = data.add_argument_group("columns").add_argument
+    add("--label", type=_names, metavar="COLUMN", help="the label column, or several with commas between")
+    add("--classes", action="store_true", default=None, help="number the labels' values as classes")
     add("--weight", metavar="COLUMN")
     add("--keep", type=_names, metavar="A,B", help="per-example columns to keep")
+    add(
+        "--columns",
+        type=_names,
+        metavar="A,B",
+        help="a table's features; or your particle columns, as pt=A,eta=B,phi=C,mass=D or px, py, pz, energy",
+    )
+    add(
+        "--csv",
+        type=_csv_option,
+        action="append",
+        metavar="KEY=VALUE",
+        help=f"how CSV files are written: {', '.join(Stated._fields)}. Repeat it for each",
+    )
+
+    add = data.add_argument_group("jets and trees").add_argument
     add("--features", choices=list(WIDTHS), help="default: kinematic for particles, as stored for trees")
     add("--extra", type=_names, metavar="A,B", help="per-particle or per-node values to append")
     add("--algorithm", choices=list(POWERS), help="default: kt")
     add("--radius", type=float, help="take the hardest inclusive jet; default: merge all particles")
-    add(
-        "--columns",
-        type=_names,
-        metavar="pt=A,eta=B,phi=C,mass=D",
-        help="your particle columns; or px, py, pz, energy",
-    )
     add("--node-label", metavar="COLUMN", help="a per-node target of ready-made trees")
-    add("--head", type=int, metavar="N", help="use the first N examples only")
 
-    batching = argparse.ArgumentParser(add_help=False)
+    add = data.add_argument_group("tables").add_argument
+    add("--nan", type=_word_or_number, metavar="VALUE", help="allow, or a number to fill gaps with")
+    add("--max-lengths", type=_lengths, metavar="A=10,B=4", help="the lengths to pad or cut lists to")
+
+    add = data.add_argument_group("graph series").add_argument
+    add("--window", type=_window, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
+    add("--stride", type=int, metavar="STEPS")
+    add("--horizon", type=int, metavar="STEPS", help="the steps after each window to deliver as targets")
+    add("--missing", type=float, metavar="VALUE", help="the value that marks a gap, such as 0 or nan")
+    add("--graph", metavar="FILE", help="the edge list or adjacency matrix of a wide table or an array")
+
+    add = data.add_argument_group("factor graphs").add_argument
+    add("--skip-factors", type=_integers, metavar="I,J", help="the numbers of factors to leave out")
+    return data
+
+
+def _parser() -> argparse.ArgumentParser:
+    data = _data_options()
+    batching = _Parser(add_help=False)
     batching.add_argument("--batch-size", type=int, default=128)
     batching.add_argument("--chunk-size", type=int, help="examples shuffled together")
 
-    parser = argparse.ArgumentParser(
-        prog="level-loader", description="Convert, inspect and time jet and tree files."
+    parser = _Parser(
+        prog="level-loader",
+        description="Inspect, time and convert jets, trees, tables, graph series and factor graphs.",
     )
     parser.add_argument("--version", action="version", version=loader.__version__)
     command = parser.add_subparsers(dest="command", required=True).add_parser
-    convert = command("convert", parents=[data], help="build the trees once, and save them")
+    convert = command("convert", parents=[data], help="decode or cluster the files once, and save them")
     convert.add_argument("-o", "--output", required=True, metavar="FOLDER")
     convert.add_argument("--overwrite", action="store_true", help="replace a store that is in the folder")
-    look = command("inspect", parents=[data, batching], help="counts, classes, sizes, padding and mixing")
+    look = command(
+        "inspect",
+        parents=[data, batching],
+        help="columns, classes, mixing, and the call that opens the files",
+    )
     look.add_argument(
-        "--plot", nargs="?", const="levels.png", metavar="FILE", help="draw a tree and a batch's levels"
+        "--plot", nargs="?", const=True, metavar="FILE", help="default: levels.png for trees, else KIND.png"
     )
     timing = command("bench", parents=[data, batching], help="examples a second on this machine")
     timing.add_argument(

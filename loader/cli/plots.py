@@ -1,54 +1,78 @@
-"""The picture that `inspect --plot` draws."""
+"""What all pictures share. Text in them is never read as mathematics or TeX."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from loader.cli import terminal
 from loader.errors import require
 
-_INNER, _LEAF, _PADDING = "#1f6fb2", "#e8912d", "#dddddd"
+Draw = Callable[[Any], None]  # It fills a matplotlib figure.
+
+BLUE, ORANGE, GREY = "#1f6fb2", "#e8912d", "#dddddd"
+MOST_CLASSES = 10
+
+_BINS = 30
+_PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
 
 
-def draw(tree: dict[str, Any], counts: np.ndarray, slots: np.ndarray, path: str) -> None:
-    """One tree, and a batch's (2, L) nodes in the padded layout and in these slots of the fixed one."""
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(11, 3.6), layout="constrained")
-    single, padded, fixed = figure.subplots(1, 3, sharey=True)
-    _draw_tree(single, tree)
-    widest = counts.sum(axis=0).max()
-    _draw_levels(padded, "padded", counts, np.stack([counts[0], widest - counts[0]]))
-    _draw_levels(fixed, "fixed", counts, slots)
-    fixed.legend(loc="upper right", frameon=False)
-    single.set_ylabel("level")
-    single.invert_yaxis()
-    figure.savefig(path, dpi=110)
+def save(draw: Draw, path: str) -> None:
+    with require("matplotlib", "plot").rc_context(_PLAIN_TEXT):
+        figure = require("matplotlib.figure", "plot").Figure(figsize=(11, 3.6), layout="constrained")
+        draw(figure)
+        figure.savefig(path, dpi=110)
 
 
-def _draw_tree(axes: Any, tree: dict[str, Any]) -> None:
-    if "parents" in tree:
-        children: list[list[int]] = [[] for _ in range(len(tree["parents"]) + 1)]
-        for node, parent in enumerate(tree["parents"]):
-            children[parent].append(node)
-        stack = children.pop()  # The children of -1.
-    else:
-        children, stack = [pair * (pair[0] >= 0) for pair in tree["tree"].tolist()], [tree["root_id"]]
-    depth, across, preorder = np.zeros(len(children)), np.zeros(len(children)), []
-    while stack:
-        preorder.append(node := stack.pop())
-        depth[children[node]] = depth[node] + 1
-        stack += children[node][::-1]
-    is_leaf = np.array([not below for below in children])
-    across[[node for node in preorder if is_leaf[node]]] = np.arange(is_leaf.sum())
-    for node in (node for node in reversed(preorder) if not is_leaf[node]):
-        across[node] = across[children[node]].mean()
-        path = [end for child in children[node] for end in (node, child)]
-        axes.plot(across[path], depth[path], color="#999999", linewidth=0.7, zorder=1)
-    axes.scatter(across, depth, s=10, c=np.where(is_leaf, _LEAF, _INNER), zorder=2)
-    axes.set(title=f"one tree, {len(children)} nodes", xticks=[])
+def text(name: object, length: int = 28) -> str:
+    """A name from a file, cut short, and with escapes for what the font would draw as a box."""
+    fonts = require("matplotlib.font_manager", "plot")
+    font = fonts.get_font(fonts.findfont(fonts.FontProperties()))
+    shown = terminal.visible(terminal.short(str(name), length))
+    return terminal.short(
+        "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in shown), length
+    )
 
 
-def _draw_levels(axes: Any, layout: str, counts: np.ndarray, slots: np.ndarray) -> None:
-    levels = np.arange(counts.shape[1])
-    axes.barh(np.arange(slots.shape[1]), slots.sum(axis=0), color=_PADDING, label="padding")
-    axes.barh(levels, counts[0], color=_INNER, label="inner nodes")
-    axes.barh(levels, counts[1], left=slots[0, : len(levels)], color=_LEAF, label="leaves")
-    axes.set(title=f"a {layout} batch, {counts.sum() / slots.sum():.0%} full", xlabel="slot")
+def legend(place: Any, handles: list[Any], names: list[str], **options: Any) -> None:
+    """The names are set afterwards, since matplotlib leaves out those that start with an underscore."""
+    made = place.legend(handles, ["x"] * len(handles), frameon=False, fontsize="small", **options)
+    for label, name in zip(made.get_texts(), names, strict=True):
+        label.set_text(text(name))
+
+
+def histogram(axes: Any, values: np.ndarray, groups: Mapping[str, np.ndarray] | None = None) -> list[Any]:
+    """Counts of the values that are there or, for each mask in `groups`, shares. Returns the outlines."""
+    there = np.isfinite(values)
+    edges = _edges(values[there].astype(np.float64))
+    if np.array_equal(edges % 1, np.full(len(edges), 0.5)):
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes.locator_params(axis="x", nbins=5)
+    if not groups:
+        axes.locator_params(axis="y", integer=True)
+        return [axes.stairs(np.histogram(values[there], edges)[0], edges, fill=True, color=BLUE)]
+    counts = [np.histogram(values[there & mask], edges)[0] for mask in groups.values()]
+    return [axes.stairs(found / max(found.sum(), 1), edges, linewidth=1.3) for found in counts]
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Each bin of whole numbers has as many of them as the next."""
+    low, high = (values.min(), values.max()) if len(values) else (0, 0)
+    if low == high:
+        return low + np.array([-0.5, 0.5]) * max(abs(low) * 1e-3, 1)
+    if high - low < 2**20 and max(-low, high) < 2**24 and not (values % 1).any():
+        width = (high - low) // _BINS + 1
+        return np.arange(low, high + width + 1, width) - 0.5
+    return np.linspace(low, high, _BINS + 1)
+
+
+def bars(axes: Any, counts: Mapping[Any, int], most: int = 8) -> None:
+    """The most frequent values, the first on top."""
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    names, sizes = [text(name, 18) for name, _ in ranked[:most]], [size for _, size in ranked[:most]]
+    if len(ranked) > most:
+        names, sizes = [*names, f"({len(ranked) - most:,} more)"], [*sizes, sum(n for _, n in ranked[most:])]
+    axes.barh(range(len(sizes)), sizes, color=[BLUE] * most + [GREY])
+    axes.set_yticks(range(len(sizes)), names)
+    axes.locator_params(axis="x", integer=True, nbins=4)
+    axes.invert_yaxis()

@@ -1,0 +1,171 @@
+"""The options that a table needs and the user did not give, chosen from what its columns hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from loader.cli import terminal
+from loader.cli.call import Call
+from loader.cli.profile import MOST_NUMBERS, MOST_TEXTS, Column, Profile
+from loader.columns import opening, store, targets, values
+from loader.files.dialect import is_number
+from loader.files.formats import FLAT, NESTED, with_csv
+from loader.files.memory import from_object
+from loader.files.reader import Reader
+
+_LABEL_NAMES = ("label", "labels", "target", "class", "y")
+_LONGEST_PADDED = 1024
+
+
+def named_columns(options: dict[str, Any]) -> list[str]:
+    """The columns that these options name, in the order in which a dataset looks for them."""
+    given = (options.get(role) or () for role in ("label", "columns", "max_lengths", "weight", "keep"))
+    columns = options.get("columns")
+    given = (names.values() if names is columns and isinstance(names, dict) else names for names in given)
+    return [name for names in given for name in ([names] if isinstance(names, str) else names)]
+
+
+def readers_of(call: Call) -> list[Reader]:
+    formats = with_csv({**NESTED, **FLAT}, call.options.get("csv"))
+    return opening.open_all(call.source, formats, from_object, {}, named_columns(call.options))[0]
+
+
+def needs_no_choice(readers: Sequence[Reader]) -> bool:
+    """A saved table knows its own options."""
+    saved = store.saved(readers[0])
+    return bool(saved and saved.holds == "table")
+
+
+def completed(call: Call, profile: Profile) -> Call:
+    """A call that reads every row of the profile. What the user gave stays as it is."""
+    first, given = profile.readers[0], call.options
+    if needs_no_choice(profile.readers):
+        return call
+    if first.sparse_width is not None:
+        return _with_gaps(call, profile.columns)
+    by_name = {column.name: column for column in profile.columns}
+
+    def columns(*roles: str) -> list[Column]:
+        names = (name for role in roles for name in targets.names_in(given.get(role)) or ())
+        return [by_name[name] for name in map(first.resolve, names) if name in by_name]
+
+    taken = {column.name for column in columns("label", "weight", "keep", "columns")}
+    padded = set(given.get("max_lengths", ()))
+    free = [column for column in profile.columns if column.name not in taken]
+    unused: list[Column] = []
+    if "label" not in given and not first.has(store.LABEL) and (label := _likely_label(free)):
+        free.remove(label)
+        call, unused = _with_label(call, label)
+    free = [column for column in free if column.name not in first.incidental]
+    if "columns" in given:
+        features = columns("columns")
+    else:
+        causes = {c.name: cause for c in free if c.name not in padded and (cause := _unfit(c, profile))}
+        features = [column for column in free if column.name not in causes]
+        call = _without(
+            call, [*unused, *(column for column in free if column.name in causes)], features, causes
+        )
+    lengths = {
+        column.name: max(column.lengths[1], 1)
+        for column in features
+        if column.lengths and values.fixed_shape(column.type) is None and column.name not in padded
+    }
+    if lengths:
+        note = "Lists are padded to the longest in the files."
+        call = call.adding(note, max_lengths={**given.get("max_lengths", {}), **lengths})
+    return _with_gaps(call, features)
+
+
+def _likely_label(columns: list[Column]) -> Column | None:
+    """By its name. Beside a column "x", a "y" of many values may be a coordinate."""
+    by_name = {column.name.casefold(): column for column in columns if not column.fault}
+    for name in filter(by_name.__contains__, _LABEL_NAMES):
+        column = by_name[name]
+        numbers = values.is_numeric(column.type) and values.fixed_shape(column.type) is not None
+        if name == "y" and column.counts is None and "x" in by_name and not values.is_list(by_name["x"].type):
+            continue
+        if numbers or values.is_text(column.type):
+            return column
+    return None
+
+
+def _with_label(call: Call, label: Column) -> tuple[Call, list[Column]]:
+    """Also the column, if it cannot be the label after all. It must not become a feature then."""
+    if isinstance(call.source, dict):
+        return call.adding(f"{label.name!r} is no feature, since it is named like a label."), [label]
+    if label.gaps or label.null_lists or label.infinite:
+        note = f"{label.name!r} is named like a label, but has gaps. Cut those rows with where() to use it."
+        return call.adding(note), [label]
+    return call.adding(
+        f"{label.name!r} is the label by its name; --label names another.", label=label.name
+    ), []
+
+
+def _unfit(column: Column, profile: Profile) -> str:
+    """Why a column is no feature, if it is none."""
+    kind, first = column.type, profile.readers[0]
+    if column.fault:
+        return "cannot be read"
+    if column.name in first.unlisted:
+        return "a feature only if --columns names it"
+    if column.gaps == column.items:
+        return "no values"
+    if values.is_text(kind):
+        return _unfit_text(column, first)
+    if not values.is_numeric(kind):
+        return "not numbers"
+    if column.infinite or column.inexact:
+        return "numbers that float32 cannot hold"
+    if column.null_lists:
+        return "lists that are null"
+    if values.fixed_shape(kind) is None:
+        if values.fixed_shape(values.plain(kind).value_type) is None:
+            return "lists of lists"
+        if column.lengths and column.lengths[1] > _LONGEST_PADDED:
+            return f"lists longer than {_LONGEST_PADDED:,}, unless --max-lengths cuts them"
+    return ""
+
+
+def _unfit_text(column: Column, reader: Reader) -> str:
+    many = column.counts is None or len(column.counts) > MOST_NUMBERS
+    numbers = many and 2 * sum(map(is_number, column.examples)) > len(column.examples)
+    if numbers and (stray := reader.first_text(column.name)):
+        return f"numbers, but {stray}; if that marks a gap, pass --csv nulls=..."
+    if column.counts is None:
+        return f"text with more than {MOST_TEXTS:,} values"
+    if many and 2 * len(column.counts) > column.items - column.gaps:
+        return "text that seldom repeats"
+    return "text"
+
+
+def _without(call: Call, unfit: list[Column], features: list[Column], causes: dict[str, str]) -> Call:
+    """Columns that are no features are kept where they can be, so that `convert` does not lose them."""
+    kept = [column.name for column in unfit if _can_keep(column)]
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, cause in causes.items():
+        groups.setdefault(("Kept, not a feature" if name in kept else "Left out", cause), []).append(
+            repr(name)
+        )
+    call = call.adding(
+        *(f"{fate}: {terminal.some(names)} ({cause})." for (fate, cause), names in groups.items())
+    )
+    if len(kept) < len(unfit):
+        call = call.adding(columns=[column.name for column in features])
+    return call.adding(keep=[*call.options.get("keep", ()), *kept]) if kept else call
+
+
+def _can_keep(column: Column) -> bool:
+    kind = values.item_type(column.type)
+    if column.fault or column.null_lists or values.fixed_shape(column.type) is None or kind == pa.null():
+        return False
+    if values.is_numeric(kind):
+        return not (column.gaps and values.is_whole(kind))
+    return not values.is_list(column.type) and not pa.types.is_nested(kind)
+
+
+def _with_gaps(call: Call, features: list[Column]) -> Call:
+    gaps = any(column.gaps and not values.is_text(column.type) for column in features)
+    if not gaps or "nan" in call.options:
+        return call
+    return call.adding("Gaps arrive as NaN; --nan fills them.", nan="allow")

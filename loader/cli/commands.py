@@ -1,0 +1,102 @@
+"""The three commands, and their one-line errors."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from loader.cli import graphs, labels, plots, profile, tables, timing, trees
+from loader.cli.arguments import parse
+from loader.cli.opening import Opened, call_of, open_call
+from loader.cli.terminal import line, say
+from loader.columns.kind import ColumnKind
+from loader.errors import require, whole_number
+
+# Each prints what is particular to a kind, and returns what draws it.
+_REPORTS = {
+    "jets": trees.report,
+    "trees": trees.report,
+    "table": tables.report,
+    "series": graphs.report_series,
+    "factors": graphs.report_factors,
+}
+_COLUMNS_SHOWN = 50
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    arguments = parse(argv)
+    said: set[str] = set()
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        if str(message) not in said:  # A file may be opened more than once.
+            said.add(str(message))
+            say(f"level-loader: {message}", sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            {"inspect": _inspect, "bench": _bench, "convert": _convert}[arguments.command](arguments)
+    except (ValueError, OSError, ImportError) as error:
+        say(f"level-loader: error: {error}", sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _open(arguments: argparse.Namespace) -> Opened:
+    call = call_of(arguments)
+    if arguments.command == "convert" and not hasattr(call.sort.dataset, "save"):
+        raise ValueError(f"{call.sort.described} is read once and held in memory, so it is not converted")
+    opened = open_call(call, arguments.command == "inspect")
+    if not len(opened.dataset):
+        raise ValueError(f"the files hold no {call.sort.examples}")
+    if arguments.command != "inspect":
+        for note in opened.call.notes:
+            say(f"level-loader: {note}", sys.stderr)
+    return opened
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    call, dataset, _ = _open(arguments)
+    dataset.save(arguments.output, overwrite=arguments.overwrite, progress=sys.stderr.isatty())
+    say(f"saved {len(dataset):,} {call.sort.examples} to {arguments.output}")
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    whole_number("the number of epochs", arguments.epochs, 1)
+    call, dataset, _ = _open(arguments)
+    say(repr(dataset))
+    options = {name: getattr(arguments, name) for name in ("batch_size", "chunk_size", "threads", "device")}
+    layout = arguments.layout or dataset._selection.kind.layouts[0]
+    timing.bench(dataset, call.sort.timed, arguments.epochs, {**options, "layout": layout})
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    batch_size = whole_number("the batch size", arguments.batch_size, 1)
+    if arguments.chunk_size is not None:
+        whole_number("the chunk size", arguments.chunk_size, 1)
+    if arguments.plot:
+        require("matplotlib", "plot")
+    call, dataset, columns = opened = _open(arguments)
+    selection, kind = dataset._selection, dataset._selection.kind
+    say(repr(dataset))
+    if columns:
+        line("columns", f"{len(columns.columns):,}")
+        columns.show()
+    else:
+        line("columns", ", ".join(kind.schema.names) or "none")
+        if isinstance(kind, ColumnKind):
+            profile.of_sample(kind.readers).show(_COLUMNS_SHOWN)
+    labels.report(selection, batch_size, arguments.chunk_size or kind.chunk_size)
+    draw = _REPORTS[call.kind](opened, batch_size)
+    for note in call.notes:
+        line("note", note)
+    line("open", str(call))
+    if arguments.plot:
+        usual = "levels.png" if _REPORTS[call.kind] is trees.report else f"{call.kind}.png"
+        path = usual if arguments.plot is True else arguments.plot
+        plots.save(draw, path)
+        say(f"drew {path}")

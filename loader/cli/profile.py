@@ -1,0 +1,247 @@
+"""What the columns of some files hold: types, gaps, ranges and frequent values. It reads them as a stream."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tqdm.auto import tqdm
+
+from loader.cli import terminal
+from loader.columns import opening, store, values
+from loader.columns.catalog import Catalog
+from loader.errors import DataError, RowError
+from loader.files.reader import Cursor, Reader
+
+# The distinct values that are counted in one column.
+MOST_TEXTS = 1000
+MOST_NUMBERS = 20
+
+_STEP_BYTES = 2**24
+_STEP_ROWS = 2**16
+_SAMPLED_SEGMENTS = 16
+_SAMPLED_ROWS = 2**12
+_VALUES_SHOWN = 6
+_EXAMPLES = 32
+
+Part = tuple[Reader, int, int]  # A segment, and how many of its first rows to read.
+
+
+@dataclass
+class Column:
+    """Counts are of items, for a column of lists.
+
+    Attributes:
+        fault: why it cannot be read, if so.
+        gaps: nulls, NaN and empty text.
+        infinite, inexact: whether it has a number too large for float32, and an integer that it would round.
+        lengths: the shortest and the longest list.
+        counts: of each value, or `None` once there are too many.
+        examples: the first few texts.
+    """
+
+    name: str
+    type: pa.DataType
+    fault: str = ""
+    items: int = 0
+    gaps: int = 0
+    null_lists: int = 0
+    infinite: bool = False
+    inexact: bool = False
+    bounds: tuple[Any, Any] | None = None
+    lengths: tuple[int, int] | None = None
+    counts: Counter[Any] | None = field(default_factory=Counter)
+    examples: Sequence[str] = ()
+
+    def add(self, column: pa.ChunkedArray) -> None:
+        array = values.unwrapped(column)
+        if values.is_list(array.type):
+            self.lengths = _widened(self.lengths, pc.list_value_length(array))
+        while values.is_list(array.type):
+            self.null_lists += array.null_count
+            array = values.unwrapped(array.flatten())
+        self.items += len(array)
+        if pa.types.is_float16(array.type) or values.is_decimal(array.type):
+            array = array.cast(pa.int64() if values.is_whole(array.type) else pa.float64())
+        present = array.drop_null()
+        if pa.types.is_floating(array.type):
+            present = present.filter(pc.invert(pc.is_nan(present)))
+        elif values.is_text(array.type):
+            present = present.filter(pc.not_equal(present, ""))
+        self.gaps += len(array) - len(present)
+        if not len(present):
+            return
+        if values.is_numeric(array.type):
+            self.bounds = _widened(self.bounds, present)
+            self.infinite = not np.isfinite(values.as_float32(np.array(self.bounds, float))).all()
+            self.inexact |= bool(values.inexact(values.numbers(present, self.name)).any())
+            self._count(present, MOST_NUMBERS)
+        elif values.is_text(array.type):
+            self._count(present, MOST_TEXTS)
+            self.examples = self.examples or present[:_EXAMPLES].to_pylist()
+        elif pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+            ends = pc.min_max(present)
+            self.bounds = _widened(self.bounds, pa.array([ends["min"], ends["max"]]).cast(pa.string()))
+
+    def _count(self, present: pa.Array, most: int) -> None:
+        if self.counts is not None:
+            distinct, counts = present.value_counts().flatten()
+            if len(distinct) <= most:
+                self.counts.update(dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True)))
+            if max(len(distinct), len(self.counts)) > most:
+                self.counts = None
+
+    def cells(self) -> list[str]:
+        gaps = terminal.share(self.gaps + self.null_lists, self.items + self.null_lists)
+        if self.fault:
+            return [self.name, "", "", f"cannot be read: {self.fault}"]
+        return [
+            self.name,
+            _type_name(self.type),
+            gaps if self.gaps or self.null_lists else "0",
+            self._holds(),
+        ]
+
+    def _holds(self) -> str:
+        found = []
+        if self.lengths and values.fixed_shape(self.type) is None:
+            found.append(" to ".join(f"{length:,}" for length in sorted(set(self.lengths))) + " long")
+        if self.counts and values.is_text(values.item_type(self.type)):
+            common = [f"{terminal.short(text, 24)!r}: {n:,}" for text, n in self.counts.most_common()]
+            found.append(terminal.some(common, _VALUES_SHOWN if len(common) <= MOST_NUMBERS else 3))
+        elif self.counts and len(self.counts) <= _VALUES_SHOWN:
+            found.append(", ".join(f"{_number(value)}: {n:,}" for value, n in sorted(self.counts.items())))
+        elif self.bounds:
+            found.append("from {} to {}".format(*map(_number, self.bounds)))
+        elif self.counts is None:
+            found.append(f"more than {MOST_TEXTS:,} values, such as {terminal.short(self.examples[0], 24)!r}")
+        return "; ".join(found)
+
+
+@dataclass
+class Profile:
+    """The columns that any of the `readers` has, as seen in `rows` of their rows."""
+
+    readers: Sequence[Reader]
+    columns: list[Column]
+    rows: int
+
+    def show(self, most: int | None = None) -> None:
+        total = sum(sum(reader.segments) for reader in self.readers)
+        heading = "values" if self.rows == total else f"values, in {self.rows:,} of the {total:,} rows"
+        rows = [column.cells() for column in self.columns[:most]]
+        if rows:
+            terminal.table([["name", "type", "gaps", heading], *rows])
+        if len(rows) < len(self.columns):
+            terminal.say(f"  and {len(self.columns) - len(rows):,} more; --kind table lists them all")
+
+
+def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
+    """Of every row, or of the first `head`."""
+    parts, left = [], math.inf if head is None else head
+    for reader, segment, size in _segments(readers):
+        if left > 0:
+            parts.append((reader, segment, int(min(size, left))))
+        left -= size
+    return _profile(readers, parts)
+
+
+def of_sample(readers: Sequence[Reader]) -> Profile:
+    """Of the first rows of a few segments, from all over the files."""
+    parts = list(_segments(readers))
+    parts = parts[:: -(-len(parts) // _SAMPLED_SEGMENTS) or 1]
+    return _profile(readers, [(*part[:2], min(part[2], _SAMPLED_ROWS // len(parts))) for part in parts])
+
+
+def _segments(readers: Sequence[Reader]) -> Iterator[Part]:
+    return ((reader, i, size) for reader in readers for i, size in enumerate(reader.segments) if size)
+
+
+def _profile(readers: Sequence[Reader], parts: list[Part]) -> Profile:
+    columns = list(_described(opening.distinct(readers)))
+    total = sum(count for _, _, count in parts)
+    with tqdm(desc="columns", total=total, leave=False, disable=None) as bar:
+        for part in parts:
+            _read(part, [column for column in columns if not column.fault])
+            bar.update(part[2])
+    return Profile(readers, columns, total)
+
+
+def _described(forms: Sequence[Reader]) -> Iterator[Column]:
+    """A record is left out for its fields, and so is what a store keeps for itself."""
+    catalog, seen = Catalog(forms), set()
+    for reader in forms:
+        names = [name for name in reader.names if name not in seen and name not in store.RESERVED]
+        for name in dict.fromkeys(names):
+            if name.casefold() in seen:  # Another file's spelling.
+                continue
+            if lacking := [form for form in forms if not form.has(name)]:
+                yield Column(name, pa.null(), f"{lacking[0].name} lacks it")
+                continue
+            try:
+                if not values.is_record(kind := catalog.type_of(name)):
+                    yield Column(name, kind)
+            except DataError as error:
+                yield Column(name, pa.null(), _cause(error, reader))
+        seen |= {*names, *map(str.casefold, names)}
+
+
+def _read(part: Part, columns: list[Column]) -> None:
+    """A column that fails gets a fault, and the others go on."""
+    reader, segment, count = part
+    names = [column.name for column in columns]
+    stored = [reader.stored.resolve(name) for name in reader.inputs(names)]
+    step = min(max(_STEP_BYTES // max(reader.stored.row_bytes(stored), 1), 1), _STEP_ROWS, count)
+    cursor = Cursor(reader, segment, names, step)
+    for start in range(0, count if columns else 0, step):
+        try:
+            table = cursor.take(np.arange(start, min(start + step, count)))
+        except DataError:
+            if not (faulty := _faulty(reader, segment, start, min(start + step, count), columns)):
+                raise
+            columns = [column for column in columns if column not in faulty]
+            cursor = Cursor(reader, segment, [column.name for column in columns], step)
+            table = cursor.take(np.arange(start, min(start + step, count)))
+        for column in columns:
+            try:
+                column.add(table[column.name])
+            except (pa.ArrowException, RowError, UnicodeError) as error:
+                column.fault = _cause(error, reader)
+
+
+def _faulty(reader: Reader, segment: int, start: int, stop: int, columns: list[Column]) -> list[Column]:
+    for column in columns:
+        try:
+            Cursor(reader, segment, [column.name], stop - start).take(np.arange(start, stop))
+        except DataError as error:
+            column.fault = _cause(error, reader)
+    return [column for column in columns if column.fault]
+
+
+def _cause(error: Exception, reader: Reader) -> str:
+    return str(error).removeprefix(f"{reader.name}: ").removeprefix("cannot be read: ").partition("\n")[0]
+
+
+def _widened(bounds: tuple[Any, Any] | None, array: pa.Array) -> Any:
+    low, high = pc.min_max(array).as_py().values()
+    if low is None:
+        return bounds
+    return (low, high) if bounds is None else (min(bounds[0], low), max(bounds[1], high))
+
+
+def _type_name(kind: pa.DataType) -> str:
+    if shape := values.fixed_shape(kind):
+        return f"{_type_name(values.item_type(kind))}[{', '.join(map(str, shape))}]"
+    if values.is_list(kind):
+        return f"list of {_type_name(values.plain(kind).value_type)}"
+    if pa.types.is_floating(kind := values.plain(kind)):
+        return f"float{kind.bit_width}"
+    return "text" if values.is_text(kind) else str(kind)
+
+
+def _number(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,156 @@
+"""What the SOURCE arguments name, and which kinds of data those files could be."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from loader.columns import store, values
+from loader.errors import DataError
+from loader.factors.folder import META
+from loader.files import pickles
+from loader.files.dialect import is_table
+from loader.files.file import File, NoSuchMember
+from loader.files.finding import Entry, find
+from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file
+from loader.files.reader import Reader
+from loader.trees import store as tree_store
+from loader.trees import treebank
+from loader.trees.dicts import CONTENT, PARENTS, TREE
+from loader.trees.particles import LIKELY, find_particles
+
+_JETS = ("jets",)
+OF_COLUMNS = ("table", "series", *_JETS)
+_MARKERS = {META: "factors", "properties.ini": "series"}
+_OF_JETS_AND_TREES = {*NESTED, *PICKLE_SUFFIXES, ".dat"}
+# A folder is judged by the first of these that it has.
+_SEARCHES = (_OF_JETS_AND_TREES, FLAT.keys(), {".json"}, treebank.SUFFIXES)
+_SUFFIXES = {".meta", ".ini"}.union(*_SEARCHES)
+_PICKLED_CONTAINER = re.compile(rb"(\x80.(\x95.{8})?)?[(\]}]", re.DOTALL)
+_HEAD_BYTES = 2**16
+
+
+def source_of(arguments: Sequence[str]) -> Any:
+    """One path, a list of them, or a dict from them to their labels."""
+    labelled = [pair for pair in map(_with_label, arguments) if pair]
+    if not labelled:
+        return arguments[0] if len(arguments) == 1 else list(arguments)
+    if len(labelled) < len(arguments):
+        raise ValueError("give a label, as FILE=LABEL, for every source or for none")
+    if len(dict(labelled)) < len(labelled):
+        raise ValueError("a source is given twice")
+    return dict(labelled)
+
+
+def _with_label(argument: str) -> tuple[str, int] | None:
+    """`a=1` labels `a`, unless there is no `a` and `a=1` is itself a folder or file."""
+    match = re.fullmatch(r"([^?]+)=(-?\d+)", argument)
+    if not match or (not _found(match[1], _SUFFIXES) and _found(argument, _SUFFIXES)):
+        return None
+    return match[1], int(match[2])
+
+
+def _found(path: str, suffixes: Collection[str]) -> list[Entry]:
+    try:
+        return find(path, suffixes)
+    except DataError:
+        return []
+
+
+def kinds_of(source: Any, named: Sequence[str]) -> Sequence[str]:
+    """The kinds that could open the source, the likeliest first. `named` are columns that the user gave."""
+    paths = _paths(source)
+    marked = _marked(paths[0])
+    if marked is None:
+        return _by_contents(paths, named)
+    with suppress(DataError):  # Other files may lie beside a graph's.
+        if (kinds := _by_contents(paths, named))[0] in ("jets", "trees"):
+            return [*kinds, marked]
+    return [marked]
+
+
+def is_wide(source: Any) -> bool:
+    """Whether a series is a table or an array, which does not hold its own edges."""
+    path = _paths(source)[0]
+    return _marked(path) is None and next(_entries([path])).data.suffix != ".json"
+
+
+def _paths(source: Any) -> list[str]:
+    return [source] if isinstance(source, str) else list(source)
+
+
+def _marked(path: str) -> str | None:
+    """The kind of a folder that has one of the `_MARKERS`."""
+    names = (os.path.basename(entry.data.name).lower() for entry in _found(path, (".meta", ".ini")))
+    return next((_MARKERS[name] for name in names if name in _MARKERS), None)
+
+
+def _by_contents(paths: list[str], named: Sequence[str]) -> Sequence[str]:
+    """The first file that has rows decides, as a dataset passes over the others."""
+    kinds: Sequence[str] = OF_COLUMNS
+    for entry in _entries(paths):
+        if found := _by_start(entry.data):
+            return found
+        with suppress(NoSuchMember):
+            reader = open_file(entry.data, entry.member, {**NESTED, **FLAT}, [*named, *LIKELY, CONTENT])
+            kinds = _by_columns(reader)
+            if any(reader.segments):
+                break
+    return kinds
+
+
+def _entries(paths: list[str]) -> Iterator[Entry]:
+    for path in paths:
+        yield from next(filter(None, (_found(path, s) for s in _SEARCHES)), None) or find(path, _SUFFIXES)
+
+
+def _by_start(file: File) -> Sequence[str]:
+    """By the suffix and the first bytes. Nothing, if it takes the columns to tell."""
+    if file.suffix in NESTED:
+        return ()
+    if file.suffix == ".json":
+        return ["series"]
+    if file.suffix in PICKLE_SUFFIXES:
+        return ["table" if _is_pickled_matrix(file) else "trees"]
+    if file.suffix in FLAT:
+        return OF_COLUMNS
+    with file.reading(), file.contents() as stream:
+        head = stream.read(_HEAD_BYTES)
+    if file.suffix == ".dat":
+        return OF_COLUMNS if is_table(head) and not re.search(rb"\[\s*\[", head) else ["trees"]
+    if re.match(rb"(\xef\xbb\xbf)?\s*\(", head) or (
+        head.startswith(b"\x80") and not _is_pickled_matrix(file)
+    ):
+        return ["trees", "table"]
+    return () if b"\0" in head else OF_COLUMNS
+
+
+def _is_pickled_matrix(file: File) -> bool:
+    with file.reading(), file.contents() as stream:
+        if _PICKLED_CONTAINER.match(stream.read(16)):
+            return False
+        stream.seek(0)
+        found = next(pickles.load_all(stream, file.name), None)
+    return isinstance(found, pickles.SparseState) or (isinstance(found, np.ndarray) and found.dtype != object)
+
+
+def _by_columns(reader: Reader) -> Sequence[str]:
+    if tree_store.opened(reader):
+        return ["trees"]
+    if saved := store.saved(reader):
+        return [saved.holds if saved.holds in OF_COLUMNS else "table"]
+    with suppress(DataError):
+        find_particles(reader, None, ())
+        return [*_JETS, "trees", "table"] if _has_trees(reader) else [*_JETS, "table"]
+    return ["trees", *OF_COLUMNS] if _has_trees(reader) else OF_COLUMNS
+
+
+def _has_trees(reader: Reader) -> bool:
+    """A table of articles may have such names too, but not for lists."""
+    with suppress(DataError):
+        shapes = (name for name in (PARENTS, TREE) if reader.has(name, CONTENT))
+        return any(values.is_list(reader.field(name).type) for name in shapes)
+    return False

@@ -1,0 +1,90 @@
+"""What `inspect` says and draws of a table. Histograms and sparsity are of a sample."""
+
+import warnings
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loader.cli import labels, plots
+from loader.cli.opening import Opened
+from loader.cli.terminal import extent, line, some
+from loader.columns import values
+from loader.engine.block import FEATURES, Block
+from loader.engine.passes import sample
+from loader.series.times import time_features
+
+_SAMPLE_SIZE = 4096
+_PANELS, _ACROSS = 16, 4
+
+
+def report(opened: Opened, batch_size: int) -> plots.Draw:
+    selection = opened.dataset._selection
+    kind = selection.kind
+    block = sample(selection, 0, min(_SAMPLE_SIZE, kind.chunk_size))
+    if kind.sparse:
+        entries = np.diff(block[FEATURES].offsets)
+        line("entries", f"{extent(entries)} a row, of {kind.shape[0]:,}, in {len(entries):,} rows")
+        return partial(_draw_sparse, block)
+    line("features", f"{block[FEATURES].shape[1]:,}: {some(opened.dataset.feature_names, 12)}")
+    if _could_be_a_series(opened):
+        line("note", "If the rows are times and the columns nodes, --window or --graph opens a graph series.")
+    return partial(_draw_dense, opened, block)
+
+
+def _could_be_a_series(opened: Opened) -> bool:
+    """One file with rising times, and nothing else but several columns of one type."""
+    kind = opened.dataset._selection.kind
+    if len(kind.readers) > 1 or kind.labels[0] or len(kind.feature_columns) < 2 or len(kind.keep) > 1:
+        return False
+    reader = kind.readers[0].stored
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        alike = len({kind.column_type(column.name) for column in kind.feature_columns}) == 1
+        return alike and time_features(reader, None) is not None
+    return False
+
+
+def _draw_dense(opened: Opened, block: Block, figure: Any) -> None:
+    """The classes, the text columns that repeat, and the first features."""
+    assert opened.columns
+    dataset, features = opened.dataset, block[FEATURES]
+    groups = labels.groups(dataset._selection, block, plots.MOST_CLASSES)
+    texts = [
+        column
+        for column in opened.columns.columns
+        if values.is_text(column.type) and column.counts and max(column.counts.values()) > 1
+    ]
+    total = len(texts) + features.shape[1]
+    texts = texts[: max(_PANELS // 2, _PANELS - features.shape[1])]
+    count = min(len(texts) + features.shape[1], _PANELS)
+    down = -(-count // _ACROSS)
+    figure.set_size_inches(11 if count >= _ACROSS else 3 + 2.5 * count, 0.8 + 2.1 * down)
+    panels = [figure.add_subplot(down, min(count, _ACROSS), i + 1) for i in range(count)]
+    outlines = []
+    for axes, name, found in zip(
+        panels[: count - len(texts)], dataset.feature_names, features.T, strict=False
+    ):
+        outlines = plots.histogram(axes, found, groups)
+        axes.set_title(_title(name, np.isnan(found).mean()), fontsize="medium")
+    for axes, column in zip(panels[count - len(texts) :], texts, strict=True):
+        plots.bars(axes, column.counts or {})
+        axes.set_title(_title(column.name, column.gaps / column.items), fontsize="medium")
+    more = f"; {count} of {total:,} shown" if count < total else ""
+    within = ", as shares of each class" if groups else ""
+    figure.suptitle(f"features in {len(features):,} rows{within}{'; text in all rows' * bool(texts)}{more}")
+    if groups and outlines:
+        plots.legend(figure, outlines, list(groups), loc="outside lower center", ncols=5)
+
+
+def _title(name: str, gaps: float) -> str:
+    return f"{plots.text(name, 18)} ({gaps:.1%} gaps)" if gaps else plots.text(name)
+
+
+def _draw_sparse(block: Block, figure: Any) -> None:
+    entries, sizes = figure.subplots(1, 2)
+    found, offsets = block[FEATURES]
+    plots.histogram(entries, np.diff(offsets))
+    entries.set(title=f"entries a row, in {len(offsets) - 1:,} rows", ylabel="rows")
+    plots.histogram(sizes, found)
+    sizes.set(title="their values", ylabel="entries")
