@@ -4,7 +4,7 @@ import glob
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -68,11 +68,13 @@ def write(
     own_columns: Callable[[Block], dict[str, pa.Array]],
     overwrite: bool,
     progress: bool,
+    notes: Mapping[bytes, str] | None = None,
 ) -> None:
     """Save a view of a `ColumnKind` as `folder/{holds}.arrow`.
 
     `own_columns` turns the kind's entries of a block into columns, and `made` is JSON data for it to read
-    back. Labels, classes, weights, kept columns and each example's origin are saved here.
+    back. Labels, classes, weights, kept columns and each example's origin are saved here. `notes` join
+    the schema's metadata.
     """
     if not len(selection):
         raise ValueError("there are no examples to save")
@@ -91,7 +93,7 @@ def write(
         for block in blocks:
             batch = pa.record_batch({**own_columns(block), **example_columns(kind, block)})
             if writer is None:
-                schema = batch.schema.with_metadata({_METADATA_KEY: text})
+                schema = batch.schema.with_metadata({**(notes or {}), _METADATA_KEY: text})
                 writer = pa.ipc.new_file(sink, schema)
             writer.write_batch(batch if batch.schema == schema else batch.cast(schema))
             bar.update(len(batch))
