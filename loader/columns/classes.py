@@ -1,5 +1,6 @@
 """`classes=`: labels of text, whole numbers or one-hot columns, as class numbers with names."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.targets import Target, position_of_one
-from loader.errors import DataError, RowError, listing
+from loader.errors import DataError, RowError, listing, warn
 
 MAX_CLASSES = 100_000
 
@@ -63,6 +64,13 @@ def present(parts: Iterable[Any], where: str) -> list[Any]:
                 f"{where}: the label {value} is no class. Leave classes= out for a regression target, "
                 "or list the values in it."
             )
+    plain: dict[str, str] = {}
+    for name in sorted(value for value in found if isinstance(value, str)):
+        if (
+            other := plain.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        ) != name:
+            warn(f"{where}: {other!r} and {name!r} are two classes. If they are one, merge them in define=.")
+            break
     return sorted(int(value) if isinstance(value, float) else value for value in found)
 
 

@@ -23,6 +23,7 @@ _HEAD_BYTES = 2**17
 # A quoted cell up to its closing quote, given the separator.
 _QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
 _NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
+_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d+)?")
 _NOTHING_STATED = Stated()
 _ESCAPE_ADVICE = '. If backslashes escape its quotes, as Spark writes them, pass csv={"escape": "\\\\"}'
 
@@ -120,7 +121,9 @@ class CsvReader(Reader):
         for line, cells in self._records():
             cell = cells[index]
             if cell not in self._nulls and not is_number(cell):
-                return f"line {line} has {cell!r}"
+                grouped = _GROUPED.fullmatch(cell.strip())
+                hint = f"; for thousands marks, pass csv={{'thousands': {grouped[1]!r}}}" if grouped else ""
+                return f"line {line} has {cell!r}{hint}"
             if other_mark in cell:
                 return f"line {line} has {cell!r}, in a file whose decimal mark is {self._dialect.decimal!r}"
         return ""

@@ -133,7 +133,9 @@ class Hdf5Reader(Reader):
         return pa.table([_column(datasets, blocks, self._places[name]) for name in names], names)
 
     def _survey(self, root: Any, nodes: dict[str, Any], member: str | None) -> None:
-        columns, usual = self._columns(nodes, None if member is None else member.strip("/"))
+        own: set[str] = set()  # Each group and dataset once, however many links lead to it.
+        root.visit(own.add)
+        columns, usual = self._columns(nodes, own, None if member is None else member.strip("/"))
         pairs = [(column.path, column.short) for column in usual]
         if len(self._choices) == 1:
             named = {name: usual[index] for name, index in name_columns(self, pairs).items()}
@@ -145,13 +147,12 @@ class Hdf5Reader(Reader):
         self.incidental = frozenset(others)
         self._declare(root, named | others)
 
-    def _columns(self, nodes: dict[str, Any], member: str | None) -> tuple[list[Column], list[Column]]:
+    def _columns(
+        self, nodes: dict[str, Any], own: set[str], member: str | None
+    ) -> tuple[list[Column], list[Column]]:
         """All columns, and those that may be features by default."""
-        frames = [
-            p
-            for p, n in nodes.items()
-            if survey.is_group(n) and "pandas_type" in n.attrs and "/meta/" not in p
-        ]
+        groups = (path for path, node in nodes.items() if path in own and survey.is_group(node))
+        frames = [path for path in groups if "pandas_type" in nodes[path].attrs and "/meta/" not in path]
         if member is not None and member not in nodes:
             raise NoSuchMember.of(self.name, "key", member, nodes)
         self._choices = frames if member is None else [member]
@@ -165,12 +166,10 @@ class Hdf5Reader(Reader):
             )
         columns = [column for path, node in nodes.items() for column in survey.plain_columns(path, node)]
         if member is None:
-            self._choices = sorted(
-                {f"/{column.group}" for column in columns if isinstance(column.place, Place)}
-            )
-            return columns, [
-                column for column in columns if f"/{column.group}" in self._choices or not self._choices
-            ]
+            places = [(c.group, c.place.dataset) for c in columns if isinstance(c.place, Place)]
+            holders = {group for group, dataset in places if dataset in own} or {group for group, _ in places}
+            self._choices = sorted(f"/{group}" for group in holders)
+            return columns, [column for column in columns if column.group in holders or not holders]
         if survey.is_group(nodes[member]):
             return columns, [column for column in columns if column.group == member]
         return columns, survey.plain_columns(member, nodes[member])

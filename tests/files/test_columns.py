@@ -149,6 +149,11 @@ def test_other_groups_of_an_hdf5_file_are_within_reach(tmp_path):
         loader.Table(tmp_path)
 
 
+def test_a_second_link_to_a_group_makes_no_second_table(tmp_path):
+    write_arrays(tmp_path / "a.h5", {"v2/x": [1.0], "latest": h5py.SoftLink("/v2")})
+    assert features(tmp_path) == features(f"{tmp_path}/a.h5:latest") == [[1]]
+
+
 def test_virtual_datasets_and_links_give_their_values_or_say_what_is_missing(tmp_path):
     layout = h5py.VirtualLayout((4,), "f8")
     for start, name in ((0, "a.h5"), (2, "b.h5")):
@@ -196,7 +201,7 @@ def test_a_branch_that_uproot_cannot_interpret_refuses_only_itself(tmp_path, mon
 
 
 def test_a_file_without_the_tree_is_skipped_only_on_request(tmp_path):
-    write_root(tmp_path / "a.root", {"x": np.ones(2)})
+    write_root(tmp_path / "a.root", ak.Array({"x": np.ones(2)}))
     with uproot.recreate(tmp_path / "b.root") as file:
         file["note"] = "no event passed"
     with pytest.raises(loader.DataError, match=r"b\.root: no tree 't'. To skip such files, write ':t\?'"):

@@ -88,3 +88,8 @@ def test_an_ordinary_file_gets_none(opened, text):
 def test_options_that_make_no_sense_are_refused(opened, csv, message):
     with pytest.raises(ValueError, match=message):
         opened("1,2\n", csv=csv)
+
+
+def test_thousands_marks_that_are_not_stated_are_named_as_the_cause(opened):
+    with pytest.raises(loader.DataError, match=r"line 2 has '1,200\.5'; .* csv=\{'thousands': ','\}"):
+        opened('a,b\n"1,200.5",0.5\n')

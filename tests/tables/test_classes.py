@@ -129,3 +129,9 @@ def test_lists_that_are_all_empty_in_one_shard(tmp_path):
     for name, lists in {"a": [[]], "b": [[1.5, 2.5]]}.items():
         pa.parquet.write_table(pa.table({"pt": lists}), tmp_path / f"{name}.parquet")
     assert one_batch(loader.Table(tmp_path, max_lengths={"pt": 1})).features.tolist() == [[0], [1.5]]
+
+
+@pytest.mark.parametrize("spelling", ["Top", " top", "top."])
+def test_two_spellings_of_one_name_are_pointed_out(spelling):
+    with pytest.warns(UserWarning, match="are two classes"):
+        loader.Table({"x": X, "y": ["top", spelling, "qcd"]}, label="y")
