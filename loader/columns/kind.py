@@ -119,7 +119,11 @@ class ColumnKind(Kind):
         return targets.column(reader, store.LABEL, "label")._replace(names=tuple(found.classes or ()) or None)
 
     def saved_weight(self, reader: Reader) -> Target | None:
-        return targets.column(reader, store.WEIGHT, "weight") if reader.has(store.WEIGHT) else None
+        return (
+            targets.column(reader, store.WEIGHT, "weight")
+            if store.saved(reader) and reader.has(store.WEIGHT)
+            else None
+        )
 
     def with_inputs(self, names: Sequence[str]) -> list[str]:
         """These columns, and those that they are defined from."""

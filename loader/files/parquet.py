@@ -1,9 +1,9 @@
 """Parquet. A row group is a segment, and is streamed, because it may hold a million rows."""
 
+import math
 from collections.abc import Hashable, Iterator
-from functools import cached_property
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -43,11 +43,20 @@ class ParquetReader(Reader):
         self._fields = Fields(self, self._stored)
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
-    @cached_property
-    def _leaves(self) -> dict[str, range]:
-        """The positions in a row group of each column's chunks."""
-        spans = dict(_spans((), list(self._stored), 0))
-        return {name: spans[self._fields.paths.get(name, (name,))] for name in self.schema.names}
+    @property
+    def _leaves(self) -> tuple[dict[str, range], np.ndarray]:
+        """The positions in a row group of each column's chunks, and the bytes of a row in each, or 0."""
+
+        def find() -> tuple[tuple[dict[str, range], np.ndarray], int]:
+            spans, schema = dict(_spans((), list(self._stored), 0)), _footer(self.file).schema
+            leaves = map(schema.column, range(len(schema)))
+            widths = [
+                0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
+            ]
+            places = {name: spans[self._fields.paths.get(name, (name,))] for name in self.schema.names}
+            return (places, np.array(widths)), 200 * len(places)
+
+        return METADATA.get(self, "leaves", find)
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         streamed, whole = self._costs(segment, columns, rows.step)
@@ -112,7 +121,7 @@ class ParquetReader(Reader):
         for name in columns:
             top, *path = self._fields.paths.get(name, (name,))
             if path and not _has_extension(self._stored.field(top).type):
-                found += [_footer(self.file).schema.column(leaf).path for leaf in self._leaves[name]]
+                found += [_footer(self.file).schema.column(leaf).path for leaf in self._leaves[0][name]]
             else:
                 found.append(top)
         return list(dict.fromkeys(found))
@@ -125,35 +134,22 @@ class ParquetReader(Reader):
         """The bytes held while a row group is streamed, and once it is decoded whole.
 
         A streamed column holds its dictionary, a page and a buffer, which can be more than all its values.
+        Only the row group's total size is asked for: pyarrow aborts the process if it is asked about a column
+        chunk whose entry in the footer is damaged.
         """
-        group = _footer(self.file).row_group(segment)
-        leaves = [leaf for name in columns for leaf in self._leaves[name]]
-        sampled = leaves[:: len(leaves) // _COLUMNS_AT_ONCE + 1]
-        streamed = whole = 0.0
-        for chunk in map(group.column, sampled):
-            stored, plain = max(chunk.total_compressed_size, 1), chunk.total_uncompressed_size
-            dictionary = _dictionary_bytes(chunk) * plain / stored
-            page = max(dictionary, min(plain - dictionary, _PAGE_BYTES))
-            width = _WIDTHS.get(chunk.physical_type) or _text_width(chunk)
-            decoded = max(chunk.num_values * width, 0 if chunk.physical_type in _WIDTHS else plain)
-            block = decoded * min(step / max(group.num_rows, 1), 1)
-            streamed += _READER_BYTES + min(stored, self._buffer_bytes) + dictionary + page + block
-            streamed += min(page, _PAGE_BYTES) * stored / max(plain, 1) if dictionary < plain / 2 else 0
-            whole += decoded + _READER_BYTES / 8
-        share = len(leaves) / max(len(sampled), 1)
-        return streamed * share, whole * share
-
-
-def _dictionary_bytes(chunk: Any) -> int:
-    if not chunk.has_dictionary_page or not chunk.dictionary_page_offset:
-        return 0
-    return max(0, min(chunk.data_page_offset - chunk.dictionary_page_offset, chunk.total_compressed_size))
-
-
-def _text_width(chunk: Any) -> int:
-    """A dictionary hides how long the values are, so they are judged by the least and the greatest."""
-    stats = chunk.statistics
-    return 8 + (max(len(stats.min_raw), len(stats.max_raw)) if stats and stats.has_min_max else 256)
+        group, (places, widths) = _footer(self.file).row_group(segment), self._leaves
+        rows, total = max(group.num_rows, 1), max(group.total_byte_size, 1)
+        fixed, varying = float(widths.sum()) * rows, int((widths == 0).sum())
+        share = max((total - fixed) / max(varying, 1), total / len(widths)) if varying else 0
+        used = widths[[leaf for name in columns for leaf in places[name]]]
+        decoded = np.where(used, used * float(rows), share)
+        encoded = np.where(
+            used, decoded * min(max(total - share * varying, total / 4) / max(fixed, 1), 1), share
+        )
+        pages = 2 * np.minimum(encoded, _PAGE_BYTES) + np.minimum(encoded, self._buffer_bytes) + _READER_BYTES
+        streamed = pages.sum() + decoded.sum() * min(step / rows, 1)
+        known = used.all() or rows <= step  # Lists and text may be far larger than they are stored.
+        return streamed, decoded.sum() + len(used) * _READER_BYTES / 8 if known else math.inf
 
 
 def _children(kind: pa.DataType) -> list[pa.Field]:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import shutil
+import struct
 import warnings
 import zipfile
 
@@ -320,3 +321,47 @@ def test_particles_with_an_energy_without_a_mass_or_from_vector():
     assert root(parts) == root(parts, columns={name: name for name in parts}) == [3, 4, 0, 9]
     assert root(parts, columns={"pt": "pt", "eta": "eta", "phi": "phi", "mass": 0}) == [3, 4, 0, 7]
     assert root(pytest.importorskip("vector").zip(parts)) == [3, 4, 0, 9]
+
+
+def test_a_damaged_entry_in_a_parquet_footer_never_ends_the_process(tmp_path):
+    pq.write_table(pa.table({"x": np.arange(9.0), "pt": [[1.0]] * 9, "s": ["a"] * 9}), tmp_path / "a.parquet")
+    data, refused = (tmp_path / "a.parquet").read_bytes(), 0
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    for position in range(start, start + 350):
+        (tmp_path / "a.parquet").write_bytes(
+            data[:position] + bytes([data[position] ^ 0x10]) + data[position + 1 :]
+        )
+        try:
+            reader = open_file(File(str(tmp_path / "a.parquet")), None, NESTED)
+            for segment in np.flatnonzero(np.array(reader.segments) > 0):
+                Cursor(reader, segment, reader.names, 4).take(np.arange(1))
+        except loader.DataError:
+            refused += 1
+    assert refused > 50
+
+
+def test_leaf_lists_and_nested_vectors(tmp_path, monkeypatch):
+    """uproot writes neither, so their bytes are written as plain branches, and it is told what they are."""
+
+    def nested(rows):
+        inner = b"".join(struct.pack(f">i{len(row)}f", len(row), *row) for row in rows)
+        return list(struct.pack(">IHi", 0x40000000 | len(inner) + 6, 9, len(rows)) + inner)
+
+    with uproot.recreate(tmp_path / "a.root") as file:
+        tree = file.mktree("t", {"x": "f8", "met": ("f4", (2,)), "hits": "var * uint8"})
+        hits = ak.values_astype([nested([[1, 2], [4]]), nested([])], np.uint8)
+        tree.extend({"x": [1.0, 2.0], "met": np.float32([[5, 6], [7, 8]]), "hits": hits})
+    vector, known = uproot.containers.AsVector, uproot.interpretation.identify.interpretation_of
+    meanings = {
+        "met": uproot.AsDtype([("pt", ">f4"), ("phi", ">f4")]),
+        "hits": uproot.AsObjects(vector(True, vector(False, np.dtype(">f4")))),
+    }
+    monkeypatch.setattr(
+        uproot.interpretation.identify,
+        "interpretation_of",
+        lambda branch, *rest: meanings.get(branch.name) or known(branch, *rest),
+    )
+    define = {"total": lambda hits: ak.sum(ak.sum(hits, axis=2), axis=1)}
+    assert features(tmp_path, columns=["met.phi", "total"], define=define) == [[6, 7], [8, 0]]
+    with pytest.warns(UserWarning, match=r"names them: hits, met\.phi, met\.pt$"):
+        assert features(tmp_path) == [[1], [2]]
