@@ -34,6 +34,8 @@ class Derived(Reader):
         )
         self.aliases, self.incidental, self.unlisted = inner.aliases, inner.incidental, inner.unlisted
         self.faults = {name: cause for name, cause in inner.faults.items() if name not in formulas}
+        aliases = (alias for alias, columns in inner.aliases.items() if columns[0] in formulas)
+        self._spellings = {name.casefold() for name in (*formulas, *aliases)}
         self.schema = inner.schema
         for name, kind in self._types.items():
             index, field = self.schema.get_field_index(name), pa.field(name, kind)
@@ -100,6 +102,8 @@ class Derived(Reader):
 
     def _formula_for(self, name: str, asker: str | None) -> str | None:
         """The formula that a name stands for, in the eyes of the formula `asker`."""
+        if name.casefold() not in self._spellings:
+            return None
         column = self.resolve(name)
         return column if column in self._formulas and column != asker else None
 

@@ -352,15 +352,15 @@ def test_leaf_lists_and_nested_vectors(tmp_path, monkeypatch):
         hits = ak.values_astype([nested([[1, 2], [4]]), nested([])], np.uint8)
         tree.extend({"x": [1.0, 2.0], "met": np.float32([[5, 6], [7, 8]]), "hits": hits})
     vector, known = uproot.containers.AsVector, uproot.interpretation.identify.interpretation_of
-    meanings = {
-        "met": uproot.AsDtype([("pt", ">f4"), ("phi", ">f4")]),
-        "hits": uproot.AsObjects(vector(True, vector(False, np.dtype(">f4")))),
-    }
-    monkeypatch.setattr(
-        uproot.interpretation.identify,
-        "interpretation_of",
-        lambda branch, *rest: meanings.get(branch.name) or known(branch, *rest),
-    )
+
+    def meaning(branch, *rest):
+        if branch.name == "hits":
+            return uproot.AsObjects(vector(True, vector(False, np.dtype(">f4"))), branch)
+        return (
+            uproot.AsDtype([("pt", ">f4"), ("phi", ">f4")]) if branch.name == "met" else known(branch, *rest)
+        )
+
+    monkeypatch.setattr(uproot.interpretation.identify, "interpretation_of", meaning)
     define = {"total": lambda hits: ak.sum(ak.sum(hits, axis=2), axis=1)}
     assert features(tmp_path, columns=["met.phi", "total"], define=define) == [[6, 7], [8, 0]]
     with pytest.warns(UserWarning, match=r"names them: hits, met\.phi, met\.pt$"):
