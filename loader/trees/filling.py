@@ -57,12 +57,12 @@ def _fill_levels(
 @inline
 def _slots_of(leaf: np.ndarray, first_leaf: int, out: np.ndarray) -> None:
     """The slots of a level's nodes, given in breadth-first order whether each is a leaf."""
-    leaves = np.int64(0)
+    next_inner, next_leaf = np.int64(0), np.int64(first_leaf)
     for i in range(len(leaf)):
         is_leaf = np.int64(leaf[i])
-        as_inner = i - leaves
-        out[i] = as_inner + ((first_leaf + leaves - as_inner) & -is_leaf)
-        leaves += is_leaf
+        out[i] = next_inner ^ ((next_inner ^ next_leaf) & -is_leaf)
+        next_leaf += is_leaf
+        next_inner += 1 - is_leaf
 
 
 @kernel
