@@ -7,7 +7,6 @@ import pytest
 import torch
 from predict import export
 from syntax_trees import ChildSumTreeLSTM
-from treenin import TreeNiN
 
 import loader
 from tests.trees.plain import random_general_trees, random_trees, root_and_children
@@ -183,16 +182,15 @@ def test_it_compiles_as_one_graph_that_serves_other_trees(make):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@both_sorts
-def test_an_exported_model_agrees_on_other_trees_also_under_onnxruntime(make, tmp_path):
-    model = TreeNiN(features=3) if make is random_trees else ChildSumTreeLSTM()
+def test_an_exported_model_agrees_on_other_general_trees_also_under_onnxruntime(tmp_path):
+    """The test of predict.py does the same for the tagger."""
 
     def trees(seed, count, most):
-        found = make(seed, count, most)
-        if make is random_general_trees:
-            found = [{**tree, "content": tree["parents"] + 1} for tree in found]
-        return loader.Trees(found)
+        return loader.Trees(
+            [{**t, "content": t["parents"] + 1} for t in random_general_trees(seed, count, most)]
+        )
 
+    model = ChildSumTreeLSTM()
     like = trees(0, 9, 5).batch("fixed")
     for name in ("model.pt2", "model.onnx"):
         run = export(model, like, str(tmp_path / name))
