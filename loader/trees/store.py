@@ -4,19 +4,14 @@ Version 1 has this module's description alone. Version 2 adds that of every stor
 """
 
 import json
-import os
-from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
-from tqdm.auto import tqdm
 
 from loader.columns import store as common
 from loader.columns import values
-from loader.columns.kind import ColumnKind
 from loader.columns.store import LABEL, WEIGHT
 from loader.engine.block import FEATURES, Block
-from loader.engine.passes import scan
 from loader.engine.selection import Selection
 from loader.errors import DataError
 from loader.files.memory import to_lists
@@ -41,30 +36,8 @@ def write(selection: Selection, notes: dict[str, Any], folder: str, overwrite: b
     """`notes` are JSON data: how the trees were "made", and their "vocabulary"."""
     if not len(selection):
         raise ValueError("there are no trees to save")
-    kind = selection.kind
-    assert isinstance(kind, ColumnKind)
-    classes = None if kind.classes is None else list(kind.classes)
-    kept = [name for name in kind.keep if name not in common.RESERVED]
-    shared = common.Saved("trees", {}, kept, classes, kind.first_files)._asdict()
-    metadata = {
-        _METADATA_KEY: json.dumps({"version": VERSION, "trees": len(selection), **notes}),
-        common._METADATA_KEY: json.dumps({"version": common.VERSION, "examples": len(selection), **shared}),
-    }
-    writer = None
-    with (
-        common._replacing(os.fspath(folder), "trees.arrow", overwrite) as sink,
-        tqdm(total=len(selection), unit=" trees", disable=not progress) as bar,
-        closing(scan(selection)) as blocks,
-    ):
-        for block in blocks:
-            batch = pa.record_batch({**_own_columns(block), **common.example_columns(kind, block)})
-            if writer is None:
-                schema = batch.schema.with_metadata(metadata)
-                writer = pa.ipc.new_file(sink, schema)
-            writer.write_batch(batch if batch.schema == schema else batch.cast(schema))
-            bar.update(len(batch))
-        assert writer is not None
-        writer.close()
+    text = json.dumps({"version": VERSION, "trees": len(selection), **notes})
+    common.write(selection, folder, "trees", {}, _own_columns, overwrite, progress, {_METADATA_KEY: text})
 
 
 def _own_columns(block: Block) -> dict[str, pa.Array]:
