@@ -119,11 +119,9 @@ class ColumnKind(Kind):
         return targets.column(reader, store.LABEL, "label")._replace(names=tuple(found.classes or ()) or None)
 
     def saved_weight(self, reader: Reader) -> Target | None:
-        return (
-            targets.column(reader, store.WEIGHT, "weight")
-            if store.saved(reader) and reader.has(store.WEIGHT)
-            else None
-        )
+        """Pickles of trees, and tree stores of version 1, have this column too."""
+        found = reader.schema.get_all_field_indices(store.WEIGHT)
+        return targets.column(reader, store.WEIGHT, "weight") if found else None
 
     def with_inputs(self, names: Sequence[str]) -> list[str]:
         """These columns, and those that they are defined from."""

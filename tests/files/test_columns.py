@@ -348,7 +348,7 @@ def test_leaf_lists_and_nested_vectors(tmp_path, monkeypatch):
         return list(struct.pack(">IHi", 0x40000000 | len(inner) + 6, 9, len(rows)) + inner)
 
     with uproot.recreate(tmp_path / "a.root") as file:
-        tree = file.mktree("t", {"x": "f8", "met": ("f4", (2,)), "hits": "var * uint8"})
+        tree = file.mktree("t", {"x": "f8", "met": np.dtype(("f4", (2,))), "hits": "var * uint8"})
         hits = ak.values_astype([nested([[1, 2], [4]]), nested([])], np.uint8)
         tree.extend({"x": [1.0, 2.0], "met": np.float32([[5, 6], [7, 8]]), "hits": hits})
     vector, known = uproot.containers.AsVector, uproot.interpretation.identify.interpretation_of

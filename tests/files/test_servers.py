@@ -162,7 +162,8 @@ def test_an_epoch_fetches_little_more_than_the_columns_in_use(name, monkeypatch)
     monkeypatch.setattr(MemoryFileSystem, "cat_file", counted)
     for batch in loader.BatchLoader(table, batch_size=1000, chunk_size=20_000, threads=0):
         np.testing.assert_array_equal(batch.features, frame[["a", "d"]].to_numpy("f4")[batch.ids])
-    assert 0.8 < sum(sizes) / frame[["a", "d"]].to_numpy().nbytes < 1.3
+    most = 2 if name == "a.root" else 1.3  # Older releases of uproot read one basket past the end.
+    assert 0.8 < sum(sizes) / frame[["a", "d"]].to_numpy().nbytes < most
 
 
 def test_a_program_ends_cleanly_while_a_remote_read_is_stuck(folder):
