@@ -8,6 +8,7 @@ from loader.engine.kind import Kind, Request, Settings
 from loader.errors import DataError
 from loader.factors.dataset import FactorGraph
 from loader.fitting import fit_scaler
+from loader.particles.dataset import Particles
 from loader.replay import graphed
 from loader.scaling import Scaler
 from loader.series.dataset import GraphSeries
@@ -28,6 +29,7 @@ __all__ = [
     "GraphSeries",
     "Jets",
     "Kind",
+    "Particles",
     "Ragged",
     "Request",
     "Scaler",

@@ -31,7 +31,7 @@ def imported_parts(paths):
 def test_a_folder_imports_only_what_it_says_it_may(folder):
     allowed = re.search(r"May import: (.*)\.", (PACKAGE / folder / "__init__.py").read_text())[1].split(", ")
     assert imported_parts((PACKAGE / folder).glob("*.py")) <= {folder, *allowed}
-    assert not {"trees", "tables", "series", "factors"} & set(allowed)
+    assert not {"trees", "particles", "tables", "series", "factors"} & set(allowed)
 
 
 def test_imports_run_one_way():

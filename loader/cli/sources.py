@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from loader.columns import store, values
+from loader.constituents import layouts
+from loader.constituents.naming import LIKELY, Naming
 from loader.errors import DataError
 from loader.factors.folder import META
 from loader.files import pickles
@@ -20,7 +22,6 @@ from loader.files.reader import Reader
 from loader.trees import store as tree_store
 from loader.trees import treebank
 from loader.trees.dicts import CONTENT, PARENTS, TREE
-from loader.trees.particles import LIKELY, find_particles
 
 _JETS = ("jets",)
 OF_COLUMNS = ("table", "series", *_JETS)
@@ -143,7 +144,7 @@ def _by_columns(reader: Reader) -> Sequence[str]:
     if saved := store.saved(reader):
         return [saved.holds if saved.holds in OF_COLUMNS else "table"]
     with suppress(DataError):
-        find_particles(reader, None, ())
+        layouts.find(reader, Naming(), ())
         return [*_JETS, "trees", "table"] if _has_trees(reader) else [*_JETS, "table"]
     return ["trees", *OF_COLUMNS] if _has_trees(reader) else OF_COLUMNS
 

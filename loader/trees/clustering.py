@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from loader.constituents.vectors import angle, rapidity, whole_vectors
 from loader.engine.block import Ragged, allocate, longest
 from loader.engine.jit import inline, kernel
 from loader.trees.forest import Forest
-from loader.trees.vectors import angle, rapidity, whole_vectors
 
 MAX_PARTICLES = 4096
 POWERS = {"kt": 1, "ca": 0, "antikt": -1}

@@ -1,32 +1,58 @@
 """Node features from four-momenta: the named sets, and users' functions."""
 
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from loader.columns import values
+from loader.constituents.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
 from loader.engine.block import allocate, longest
 from loader.engine.jit import inline, kernel
 from loader.errors import RowError
 from loader.trees.forest import Forest
-from loader.trees.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
 
-Features = str | Callable[[np.ndarray], Any]
+Features = str | Callable[..., Any]
 
-WIDTHS = {"kinematic": 7, "lund": 7, "momentum": 4}
+_SPLIT = ("ln_delta_r", "ln_kt", "ln_z")
+NAMES = {
+    "kinematic": ("p", "eta", "phi", "energy", "energy_share", "pt", "theta"),
+    "lund": ("ln_pt_share", "delta_y", "delta_phi", "ln_mass", *_SPLIT),
+    "lundnet": ("ln_z", "ln_delta_r", "psi", "ln_split_mass", "ln_kt"),
+    "momentum": ("px", "py", "pz", "energy"),
+}
+WIDTHS = {name: len(features) for name, features in NAMES.items()}
+# What a leaf does not have, and holds a 0 for.
+OF_SPLITS = {"lund": _SPLIT, "lundnet": NAMES["lundnet"]}
 
-# Squares and their products must stay finite.
-_MAX_MOMENTUM = 1e30
 # What a logarithm's argument is raised to, where children coincide or one has no pT.
 _LOG_FLOOR = 1e-8
 
 
 def check(features: Any) -> None:
-    if not callable(features) and (not isinstance(features, str) or features not in WIDTHS):
-        raise ValueError(f"features must be one of {tuple(WIDTHS)} or a function, not {features!r}")
+    if not callable(features) and (not isinstance(features, str) or features not in NAMES):
+        raise ValueError(f"features must be one of {tuple(NAMES)} or a function, not {features!r}")
+
+
+def asked_by(features: Features, extra: Sequence[str]) -> list[str] | None:
+    """What a function of several parameters names. `None` if it is to get the momenta alone."""
+    try:
+        plain = isinstance(features, str | np.ufunc)
+        parameters = [] if plain else list(inspect.signature(cast(Any, features)).parameters.values())
+    except ValueError:
+        parameters = []
+    parameters = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    asked = [p.name for p in parameters if p.default is p.empty]
+    if len(asked) < 2:
+        return None
+    offered = ["momenta", "children", *extra]
+    for parameter in asked:
+        if parameter not in offered:
+            raise ValueError(f"the features function asks for {parameter!r}, but there are only {offered}")
+    return asked
 
 
 def name(features: Features | None) -> str | None:
@@ -38,20 +64,13 @@ def name(features: Features | None) -> str | None:
     )
 
 
-def check_momenta(momenta: np.ndarray, offsets: np.ndarray) -> None:
-    if momenta.size and not -_MAX_MOMENTUM < momenta.min() <= momenta.max() < _MAX_MOMENTUM:
-        values.require_finite(momenta, "a momentum", offsets)
-        values.refuse(np.abs(momenta) >= _MAX_MOMENTUM, f"a momentum is past {_MAX_MOMENTUM:g}", offsets)
-
-
-def compute(features: Features, forest: Forest, content: np.ndarray) -> np.ndarray:
-    """(nodes, F) features. A named set needs a checked forest and float64 momenta, harder child left."""
-    if callable(features):
-        return of_each_tree(features, forest.offsets, content)
+def compute(features: str, forest: Forest, momenta: np.ndarray) -> np.ndarray:
+    """(nodes, F) features of a named set, from a checked forest and float64 momenta, harder child left."""
     if features == "momentum":
-        return values.as_float32(content)
-    out = allocate((len(content), WIDTHS[features]), np.float32)
-    (_kinematic if features == "kinematic" else _lund)(*forest, np.ascontiguousarray(content), out)
+        return values.as_float32(momenta)
+    out = allocate((len(momenta), WIDTHS[features]), np.float32)
+    run = {"kinematic": _kinematic, "lund": _lund, "lundnet": _lundnet}[features]
+    run(*forest, np.ascontiguousarray(momenta), out)
     return out
 
 
@@ -65,11 +84,15 @@ def put_harder_left(forest: Forest, momenta: np.ndarray) -> Forest:
 
 
 def of_each_tree(
-    function: Callable[[np.ndarray], Any], offsets: np.ndarray, content: np.ndarray
+    function: Callable[..., Any], offsets: np.ndarray, content: np.ndarray | dict[str, np.ndarray]
 ) -> np.ndarray:
+    """The function's results, end to end. It gets each tree's `content`, or a dict's entries by name."""
     results: list[np.ndarray] = []
     for tree, (start, stop) in enumerate(pairwise(offsets.tolist())):
-        result = np.asarray(function(content[start:stop].copy()))
+        if isinstance(content, dict):
+            result = np.asarray(function(**{key: array[start:stop].copy() for key, array in content.items()}))
+        else:
+            result = np.asarray(function(content[start:stop].copy()))
         result = result[:, None] if result.ndim == 1 else result
         width = (results[0] if results else result).shape[-1:]
         if result.shape != (stop - start, *width) or not result.size or result.dtype.kind not in "biuf":
@@ -90,9 +113,9 @@ def _load(p: np.ndarray, base: int, size: int, columns: np.ndarray) -> None:
 
 
 @inline
-def _store(columns: np.ndarray, base: int, size: int, out: np.ndarray) -> None:
+def _store(columns: np.ndarray, base: int, size: int, width: int, out: np.ndarray) -> None:
     for i in range(size):
-        for k in range(7):
+        for k in range(width):
             out[np.uintp(base + i), k] = columns[k, i]
 
 
@@ -119,7 +142,7 @@ def _kinematic(
             phi[i], theta[i] = angle(py[i], px[i]), angle(pt[i], pz[i])
         for i in range(whole_vectors(count)):
             own_energy[i], share[i] = energy[i], energy[i] / total if total != 0 else 0.0
-        _store(result, base, count, out)
+        _store(result, base, count, 7, out)
 
 
 @kernel
@@ -154,4 +177,41 @@ def _lund(
         for k in (0, 3, 4, 5, 6):
             for i in range(whole_vectors(count)):
                 result[k, i] = log(max(result[k, i], _LOG_FLOOR))
-        _store(result, base, count, out)
+        _store(result, base, count, 7, out)
+
+
+@kernel
+def _lundnet(
+    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
+) -> None:
+    room = whole_vectors(longest(offsets))
+    momenta, places, result = np.ones((4, room)), np.ones((4, room)), np.ones((5, room))
+    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
+    pt, y, phi, across = places[0], places[1], places[2], places[3]
+    z, opening, psi, mass, kt = result[0], result[1], result[2], result[3], result[4]
+    for tree in range(len(roots)):
+        base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
+        _load(p, base, count, momenta)
+        for i in range(whole_vectors(count)):
+            pt2 = px[i] * px[i] + py[i] * py[i]
+            pt[i], mass[i] = math.sqrt(pt2), math.sqrt(mass_squared(pt2, pz[i], energy[i]))
+        for i in range(whole_vectors(count)):
+            y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i])
+        for i in range(whole_vectors(count)):
+            phi[i] = angle(py[i], px[i])
+        for i in range(count):
+            a, b = children[base + i, 0], children[base + i, 1]
+            if a < 0:
+                z[i] = opening[i] = mass[i] = kt[i] = 1.0  # Whose logarithm is a leaf's 0.
+                psi[i] = across[i] = 0.0
+            else:
+                along, turn = y[a] - y[b], azimuth_from(phi[a], phi[b])
+                opening[i] = math.sqrt(along * along + turn * turn)
+                kt[i], z[i] = pt[b] * opening[i], pt[b] / (pt[a] + pt[b]) if pt[b] > 0 else 0.0
+                psi[i], across[i] = -along if turn < 0 else along, abs(turn)
+        for i in range(whole_vectors(count)):
+            psi[i] = angle(psi[i], across[i])
+        for k in (0, 1, 3, 4):
+            for i in range(whole_vectors(count)):
+                result[k, i] = log(max(result[k, i], _LOG_FLOOR))
+        _store(result, base, count, 5, out)

@@ -2,33 +2,30 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import targets, values
+from loader.columns import values
 from loader.columns.kind import name_list
-from loader.engine.block import Block
-from loader.errors import warn
-from loader.files.formats import NESTED
-from loader.files.memory import from_object
-from loader.files.reader import Reader
+from loader.constituents import layouts
+from loader.constituents.augmenting import JetDataset
+from loader.constituents.events import EventReader
+from loader.constituents.kind import PARTICLES, JetKind
+from loader.constituents.naming import Naming, Value
+from loader.engine.block import Block, Ragged, offsets_of
 from loader.trees import features as feature_sets
 from loader.trees.clustering import MAX_PARTICLES, POWERS, cluster
 from loader.trees.features import Features
 from loader.trees.forest import walk
+from loader.trees.grooming import SoftDrop, pruned, soft_dropped
 from loader.trees.kind import TreeDataset, TreeKind
-from loader.trees.particles import LIKELY, check_names, find_particles
-
-_LABEL_COLUMNS = ("label", "jet_label", "is_signal_new")
-_JETCLASS_LABELS = [
-    f"label_{name}" for name in ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
-]
 
 
-class Jets(TreeDataset):
+class Jets(TreeDataset, JetDataset):
     """Jets given as particles. Each is clustered into a binary tree, harder child left, nodes in preorder.
 
     Args:
@@ -38,12 +35,20 @@ class Jets(TreeDataset):
         weight: a column or an array.
         algorithm: "kt", "ca" (Cambridge/Aachen) or "antikt".
         radius: `None` merges all particles. With a radius, the tree is the hardest inclusive jet's.
-        features: "kinematic" (7 a node), "lund" (7), "momentum" (4), or a function from one tree's
-            float64 (n, 4) momenta (px, py, pz, E), the root first, to (n, F).
+        soft_drop: `(z_cut, beta)`, or `(z_cut, beta, R0)`. R0 is `radius` by default, and without one 1.
+        kt_min: drop the softer branch of every split whose kt is below this.
+        features: "kinematic" (7 a node), "lund" (7), "lundnet" (5), "momentum" (4), or a function from one
+            tree's float64 (n, 4) momenta (px, py, pz, E), the root first, to (n, F). A function of several
+            parameters asks by name for `momenta`, `children` and any `extra`. It must be pure, since its
+            results may be kept; for random changes, use `augmented`.
         extra: per-particle values to sum upward and append: "charge", "abs_charge", "muon" or list columns.
+            Or a dict from them to "sum" or "leaf", which leaves inner nodes at 0.
         keep: per-jet columns to hand on in `batch.columns`.
         columns: your own particle columns, as a dict with the keys px, py, pz and energy, or pt, eta and
             phi with mass, with energy or alone (massless).
+        valid: a list column that is true in the slots that hold a particle.
+        jets, particles, index: the collections of a file with one row an event, such as "FatJet", "PFCands"
+            and "FatJetPFCands". Lists of lists need no index.
         define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
         classes: `True`, or the list of names or values, to make int64 classes of the labels.
         csv: how to read CSV files, which are taken only if this is given.
@@ -57,35 +62,24 @@ class Jets(TreeDataset):
         weight: Any = None,
         algorithm: str = "kt",
         radius: float | None = None,
+        soft_drop: Sequence[float] | None = None,
+        kt_min: float | None = None,
         features: Features = "kinematic",
-        extra: str | Sequence[str] = (),
+        extra: str | Sequence[str] | Mapping[str, str] = (),
         keep: str | Sequence[str] = (),
         columns: Mapping[str, Any] | None = None,
+        valid: str | None = None,
+        jets: str | None = None,
+        particles: str | None = None,
+        index: str | None = None,
         define: Mapping[str, Any] | None = None,
         classes: bool | Sequence[Any] | None = None,
         csv: Mapping[str, Any] | None = None,
     ) -> None:
-        if algorithm not in POWERS:
-            raise ValueError(f"algorithm must be one of {tuple(POWERS)}, not {algorithm!r}")
-        if radius is not None and not 0 < radius < math.inf:
-            raise ValueError(f"radius must be a positive number or None, not {radius!r}")
-        feature_sets.check(features)
-        named = None
-        if columns is not None:
-            named, formulas = check_names(columns)
-            define = {**(define or {}), **formulas}
-        radius = None if radius is None else float(radius)
-        shared = {
-            "label": label,
-            "weight": weight,
-            "keep": keep,
-            "define": define,
-            "classes": classes,
-            "csv": csv,
-        }
-        super().__init__(
-            _JetKind(source, algorithm, radius, features, name_list(extra, "extra"), named, **shared)
-        )
+        recipe = _Recipe.of(algorithm, radius, soft_drop, kt_min, features, extra)
+        naming, define = Naming.of(columns, define, valid=valid, jets=jets, particles=particles, index=index)
+        shared = {"define": define, "classes": classes, "csv": csv}
+        super().__init__(_JetKind(source, naming, recipe, label=label, weight=weight, keep=keep, **shared))
 
 
 def sample_jets(**options: Any) -> Jets:
@@ -96,58 +90,90 @@ def sample_jets(**options: Any) -> Jets:
     return Jets(Path(__file__).with_name("sample.parquet"), **options)
 
 
-class _JetKind(TreeKind):
-    def __init__(
-        self,
-        source: Any,
-        algorithm: str,
-        radius: float | None,
-        features: Features,
-        extra: list[str],
-        named: dict[str, str] | None,
-        **shared: Any,
-    ) -> None:
-        super().__init__(
-            source, NESTED, from_object, named=list(named.values()) if named else LIKELY, **shared
+class _Recipe(NamedTuple):
+    """The checked keywords that say how a tree is made. `leaf` are the extras that are not summed."""
+
+    algorithm: str
+    radius: float | None
+    features: Features
+    extra: list[str]
+    leaf: list[str]
+    soft_drop: SoftDrop | None
+    kt_min: float
+
+    @classmethod
+    def of(
+        cls, algorithm: str, radius: Any, soft_drop: Any, kt_min: Any, features: Any, extra: Any
+    ) -> "_Recipe":
+        if algorithm not in POWERS:
+            raise ValueError(f"algorithm must be one of {tuple(POWERS)}, not {algorithm!r}")
+        if radius is not None and not 0 < radius < math.inf:
+            raise ValueError(f"radius must be a positive number or None, not {radius!r}")
+        if kt_min is not None and not (isinstance(kt_min, Real) and 0 <= float(kt_min) < math.inf):
+            raise ValueError(f"kt_min must be a number from 0 up, or None, not {kt_min!r}")
+        feature_sets.check(features)
+        names = name_list(extra, "extra")
+        ways = (
+            {name: way for name, way in extra.items() if isinstance(way, str)}
+            if isinstance(extra, Mapping)
+            else {}
         )
-        self._algorithm = algorithm
-        self._radius = radius
-        self._features_of = features
-        self._extra = extra
-        self._particles = [find_particles(reader, named, extra) for reader in self.readers]
+        if not set(ways.values()) <= {"sum", "leaf"}:
+            raise ValueError(f'extra must map each name to "sum" or "leaf", not {extra!r}')
+        leaf = [name for name, way in ways.items() if way == "leaf"]
+        radius = None if radius is None else float(radius)
+        groomed = None if soft_drop is None else SoftDrop.of(soft_drop, radius)
+        return cls(algorithm, radius, features, names, leaf, groomed, float(kt_min or 0))
+
+
+class _JetKind(JetKind, TreeKind):
+    def __init__(self, source: Any, naming: Naming, recipe: _Recipe, **shared: Any) -> None:
+        self._recipe = recipe
+        self._asked = feature_sets.asked_by(recipe.features, recipe.extra)
+        wanted = [Value.of(name) for name in recipe.extra]
+        super().__init__(source, naming, wanted, **shared)
+        self.layouts_of_files = [layouts.find(reader, naming, wanted) for reader in self.readers]
 
     def recipe(self) -> dict[str, Any]:
-        features = feature_sets.name(self._features_of)
-        return {
-            "algorithm": self._algorithm,
-            "radius": self._radius,
-            "features": features,
-            "extra": self._extra,
-        }
+        found = self._recipe._asdict() | {"features": feature_sets.name(self._recipe.features)}
+        found["soft_drop"] = list(found["soft_drop"] or ())
+        return {key: value for key, value in found.items() if value or key in ("radius", "extra")}
 
-    def own_label(self, reader: Reader) -> targets.Target | None:
-        for name in (*_LABEL_COLUMNS, *(["y"] if reader.has("X") else [])):
-            if reader.offers(name) and not values.is_list(reader.field(name).type):
-                return targets.classes(reader, name)
-        if sum(map(reader.has, _JETCLASS_LABELS)) > len(_JETCLASS_LABELS) // 2:
-            return targets.one_hot(reader, _JETCLASS_LABELS)
-        if reader is self.readers[0] and (unused := reader.unlisted.intersection(_LABEL_COLUMNS)):
-            warn(f"The jets have no labels. To take them from {min(unused)!r}, pass label={min(unused)!r}.")
-        return None
+    def stored(self, file: int, table: pa.Table) -> Block:
+        """In a plain file of jets, one with no particles is a sign of damage. Elsewhere it is ordinary."""
+        layout = self.layouts_of_files[file]
+        ordinary = layout.valid or self.saved[file] or isinstance(self.readers[file].stored, EventReader)
+        return {PARTICLES: layout.read(table, refuse_empty=not ordinary)}
 
-    def needs(self, file: int) -> Sequence[str]:
-        return self._particles[file].columns
-
-    def decode(self, file: int, table: pa.Table) -> Block:
-        particles = self._particles[file].read(table)
-        sizes = np.diff(particles.offsets)
-        values.refuse(sizes == 0, "the jet has no particles")
-        values.refuse(
-            sizes > MAX_PARTICLES, f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
-        )
-        feature_sets.check_momenta(particles.values, particles.offsets)
-        cause = "a particle has a negative energy; if that marks padding, pad with zeros instead"
-        values.refuse(particles.values[:, 3] < 0, cause, particles.offsets)
-        forest, sums = cluster(particles, self._algorithm, self._radius)
-        features = feature_sets.compute(self._features_of, forest, sums[:, :4])
+    def made_from(self, block: Block) -> Block:
+        recipe, particles = self._recipe, _at_least_one(block[PARTICLES])
+        cause = f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
+        values.refuse(np.diff(particles.offsets) > MAX_PARTICLES, cause)
+        if recipe.soft_drop:
+            forest, sums = soft_dropped(particles, recipe.algorithm, recipe.radius, recipe.soft_drop)
+        else:
+            forest, sums = cluster(particles, recipe.algorithm, recipe.radius)
+        for name in recipe.leaf:
+            sums[forest.children[:, 0] >= 0, 4 + recipe.extra.index(name)] = 0
+        whole, momenta = forest, sums[:, :4]
+        rows: Any = slice(None)
+        if recipe.kt_min:
+            forest, rows = pruned(forest, sums, recipe.kt_min)
+            sums = sums[rows]
+        if isinstance(recipe.features, str):  # A split keeps the values that it had before any cut below it.
+            features = feature_sets.compute(recipe.features, whole, momenta)[rows]
+        else:
+            offered = dict(zip(recipe.extra, sums.T[4:], strict=True))
+            offered |= {"momenta": sums[:, :4], "children": forest.children}
+            given = {name: offered[name] for name in self._asked} if self._asked else sums[:, :4]
+            features = feature_sets.of_each_tree(recipe.features, forest.offsets, given)
         return self.finish(walk(forest), forest.offsets, features, sums[:, 4:])
+
+
+def _at_least_one(particles: Ragged) -> Ragged:
+    """A jet with no particles gets one of zeros, since a tree needs a node."""
+    rows, offsets = particles
+    sizes = np.diff(offsets)
+    if sizes.all():
+        return particles
+    return Ragged(np.insert(rows, offsets[:-1][sizes == 0], 0, axis=0), offsets_of(np.maximum(sizes, 1)))

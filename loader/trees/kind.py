@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from loader.dataset import Dataset
 from loader.engine.block import FEATURES, Block
 from loader.engine.kind import Build, Scaling, Settings
 from loader.errors import RowError
+from loader.trees import features as feature_sets
 from loader.trees import store
 from loader.trees.building import LAYOUTS, Builder
-from loader.trees.forest import Forest, Walk, from_levels, to_levels
+from loader.trees.forest import INNER, Forest, Walk, from_levels, to_levels
 
 
 class TreeKind(ColumnKind):
@@ -68,6 +70,28 @@ class TreeKind(ColumnKind):
             )
         return super().scale(block, scaler)
 
+    def feature_names(self) -> list[str]:
+        """One for each feature, or none if they are a function's or the contents as stored."""
+        recipe = self.recipe()
+        names = feature_sets.NAMES.get(recipe.get("features") or "")
+        return [*names, *recipe.get("extra", [])] if names else []
+
+    def scaler_rows(self, blocks: Iterable[Block]) -> Any:
+        """Leaves have no split, and inner nodes none of the extras that are not summed."""
+        recipe = self.recipe()
+        named, extra = recipe.get("features") or "", recipe.get("extra", [])
+        of_splits = [feature_sets.NAMES[named].index(name) for name in feature_sets.OF_SPLITS.get(named, ())]
+        of_leaves = [extra.index(name) - len(extra) for name in recipe.get("leaf", ())]
+
+        def without_placeholders(block: Block) -> Block:
+            rows, leaf = block[FEATURES].values.copy(), _leaf_mask(block)
+            for nodes, columns in ((leaf, of_splits), (~leaf, of_leaves)):
+                for column in columns:
+                    rows[nodes, column] = np.nan
+            return {FEATURES: rows}
+
+        return super().scaler_rows(map(without_placeholders, blocks) if of_splits or of_leaves else blocks)
+
     def example(self, block: Block) -> dict[str, Any]:
         forest, content, labels = from_levels(block)
         if isinstance(forest, Forest):
@@ -75,6 +99,14 @@ class TreeKind(ColumnKind):
         else:
             tree = {"parents": forest.parents, "content": content}
         return tree if labels is None else {**tree, "node_labels": labels}
+
+
+def _leaf_mask(block: Block) -> np.ndarray:
+    """Which rows of a block of binary trees are leaves. Each level has its inner nodes first."""
+    inner, level_offsets = block[INNER]
+    sizes = 2 * np.roll(inner, 1)
+    sizes[level_offsets[:-1]] = 1
+    return np.repeat(np.tile([False, True], len(inner)), np.column_stack([inner, sizes - inner]).ravel())
 
 
 class TreeDataset(Dataset):
@@ -98,4 +130,7 @@ class TreeDataset(Dataset):
 
     def _details(self) -> list[str]:
         recipe = [f"{name}={value!r}" for name, value in self._kind.recipe().items() if value]
-        return [self._kind.origin(), *recipe]
+        return [self._kind.origin(), *recipe, *super()._details()]
+
+    def _column_names(self) -> list[str]:
+        return self._kind.feature_names()

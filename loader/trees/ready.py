@@ -9,6 +9,7 @@ import pyarrow as pa
 from loader.columns import targets, values
 from loader.columns.kind import name_list
 from loader.columns.store import LABEL
+from loader.constituents.layouts import check_momenta
 from loader.engine.block import Block
 from loader.errors import DataError
 from loader.files.reader import Reader
@@ -163,7 +164,8 @@ class _ReadyKind(TreeKind):
 
     def recipe(self) -> dict[str, Any]:
         features = feature_sets.name(self._features_of) or self._made.get("features")
-        return {**self._made, "features": features, "extra": self._extra or self._made.get("extra", [])}
+        made = {key: value for key, value in self._made.items() if key != "leaf" or not self._features_of}
+        return {**made, "features": features, "extra": self._extra or self._made.get("extra", [])}
 
     def own_label(self, reader: Reader) -> targets.Target | None:
         name = next(filter(reader.offers, (LABEL, "label")), None)
@@ -192,7 +194,7 @@ class _ReadyKind(TreeKind):
         if isinstance(self._features_of, str):
             assert isinstance(forest, Forest)
             content = content.astype(np.float64)
-            feature_sets.check_momenta(content, forest.offsets)
+            check_momenta(content, forest.offsets)
             sum_upward(forest.children, order.rows, order.nodes, content, np.ones(content.shape, bool))
             forest = feature_sets.put_harder_left(forest, content)
             order, content = walk(forest), feature_sets.compute(self._features_of, forest, content)

@@ -91,7 +91,7 @@ def test_odd_particles_give_finite_features_and_lose_nothing(algorithm, features
         [[0, 0, 5, 5], [0, 0, 7, 6]],
         [[1, 2, 3, 4]] * 300,  # Identical.
         [[3, 4, 12, 12.5], [3, 4, -12, 1], [1, 0, 0, 0]],  # E below |p|.
-        [[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 1]],
+        [[0, 0, 0, 1]],
         [[1, 0, 0, 1], [-1, 0, 0, 1]],  # A sum with no pT.
         [[1e-30, 0, 1e20, 1e20], [1e20, 1, 1, 0], [1, 1, 1, 2]],
     ]

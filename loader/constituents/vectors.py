@@ -1,7 +1,7 @@
 """Coordinates of a four-momentum (px, py, pz, E), for use inside kernels.
 
-The logarithm and the arctangent are written out, without branches, because a loop that calls the C
-library's cannot be vectorised. Both are good to a few units in the last place of a float64.
+The logarithm, the exponential and the circular functions are written out, without branches, because a loop
+that calls the C library's cannot be vectorised. All are good to about 1e-15.
 """
 
 import math
@@ -54,6 +54,50 @@ def angle(y: float, x: float) -> float:
     result = math.pi / 2 - result if abs(y) > abs(x) else result
     result = math.pi - result if x < 0 else result
     return -result if y < 0 else result
+
+
+@inline
+def _cosh_and_sinhc(z: float) -> tuple[float, float]:
+    """cosh x and sinh(x) / x for z = x^2, and so cos x and sin(x) / x for z = -x^2. For |z| below 0.7."""
+    even = 1 / 40320 + z * (1 / 3628800 + z * (1 / 479001600 + z * (1 / 87178291200 + z / 20922789888000)))
+    odd = 1 / 362880 + z * (1 / 39916800 + z * (1 / 6227020800 + z * (1 / 1307674368000)))
+    return (
+        1 + z * (1 / 2 + z * (1 / 24 + z * (1 / 720 + z * even))),
+        1 + z * (1 / 6 + z * (1 / 120 + z * (1 / 5040 + z * odd))),
+    )
+
+
+@inline
+def exp(x: float) -> float:
+    """For |x| up to 700."""
+    twos = np.rint(x * (1 / math.log(2)))
+    rest = x - twos * math.log(2)
+    even, odd = _cosh_and_sinhc(rest * rest)
+    return (even + rest * odd) * np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
+
+
+@inline
+def cos_sin(x: float) -> tuple[float, float]:
+    quarter = (x - 2 * math.pi * np.rint(x * (0.5 / math.pi))) * 0.25
+    cos, sin = _cosh_and_sinhc(-quarter * quarter)
+    cos, sin = cos * cos - (quarter * sin) ** 2, 2 * cos * quarter * sin
+    return cos * cos - sin * sin, 2 * cos * sin
+
+
+@inline
+def pseudorapidity(pt: float, pz: float) -> float:
+    """0 along the beam."""
+    size = log((math.sqrt(pt * pt + pz * pz) + abs(pz)) / pt)
+    return math.copysign(size, pz) if pt > 0 else 0.0
+
+
+@inline
+def total(rows: np.ndarray, start: int, stop: int) -> tuple[float, float, float, float]:
+    """The sum of a run of momenta."""
+    px = py = pz = energy = 0.0
+    for i in range(np.uintp(start), np.uintp(stop)):
+        px, py, pz, energy = px + rows[i, 0], py + rows[i, 1], pz + rows[i, 2], energy + rows[i, 3]
+    return px, py, pz, energy
 
 
 @inline

@@ -1,0 +1,143 @@
+"""Which columns hold a jet's particles: the user's keywords, and the names that are found without them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loader.columns import values
+from loader.columns.formulas import is_formula
+from loader.errors import missing_name
+from loader.files.reader import Reader
+
+CARTESIAN = ("px", "py", "pz", "energy")
+MASSLESS = ("pt", "eta", "phi")
+# What stands between a collection and its member: in NanoAOD, in records, and in HDF5.
+MARKS = "_./"
+
+_COORDINATES = (CARTESIAN, (*MASSLESS, "mass"), (*MASSLESS, "energy"), MASSLESS)
+_SPELLINGS = {"e": "energy", "m": "mass"}
+_SPELT = [CARTESIAN, (*CARTESIAN[:3], "e"), *((*MASSLESS, last) for last in ("mass", "m", "energy", "e"))]
+_STEMS = {"abs_charge": "charge", "muon": "isMuon"}
+
+
+def _with_prefix(prefix: str, spellings: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    return [{_SPELLINGS.get(name, name): prefix + name for name in names} for names in spellings]
+
+
+ATLAS = dict(zip(_COORDINATES[2], (f"fjet_clus_{name}" for name in (*MASSLESS, "E")), strict=True))
+# Of those that a file has whole, the first is used.
+_USUAL = [
+    *(
+        named
+        for polar in (_SPELT[2:4], _SPELT[4:])
+        for prefix in ("part_", "")
+        for named in _with_prefix(prefix, [*_SPELT[:2], *polar])
+    ),
+    dict(zip(CARTESIAN, ("x", "y", "z", "t"), strict=True)),  # The vector package's.
+    dict(zip(_COORDINATES[1], ("rho", "eta", "phi", "tau"), strict=True)),
+    dict(zip(_COORDINATES[2], ("rho", "eta", "phi", "t"), strict=True)),
+    ATLAS,
+]
+# A column of each layout that is found without being named.
+LIKELY = ["part_px", "part_pt", "E_0", "X", "px", "pt", "fjet_clus_pt", "particle_features", "tracks/pt"]
+
+
+class Value(NamedTuple):
+    """A number that each particle has beside its momentum: the column `stem`, after `change`."""
+
+    name: str
+    stem: str
+    change: Callable[[np.ndarray], np.ndarray] | None = None
+
+    @classmethod
+    def of(cls, name: str) -> "Value":
+        return cls(name, _STEMS.get(name, name), np.abs if name == "abs_charge" else None)
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The keywords that say where the particles are. `columns` is by our names for the coordinates."""
+
+    columns: dict[str, str] | None = None
+    valid: str | None = None
+    jets: str | None = None
+    particles: str | None = None
+    index: str | None = None
+
+    @classmethod
+    def of(cls, columns: Any, define: Any, **names: str | None) -> tuple["Naming", Any]:
+        """Also gives `define`, with the formulas in `columns`."""
+        for keyword, name in names.items():
+            if name is not None and not isinstance(name, str):
+                raise TypeError(f"{keyword} must be a name, not {name!r}")
+        if names["index"] and not (names["jets"] and names["particles"]):
+            raise ValueError(
+                'index needs jets and particles, as in jets="FatJet", particles="PFCands", '
+                'index="FatJetPFCands"'
+            )
+        if columns is not None:
+            columns, formulas = _checked(columns)
+            define = {**(define or {}), **formulas}
+        return cls(columns, **names), define
+
+    def choices(self) -> list[dict[str, str]]:
+        """The sets of list columns that may be the momenta."""
+        if self.columns:
+            return [self.columns]
+        if self.particles:
+            spellings = [*_SPELT, MASSLESS]
+            return [named for mark in MARKS for named in _with_prefix(self.particles + mark, spellings)]
+        return _USUAL
+
+    def likely(self, wanted: Sequence[Value]) -> list[str]:
+        """The columns that may come into use. The first that a file has tells which rows are jets."""
+        first = [] if self.columns or self.particles else LIKELY
+        momenta = (name for named in self.choices() for name in named.values())
+        others = (name for value in wanted for name in self.spellings(value))
+        return list(dict.fromkeys([*first, *momenta, *others, *filter(None, [self.valid])]))
+
+    def spellings(self, value: Value) -> list[str]:
+        prefixes = [name + mark for name in (self.particles, self.index) if name for mark in MARKS]
+        return [prefix + name for name in (value.name, value.stem) for prefix in (*prefixes, "", "part_")]
+
+    def momenta(self, reader: Reader) -> dict[str, str]:
+        choices = self.choices()
+        # Failing a whole one, the nearest to that, so that the error names the right column.
+        named = next((named for named in choices if reader.has(*named.values())), None) or max(
+            choices, key=lambda named: sum(map(reader.has, named.values()))
+        )
+        for name in named.values():
+            if not reader.has(name):
+                advice = "" if self.columns else "If the particles have other names, give them in columns=."
+                raise missing_name(reader.name, "column", name, reader.names, advice)
+        return named
+
+    def column_of(self, reader: Reader, value: Value) -> str:
+        for name in self.spellings(value):
+            if len(reader.fitting(name)) == 1 and values.is_list(reader.field(name).type):
+                return name
+        if reader.has(value.stem):
+            return value.stem
+        advice = "Other columns can be made into it with define=."
+        raise missing_name(reader.name, "column", value.stem, reader.names, advice)
+
+
+def _checked(columns: Any) -> tuple[dict[str, str], dict[str, Any]]:
+    """A user's `columns=`, by our names for the coordinates and in their order; and the formulas in it."""
+    if isinstance(columns, Mapping):
+        given = {_SPELLINGS.get(str(key).lower(), str(key).lower()): name for key, name in columns.items()}
+        if isinstance(given.get("mass"), Real) and given["mass"] == 0:
+            del given["mass"]
+        formulas = {f"columns[{key}]": value for key, value in given.items() if is_formula(value)}
+        named = {key: f"columns[{key}]" if is_formula(value) else value for key, value in given.items()}
+        for coordinates in _COORDINATES:
+            if named.keys() == set(coordinates) and all(isinstance(name, str) for name in named.values()):
+                return {coordinate: named[coordinate] for coordinate in coordinates}, formulas
+    raise ValueError(
+        f"columns must be a dict from {CARTESIAN}, or from {MASSLESS} with 'mass', with 'energy' or "
+        'alone, to your columns, such as {"pt": "PF_pt", "eta": "PF_eta", "phi": "PF_phi", "mass": "PF_m"}, '
+        f"not {columns!r}"
+    )
