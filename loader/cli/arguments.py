@@ -10,6 +10,7 @@ import loader
 from loader.cli.call import SORTS
 from loader.cli.terminal import visible
 from loader.files.stated import Stated
+from loader.particles.features import SETS
 from loader.trees.building import LAYOUTS
 from loader.trees.clustering import POWERS
 from loader.trees.features import WIDTHS
@@ -47,6 +48,8 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     }
     if len(options.get("label", ())) == 1:
         options["label"] = options["label"][0]
+    if "," in options.get("features", ""):
+        options["features"] = list(filter(None, _names(options["features"])))
     if "csv" in options:
         options["csv"] = dict(options["csv"])
     return options
@@ -63,6 +66,13 @@ def _integers(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(
             f"expected whole numbers with commas between, not {text!r}"
         ) from None
+
+
+def _reals(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers with commas between, not {text!r}") from None
 
 
 def _window(text: str) -> int | tuple[int, ...]:
@@ -120,11 +130,24 @@ def _data_options() -> _Parser:
         help=f"how CSV files are written: {', '.join(Stated._fields)}. Repeat it for each",
     )
 
-    add = data.add_argument_group("jets and trees").add_argument
-    add("--features", choices=list(WIDTHS), help="default: kinematic for particles, as stored for trees")
+    add = data.add_argument_group("jets, particles and trees").add_argument
+    add(
+        "--features",
+        metavar="SET",
+        help=f"of trees: {', '.join(WIDTHS)}. Of particles: {', '.join(SETS)}, or columns as A,B. "
+        "Default: kinematic, or as stored",
+    )
     add("--extra", type=_names, metavar="A,B", help="per-particle or per-node values to append")
     add("--algorithm", choices=list(POWERS), help="default: kt")
     add("--radius", type=float, help="take the hardest inclusive jet; default: merge all particles")
+    add("--soft-drop", type=_reals, metavar="Z_CUT,BETA", help="groom the trees")
+    add("--kt-min", type=float, metavar="KT", help="drop the softer branch of every split below this")
+    add("--max-particles", type=int, metavar="N", help="keep the hardest N, and do not cluster")
+    add("--jet-features", type=_names, metavar="A,B", help="per-jet features beside the particles")
+    add("--valid", metavar="COLUMN", help="the mask of the slots that hold a particle")
+    add("--jets", metavar="NAME", help="in files with one row an event, the jets: FatJet")
+    add("--particles", metavar="NAME", help="their particles: PFCands")
+    add("--index", metavar="NAME", help="and what ties the two together: FatJetPFCands")
     add("--node-label", metavar="COLUMN", help="a per-node target of ready-made trees")
 
     add = data.add_argument_group("tables").add_argument

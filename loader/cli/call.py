@@ -25,6 +25,7 @@ class Sort(NamedTuple):
 
 SORTS = {
     "jets": Sort(loader.Jets, "jets that are clustered", "trees", "jets"),
+    "particles": Sort(loader.Particles, "jets as particles", "jets", "jets"),
     "trees": Sort(loader.Trees, "ready-made trees", "trees", "jets"),
     "table": Sort(loader.Table, "a table", "rows", "rows"),
     "series": Sort(loader.GraphSeries, "a graph series", "windows", "windows"),
@@ -60,6 +61,6 @@ class Call:
 
 
 def _literal(value: Any) -> str:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and len(value) > 1:
         return f"({', '.join(map(_literal, value))})"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

@@ -6,22 +6,24 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from loader.cli import graphs, labels, plots, profile, tables, timing, trees
+from loader.cli import graphs, labels, particles, plots, profile, tables, timing, trees
 from loader.cli.arguments import parse
 from loader.cli.opening import Opened, call_of, open_call
-from loader.cli.terminal import line, say
+from loader.cli.terminal import line, say, some
 from loader.columns.kind import ColumnKind
+from loader.columns.store import FILE, ROW
 from loader.errors import require, whole_number
 
 # Each prints what is particular to a kind, and returns what draws it.
 _REPORTS = {
     "jets": trees.report,
+    "particles": particles.report,
     "trees": trees.report,
     "table": tables.report,
     "series": graphs.report_series,
     "factors": graphs.report_factors,
 }
-_COLUMNS_SHOWN = 50
+_NAMES_SHOWN = 100
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -87,9 +89,9 @@ def _inspect(arguments: argparse.Namespace) -> None:
         line("columns", f"{len(columns.columns):,}")
         columns.show()
     else:
-        line("columns", ", ".join(kind.schema.names) or "none")
+        line("columns", some([name for name in kind.schema.names if name not in (FILE, ROW)], _NAMES_SHOWN))
         if isinstance(kind, ColumnKind):
-            profile.of_sample(kind.readers).show(_COLUMNS_SHOWN)
+            profile.of_sample(kind.readers, [*kind.target_columns(0), *kind.keep, *kind.needs(0)]).show()
     labels.report(selection, batch_size, arguments.chunk_size or kind.chunk_size)
     draw = _REPORTS[call.kind](opened, batch_size)
     for note in call.notes:

@@ -11,6 +11,7 @@ from loader.cli.arguments import options_of
 from loader.cli.call import SORTS, Call
 from loader.cli.profile import Profile
 from loader.errors import DataError, whole_number
+from loader.particles.features import SETS
 from loader.series.readings import GAP_ADVICE
 
 
@@ -23,37 +24,50 @@ class Opened(NamedTuple):
 
 
 def call_of(arguments: argparse.Namespace) -> Call:
-    """The likeliest kind that takes all the options, with those that the user gave."""
+    """The kind, with the options that the user gave and those that the files' names imply."""
     source, options = sources.source_of(arguments.sources), options_of(arguments)
     head = None if arguments.head is None else whole_number("--head", arguments.head, 0)
-    columns = options.get("columns", ())
-    pairs = dict(pair.partition("=")[::2] for pair in columns)
-    coordinates = all("=" in pair for pair in columns)
+    if "columns" in options and arguments.kind != "table" and all("=" in c for c in options["columns"]):
+        options["columns"] = dict(pair.partition("=")[::2] for pair in options["columns"])
     if arguments.kind:
         kinds: Sequence[str] = [arguments.kind]
+    elif options.keys() & {"jets", "particles", "index"}:
+        kinds = sources.JETS
     elif "csv" in options:
         kinds = sources.OF_COLUMNS
     else:
-        named = choosing.named_columns({**options, "columns": pairs if coordinates else columns})
-        kinds = sources.kinds_of(source, named)
-
-    def strangers(kind: str) -> list[str]:
-        wrong_form = not arguments.kind and len(kinds) > 1 and coordinates == (kind == "table")
-        return [
-            name for name in options if name not in SORTS[kind].keywords or (name == "columns" and wrong_form)
-        ]
-
-    kind = min(kinds, key=lambda kind: len(strangers(kind)))
-    for name in strangers(kind):
+        kinds = sources.kinds_of(source, choosing.named_columns(options))
+    kind = min(kinds, key=lambda kind: sum(not _suits(kind, *option) for option in options.items()))
+    for name in sorted(options.keys() - SORTS[kind].keywords):
         raise ValueError(f"--{name.replace('_', '-')} does not apply to {SORTS[kind].described}")
-    if columns and kind != "table":
-        options["columns"] = pairs
     if kind == "factors" and isinstance(source, dict):
         raise ValueError("a factor graph has its own labels, so its source takes none")
+    if kind == "table" and isinstance(options.get("columns"), dict):
+        options["columns"] = arguments.columns
+    if kind == "particles" and not _suits(kind, "features", options.get("features", [])):
+        options["features"] = [options["features"]]
+
     call = Call(kind, source, options, head)
-    if "label" in call.sort.keywords and "label" not in options and kind != "table" and _by_label(source):
-        return call.adding("The folders' names give the labels.", label="label")
+    unnamed = kind in sources.JETS and options.keys().isdisjoint(["columns", "particles", "index"])
+    if unnamed and (found := sources.collections(source, options.get("jets"))):
+        call = call.adding(
+            "The rows are events; --jets, --particles and --index name the collections.", **found
+        )
+    if kind in (*sources.JETS, "trees") and "label" not in options and _by_label(source):
+        call = call.adding("The folders' names give the labels.", label="label")
     return call
+
+
+def _suits(kind: str, keyword: str, value: Any) -> bool:
+    """Two keywords mean different things to different kinds, which their values tell apart."""
+    if keyword not in SORTS[kind].keywords:
+        return False
+    if keyword == "columns":
+        return isinstance(value, list) == (kind == "table")
+    if keyword == "features":
+        of_particles = isinstance(value, list) or value in SETS
+        return of_particles if kind == "particles" else not of_particles or value == "kinematic"
+    return True
 
 
 def _by_label(source: Any) -> bool:

@@ -23,6 +23,7 @@ MOST_NUMBERS = 20
 
 _STEP_BYTES = 2**24
 _STEP_ROWS = 2**16
+_SAMPLED_COLUMNS = 50
 _SAMPLED_SEGMENTS = 16
 _SAMPLED_ROWS = 2**12
 _VALUES_SHOWN = 6
@@ -124,20 +125,21 @@ class Column:
 
 @dataclass
 class Profile:
-    """The columns that any of the `readers` has, as seen in `rows` of their rows."""
+    """The columns that any of the `readers` has, as seen in `rows` of their rows, but for `skipped` ones."""
 
     readers: Sequence[Reader]
     columns: list[Column]
     rows: int
+    skipped: int = 0
 
-    def show(self, most: int | None = None) -> None:
+    def show(self) -> None:
         total = sum(sum(reader.segments) for reader in self.readers)
         heading = "values" if self.rows == total else f"values, in {self.rows:,} of the {total:,} rows"
-        rows = [column.cells() for column in self.columns[:most]]
+        rows = [column.cells() for column in self.columns]
         if rows:
             terminal.table([["name", "type", "gaps", heading], *rows])
-        if len(rows) < len(self.columns):
-            terminal.say(f"  and {len(self.columns) - len(rows):,} more; --kind table lists them all")
+        if self.skipped:
+            terminal.say(f"  and {self.skipped:,} more; --kind table lists them all")
 
 
 def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
@@ -147,28 +149,34 @@ def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
         if left > 0:
             parts.append((reader, segment, int(min(size, left))))
         left -= size
-    return _profile(readers, parts)
+    columns = list(_described(opening.distinct(readers)))
+    return Profile(readers, columns, _fill(columns, parts))
 
 
-def of_sample(readers: Sequence[Reader]) -> Profile:
-    """Of the first rows of a few segments, from all over the files."""
+def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
+    """Of the first rows of a few segments, all over the files. Of many columns, the `used` come first."""
+    columns = list(_described(opening.distinct(readers)))
+    if skipped := max(len(columns) - _SAMPLED_COLUMNS, 0):
+        ranks = {name: rank for rank, name in enumerate(used)}
+        columns = sorted(columns, key=lambda column: ranks.get(column.name, len(used)))[:_SAMPLED_COLUMNS]
     parts = list(_segments(readers))
     parts = parts[:: -(-len(parts) // _SAMPLED_SEGMENTS) or 1]
-    return _profile(readers, [(*part[:2], min(part[2], _SAMPLED_ROWS // len(parts))) for part in parts])
+    parts = [(reader, segment, min(size, _SAMPLED_ROWS // len(parts))) for reader, segment, size in parts]
+    return Profile(readers, columns, _fill(columns, parts), skipped)
 
 
 def _segments(readers: Sequence[Reader]) -> Iterator[Part]:
     return ((reader, i, size) for reader in readers for i, size in enumerate(reader.segments) if size)
 
 
-def _profile(readers: Sequence[Reader], parts: list[Part]) -> Profile:
-    columns = list(_described(opening.distinct(readers)))
+def _fill(columns: list[Column], parts: list[Part]) -> int:
+    """Returns the number of rows."""
     total = sum(count for _, _, count in parts)
     with tqdm(desc="columns", total=total, leave=False, disable=None) as bar:
         for part in parts:
             _read(part, [column for column in columns if not column.fault])
             bar.update(part[2])
-    return Profile(readers, columns, total)
+    return total
 
 
 def _described(forms: Sequence[Reader]) -> Iterator[Column]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from loader.columns import store, values
 from loader.constituents import layouts
-from loader.constituents.naming import LIKELY, Naming
+from loader.constituents.naming import LIKELY, MARKS, Naming
 from loader.errors import DataError
 from loader.factors.folder import META
 from loader.files import pickles
@@ -23,8 +23,9 @@ from loader.trees import store as tree_store
 from loader.trees import treebank
 from loader.trees.dicts import CONTENT, PARENTS, TREE
 
-_JETS = ("jets",)
-OF_COLUMNS = ("table", "series", *_JETS)
+JETS = ("jets", "particles")
+OF_COLUMNS = ("table", "series", *JETS)
+_JET_COLLECTIONS = ("FatJet", "Jet")
 _MARKERS = {META: "factors", "properties.ini": "series"}
 _OF_JETS_AND_TREES = {*NESTED, *PICKLE_SUFFIXES, ".dat"}
 # A folder is judged by the first of these that it has.
@@ -68,7 +69,7 @@ def kinds_of(source: Any, named: Sequence[str]) -> Sequence[str]:
     if marked is None:
         return _by_contents(paths, named)
     with suppress(DataError):  # Other files may lie beside a graph's.
-        if (kinds := _by_contents(paths, named))[0] in ("jets", "trees"):
+        if (kinds := _by_contents(paths, named))[0] in (*JETS, "trees"):
             return [*kinds, marked]
     return [marked]
 
@@ -142,11 +143,38 @@ def _by_columns(reader: Reader) -> Sequence[str]:
     if tree_store.opened(reader):
         return ["trees"]
     if saved := store.saved(reader):
-        return [saved.holds if saved.holds in OF_COLUMNS else "table"]
+        return ["particles", "jets"] if saved.holds == layouts.HOLDS else ["table"]
+    if _has_particles(reader) or _collections(reader, _JET_COLLECTIONS):
+        return [*JETS, "trees", "table"] if _has_trees(reader) else [*JETS, "table"]
+    return ["trees", *OF_COLUMNS] if _has_trees(reader) else OF_COLUMNS
+
+
+def _has_particles(reader: Reader) -> bool:
+    """In a layout that is found by its names, be it a list for each jet or lists of them for each event."""
     with suppress(DataError):
         layouts.find(reader, Naming(), ())
-        return [*_JETS, "trees", "table"] if _has_trees(reader) else [*_JETS, "table"]
-    return ["trees", *OF_COLUMNS] if _has_trees(reader) else OF_COLUMNS
+        return True
+    with suppress(DataError):
+        usual = (list(named.values()) for named in Naming().choices())
+        return any(reader.has(*names) and values.is_list(reader.field(names[0]).type) for names in usual)
+    return False
+
+
+def collections(source: Any, jets: str | None) -> dict[str, str]:
+    """The keywords for a PFNano file, with these `jets` if the user named any. None for other files."""
+    with suppress(DataError):
+        entry = next(_entries(_paths(source)))
+        reader = open_file(entry.data, entry.member, NESTED, LIKELY)
+        if not _has_particles(reader):
+            return _collections(reader, [jets] if jets else _JET_COLLECTIONS)
+    return {}
+
+
+def _collections(reader: Reader, candidates: Sequence[str]) -> dict[str, str]:
+    for jets in candidates:
+        if any(reader.has(f"{jets}PFCands{mark}jetIdx", f"PFCands{mark}pt") for mark in MARKS):
+            return {"jets": jets, "particles": "PFCands", "index": f"{jets}PFCands"}
+    return {}
 
 
 def _has_trees(reader: Reader) -> bool:

@@ -8,7 +8,7 @@ from typing import TextIO
 import numpy as np
 
 _MOST_SHOWN = 20
-_WIDEST_COLUMN = 32
+_WIDEST_COLUMN = 40
 
 
 def visible(text: str) -> str:
