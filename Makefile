@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench gpu
+.PHONY: demo test bench gpu lowest
 
 demo: .venv/installed
 	$(BIN)/python examples/train_top_tagger.py
@@ -18,6 +18,15 @@ bench: .venv/installed
 # With the interpreter at hand, since a GPU machine has its own torch.
 gpu:
 	$(PYTHON) -m tests.gpu
+
+# The tests, on the oldest versions that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	grep -oE '"[a-z0-9-]+(\[http\])?>=[0-9.]+' pyproject.toml | sed -E 's/"//; s/\[http\]//; s/>=/==/' \
+		| grep -vE '^(setuptools|torch)=' > build/lowest.txt
+	grep ^torch== constraints.txt >> build/lowest.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest.txt s3fs --editable ".[dev]"
+	NUMBA_CACHE_DIR=build/lowest/kernels build/lowest/bin/pytest -q
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

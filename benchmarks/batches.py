@@ -9,7 +9,7 @@ from torch_geometric.loader import DataLoader
 
 import loader
 from benchmarks.jets import BATCH, jet_files, plain_trees
-from benchmarks.measure import batch_bytes, drain, plain_copy, race, report
+from benchmarks.measure import batch_bytes, drain, finish, plain_copy, race, report
 
 TARGETS = {"padded": 2, "fixed": 3, "packed": 3}
 PEER_JETS = 4096
@@ -70,4 +70,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

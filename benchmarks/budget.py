@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.measure import peak_megabytes, report
+from benchmarks.measure import finish, peak_megabytes, report
 
 # Two default chunks of a table, and the open files.
 BUDGET_MEGABYTES = 3 * 256
@@ -93,4 +93,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

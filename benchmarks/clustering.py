@@ -11,7 +11,7 @@ import fastjet
 
 import loader
 from benchmarks.jets import BATCH, jet_files
-from benchmarks.measure import drain, in_new_process, on_one_core, race, report
+from benchmarks.measure import drain, finish, in_new_process, on_one_core, race, report
 
 COPIES = 10
 FIRST_BATCH = """
@@ -70,4 +70,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

@@ -15,7 +15,7 @@ import uproot
 from fsspec.implementations.local import LocalFileSystem
 
 import loader
-from benchmarks.measure import drain, race, report
+from benchmarks.measure import drain, finish, race, report
 
 RANDOM = np.random.default_rng(0)
 
@@ -121,4 +121,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

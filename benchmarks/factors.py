@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import loader
-from benchmarks.measure import drain, race, report
+from benchmarks.measure import drain, finish, race, report
 
 VARIABLES = 1_000_000
 FACTORS_A_VARIABLE = 5
@@ -88,4 +88,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

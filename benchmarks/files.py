@@ -9,7 +9,7 @@ import numpy as np
 
 import loader
 from benchmarks.jets import BATCH, jet_files, plain_trees
-from benchmarks.measure import drain, race, report
+from benchmarks.measure import drain, finish, race, report
 from loader.engine.passes import scan
 
 
@@ -63,4 +63,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

@@ -10,7 +10,7 @@ from torch_geometric.loader import DataLoader
 
 import loader
 from benchmarks.jets import BATCH
-from benchmarks.measure import drain, race, report
+from benchmarks.measure import drain, finish, race, report
 
 # isort: split
 from syntax_trees import ChildSumTreeLSTM, standard_library
@@ -128,4 +128,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

@@ -85,7 +85,7 @@ def report(name, value, unit="", at_most=None, at_least=None):
     print(f"{name:<68}{shown:>12} {unit:<10}{verdict}", flush=True)
 
 
-def run(main):
+def finish(main):
     """Run a benchmark as a script, which ends with status 1 if a target was missed."""
     main()
     sys.exit(bool(MISSED))

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.jets import jet_files
-from benchmarks.measure import peak_megabytes, report
+from benchmarks.measure import finish, peak_megabytes, report
 
 EPOCHS = """
 import sys, loader
@@ -32,4 +32,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

@@ -4,7 +4,7 @@ from functools import partial
 
 import loader
 from benchmarks.jets import jet_files
-from benchmarks.measure import in_new_process, race, report
+from benchmarks.measure import finish, in_new_process, race, report
 
 PLAN = """
 import sys, time, loader
@@ -52,4 +52,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import loader
-from benchmarks.measure import batch_bytes, drain, peak_megabytes, plain_copy, race, report
+from benchmarks.measure import batch_bytes, drain, finish, peak_megabytes, plain_copy, race, report
 
 # The sizes of METR-LA.
 NODES, STEPS, DIMENSIONS, EDGES = 207, 34_272, 2, 1_722
@@ -127,4 +127,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

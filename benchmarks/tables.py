@@ -16,7 +16,7 @@ import torch
 import uproot
 
 import loader
-from benchmarks.measure import drain, peak_megabytes, race, report
+from benchmarks.measure import drain, finish, peak_megabytes, race, report
 
 ROWS, COLUMNS, BATCH, GROUP, CHUNK = 2_000_000, 28, 1024, 100_000, 400_000
 BINOMIAL = np.sqrt(0.25 / BATCH)
@@ -121,4 +121,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

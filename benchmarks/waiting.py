@@ -8,7 +8,7 @@ import torch
 
 import loader
 from benchmarks.jets import BATCH, jet_files
-from benchmarks.measure import report
+from benchmarks.measure import finish, report
 
 
 def share_waited(jets, step, epochs, chunk_size=None):
@@ -54,4 +54,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

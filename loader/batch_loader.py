@@ -261,7 +261,7 @@ class BatchLoader:
         if self._options.world_size is None and self._world_size == 1 < group[1]:
             raise RuntimeError(
                 "this loader was made before torch.distributed was initialised, so every rank would see "
-                "every example. Make it afterwards (in Lightning: in train_dataloader), or pass world_size=1."
+                "every example. Make it afterwards (in Lightning: in setup), or pass world_size=1."
             )
         if group[1] > 1 and group == (self._rank, self._world_size) and not self._ranks_agree:
             selection, mine = self._epochs.selection, asdict(self._schedule)
