@@ -73,20 +73,28 @@ def _find_neighbour(
 
 
 @inline
-def _next_to_merge(count: int, reach: float, hardness: np.ndarray, gap: np.ndarray) -> int:
-    best = _FAR
-    for j in range(whole_vectors(count)):
-        tagged = _tagged(hardness[j] * (gap[j] if gap[j] < reach else reach), j)
-        best = min(best, tagged if j < count else _FAR)
-    return best & _INDEX
+def _distance(hardness: float, gap: float, reach: float, slot: int) -> np.int64:
+    return _tagged(hardness * (gap if gap < reach else reach), slot)
 
 
 @inline
-def _announce(
-    new: int, gone: int, count: int, y: np.ndarray, phi: np.ndarray, gap: np.ndarray, near: np.ndarray
-) -> None:
-    """Slot `new` holds a merged pair, and slot `count` has moved to `gone`: update all neighbours."""
-    best, own_y, own_phi = _FAR, y[new], phi[new]
+def _next_to_merge(count: int, but: int, reach: float, hardness: np.ndarray, gap: np.ndarray) -> int:
+    """The least tagged distance of all slots `but` one."""
+    best = _FAR
+    for j in range(whole_vectors(count)):
+        tagged = _distance(hardness[j], gap[j], reach, j)
+        best = min(best, tagged if (j < count) & (j != but) else _FAR)
+    return best
+
+
+@inline
+def _announce(new: int, gone: int, count: int, own_y: float, own_phi: float, reach: float, slots: Any) -> int:
+    """Slot `new` holds a merged pair, and slot `count` has moved to `gone`: update all neighbours.
+
+    It returns what `_next_to_merge` would for all slots but `new`, which saves a pass.
+    """
+    y, phi, hardness, gap, near = slots
+    best = soonest = _FAR
     for j in range(whole_vectors(count)):
         separation = _separation(own_y, own_phi, y[j], phi[j])
         old = near[j]
@@ -94,10 +102,15 @@ def _announce(
         old = gone if old == count else old
         closer = separation < gap[j]
         near[j] = new if closer else old
-        gap[j] = separation if closer else gap[j]
-        best = min(best, _tagged(separation, j ^ new) if (j < count) & (j != new) else _FAR)
+        least = separation if closer else gap[j]
+        gap[j] = least
+        other = (j < count) & (j != new)
+        best = min(best, _tagged(separation, j ^ new) if other else _FAR)
+        tagged = _distance(hardness[j], least, reach, j)
+        soonest = min(soonest, tagged if other else _FAR)
     gap[new] = _untagged(best)
     near[new] = (best & _INDEX) ^ new
+    return soonest
 
 
 @inline
@@ -147,10 +160,13 @@ def _cluster(
             _find_neighbour(i, count, y, phi, gap, near)
 
         root: Any = -1
+        # `others` is the least distance of all slots but `a`, so that its search need not wait for `a`'s.
+        others, a = _next_to_merge(count, 0, reach, hardness, gap), 0
         while count > 1:
-            a = _next_to_merge(count, reach, hardness, gap)
+            a = min(others, _distance(hardness[a], gap[a], reach, a)) & _INDEX
             merges = gap[a] < reach
             if merges and near[a] == _STALE:
+                others = _next_to_merge(count, a, reach, hardness, gap)
                 _find_neighbour(a, count, y, phi, gap, near)
                 continue
             gone = a
@@ -163,7 +179,7 @@ def _cluster(
                 sizes[made] = 1 + sizes[one] + sizes[other]
                 nodes[a] = made
                 px, py, pz, energy = sums[made, 0], sums[made, 1], sums[made, 2], sums[made, 3]
-                pt2[made], y[a], phi[a], hardness[a] = _coordinates(px, py, pz, energy, power)
+                pt2[made], new_y, new_phi, new_hardness = _coordinates(px, py, pz, energy, power)
                 made += 1
             elif root < 0 or pt2[nodes[a]] > pt2[root]:  # An inclusive jet, and the hardest so far.
                 root = nodes[a]
@@ -171,8 +187,10 @@ def _cluster(
             y[gone], phi[gone], hardness[gone] = y[count], phi[count], hardness[count]
             gap[gone], near[gone], nodes[gone] = gap[count], near[count], nodes[count]
             if merges:
-                _announce(a, gone, count, y, phi, gap, near)
+                others = _announce(a, gone, count, new_y, new_phi, reach, (y, phi, hardness, gap, near))
+                y[a], phi[a], hardness[a] = new_y, new_phi, new_hardness
             else:
+                others, a = _next_to_merge(count, 0, reach, hardness, gap), 0
                 for j in range(count):
                     near[j] = _STALE if near[j] == gone else gone if near[j] == count else near[j]
         if root < 0 or pt2[nodes[0]] > pt2[root]:
