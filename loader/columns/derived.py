@@ -164,7 +164,9 @@ class Derived(Reader):
     def _column(self, name: str, asker: str | None, table: pa.Table, count: int, done: dict[str, Any]) -> Any:
         formula = self._formula_for(name, asker)
         if formula is None:
-            return table[name]
+            column = table[name]  # A formula gets it in its own type, even if it was read as `coded`.
+            coded = asker is not None and pa.types.is_dictionary(column.type)
+            return column.cast(self._inner.field(name).type) if coded else column
         if formula not in done:
             result, kind = self._computed(formula, table, count, done), self._type(formula, ())
             try:

@@ -28,7 +28,9 @@ def survey(reader: Reader, tree: Any) -> tuple[dict[str, str], pa.Schema, list[i
     paths = {name: listed[index] for name, index in named.items()}
     types = {name: plain[path] for name, path in paths.items()}
     counters = {id(branches[path].count_branch) for path in listed if pa.types.is_large_list(plain[path])}
-    reader.incidental |= {name for name, path in paths.items() if id(branches[path]) in counters}
+    counting = {name for name, path in paths.items() if id(branches[path]) in counters}
+    reader.demoted = frozenset(counting) - reader.unlisted
+    reader.incidental |= counting
     faults, others = {}, {}
     for path, branch in branches.items():
         if path not in plain:

@@ -91,10 +91,15 @@ class ParquetReader(Reader):
         return pq.ParquetFile(
             source,
             metadata=_footer(self.file),
+            read_dictionary=[name for name in self.coded if self._is_plain_text(name)],
             buffer_size=self._buffer_bytes,
             pre_buffer=False,
             page_checksum_verification=True,
         )
+
+    def _is_plain_text(self, name: str) -> bool:
+        index = self._stored.get_field_index(name)
+        return index >= 0 and self._stored.field(index).type in (pa.string(), pa.large_string())
 
     def _whole(self, segment: int, columns: list[str]) -> pa.Table:
         """A few columns at a time, because pyarrow frees their pages only at the end of a call."""

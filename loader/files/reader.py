@@ -30,6 +30,8 @@ class Reader(ABC):
         aliases: other names, each with the columns that it fits: short names of fields, and full paths.
         incidental: columns that are no features unless the user names them, such as an index.
         unlisted: the same, for columns that a user may well expect among the features, and is told of.
+        demoted: the incidental columns that were default features in release 0.1.0.
+        coded: columns of few distinct values, which `scan` may give as dictionaries where that is faster.
         faults: the columns that cannot be read, each with the cause.
         lengths: the rows of each column, in formats where they can differ. `narrow` settles on one.
         sparse_width: for a sparse matrix, its columns; the rows are then "indices" and "values" lists.
@@ -41,6 +43,8 @@ class Reader(ABC):
     aliases: Mapping[str, Sequence[str]] = {}
     incidental: frozenset[str] = frozenset()
     unlisted: frozenset[str] = frozenset()
+    demoted: frozenset[str] = frozenset()
+    coded: frozenset[str] = frozenset()
     faults: Mapping[str, str] = {}
     lengths: Mapping[str, int] = {}
     sparse_width: int | None = None

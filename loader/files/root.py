@@ -66,9 +66,12 @@ class RootReader(Reader):
             stored, edges = self._survey_fields(tree), [c.num_first_entry for c in tree.cluster_summaries]
         # uproot writes a counter beside each list, and a data frame's index as a first branch.
         lists = [field.name for field in stored if pa.types.is_large_list(field.type)]
-        self.incidental |= {f"n{name}" for name in lists}.intersection(stored.names)
+        usual = {f"n{name}" for name in lists}.intersection(stored.names)
+        self.incidental |= usual
         if stored.names[:1] == ["index"] and len(stored) > 1 and stored[0].type == pa.int64():
             self.incidental |= {"index"}
+            self.demoted |= {"index"}
+        self.demoted -= usual
         self._fields = Fields(self, stored)
         self._clusters = np.unique([0, *edges, tree.num_entries]).astype(np.int64)
         marks = np.linspace(0, self._clusters[-1], _SEGMENTS + 1)

@@ -1,17 +1,57 @@
-"""Which columns are a table's features when the user names none."""
+"""Which columns are a table's features."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
 
 from loader.columns import values
 from loader.columns.kind import ColumnKind
-from loader.errors import DataError, listing, warn
+from loader.errors import DataError, listing, missing_name, warn
 from loader.files.reader import Reader
+from loader.tables.features import Column, survey
 
 
-def default_features(kind: ColumnKind, padded: Collection[str], saved: list[str] | None) -> list[str]:
+def dense_columns(
+    kind: ColumnKind,
+    names: list[str] | None,
+    max_lengths: Mapping[str, int],
+    categorical: list[str],
+    made: Mapping[str, Any],
+) -> list[Column]:
+    """The features, given the user's `names` and what a store was `made` with. A category is never one."""
+    first = kind.readers[0]
+    if names is None:
+        names = _default_features(kind, max_lengths, categorical, made.get("columns"))
+    if taken := {first.resolve(name) for name in categorical}:
+        names = [name for name in names if first.resolve(name) not in taken]
+    for name in max_lengths:
+        if name not in names:
+            raise missing_name("max_lengths", "feature column", name, names)
+    surveys = [survey(reader, names, {**made.get("max_lengths", {}), **max_lengths}) for reader in kind.forms]
+    found = []
+    for name, columns in zip(names, zip(*surveys, strict=True), strict=True):
+        kind.agreed(f"the shape of {name!r}", [column.shape for column in columns], kind.forms)
+        exact = {column.exact for column in columns}
+        whole = pa.int64() in exact
+        found.append(columns[0]._replace(exact=exact.pop() if len(exact) == 1 else pa.float64(), whole=whole))
+    return found
+
+
+def demoted(kind: ColumnKind, categorical: list[str]) -> int:
+    """How many more default features release 0.1.0 had."""
+    first = kind.readers[0]
+    return len(
+        first.stored.demoted - set(map(first.resolve, [*kind.target_columns(0), *kind.keep, *categorical]))
+    )
+
+
+def _default_features(
+    kind: ColumnKind, padded: Collection[str], categorical: list[str], saved: list[str] | None
+) -> list[str]:
     """Every column that has no other role, or a store's `saved` features. Files must agree, in any order."""
     first = kind.readers[0]
-    roles = [*kind.target_columns(0), *kind.keep]
+    roles = [*kind.target_columns(0), *kind.keep, *categorical]
     if saved is not None:
         taken = {first.resolve(name) for name in kind.target_columns(0)}
         defined = [name for name in kind.defined if name in _free(first, roles, padded)]

@@ -1,24 +1,25 @@
 """How a table's rows are read, scaled and saved."""
 
+import copy
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import targets
+from loader.columns import targets, values
 from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
-from loader.engine.block import FEATURES, Block, Ragged, offsets_of
+from loader.engine.block import FEATURES, IDS, Block, Ragged, offsets_of
 from loader.engine.kind import Build, Scaling, Settings
 from loader.engine.padding import check_batch_bytes
-from loader.errors import DataError, missing_name
+from loader.errors import DataError
+from loader.files.file import blamed_on
 from loader.files.formats import FLAT, NESTED
 from loader.files.memory import from_object, to_arrow, to_lists
 from loader.files.reader import Reader
-from loader.tables import batches, features
-from loader.tables.batches import INDICES
-from loader.tables.choosing import default_features
-from loader.tables.features import Nan
+from loader.tables import batches, categories, choosing, features, precision
+from loader.tables.batches import CATEGORIES, INDICES
+from loader.tables.features import CENTER, LENGTHS, ROUNDED, Column, Nan
 
 HOLDS = "table"
 
@@ -26,41 +27,52 @@ HOLDS = "table"
 _BYTES_BESIDE = 16
 # The default sizes for a sparse matrix assume this many entries a row at most.
 _SPARSE_ENTRIES = 1024
-_PADDING = "padding"
 
 
 class TableKind(ColumnKind):
+    """A gap stays NaN in a block, so that fits and stores know it. Scaling, or else building, fills it."""
+
     layouts = ("padded", "packed", "fixed")
     normalisation: tuple[float, float] | None = None
     _chunk_rows = 1
+    _dtype: Any = np.float32
 
     def __init__(
-        self, source: Any, names: list[str] | None, max_lengths: dict[str, int], nan: Nan, **shared: Any
+        self,
+        source: Any,
+        names: list[str] | None,
+        max_lengths: dict[str, int],
+        nan: Nan,
+        pad_value: float | None,
+        categorical: categories.Wanted | None,
+        **shared: Any,
     ) -> None:
-        super().__init__(
-            source, {**NESTED, **FLAT}, from_object, named=[*(names or ()), *max_lengths], **shared
-        )
+        named = [*(names or ()), *max_lengths, *(categorical or ())]
+        super().__init__(source, {**NESTED, **FLAT}, from_object, named=named, **shared)
         first = self.readers[0]
-        made = self.agreed(
-            "how they were saved", [s.made if s and s.holds == HOLDS else {} for s in self.saved]
-        )
+        recipes = [dict(s.made) if s and s.holds == HOLDS else {} for s in self.saved]
+        vocabularies = [recipe.pop("vocabulary", {}) for recipe in recipes]
+        made = self.agreed("how they were saved", recipes)
         self._nan = made.get("nan") if nan is None else nan
+        self._fill = None if isinstance(self._nan, str) else self._nan
+        self._pad_value = made.get("pad_value", 0.0) if pad_value is None else pad_value
         widths = [made.get("sparse_width", reader.sparse_width) for reader in self.readers]
         sparse_width = self.agreed("the number of sparse columns", widths)
         self.sparse = sparse_width is not None
+        wanted = dict.fromkeys(vocabularies[0]) if categorical is None else categorical
         if not self.sparse:
-            if names is None:
-                names = default_features(self, max_lengths, made.get("columns"))
-            saved_lengths = {name: n for name, n in made.get("max_lengths", {}).items() if name in names}
-            self.feature_columns = self._dense_columns(names, {**saved_lengths, **max_lengths})
-        elif names is not None or max_lengths:
+            self.feature_columns = choosing.dense_columns(self, names, max_lengths, list(wanted), made)
+        elif names is not None or max_lengths or wanted:
             raise ValueError(
-                "a sparse matrix has no named columns, so columns= and max_lengths= do not apply"
+                "a sparse matrix has no named columns for columns=, categorical= and max_lengths="
             )
         else:
-            self.feature_columns = [features.Column(FEATURES, (sparse_width,))]
+            self.feature_columns = [Column(FEATURES, (sparse_width,))]
+        self._stretches = features.stretches(self.feature_columns)
+        self._lists = [pair for pair in self._stretches if pair[0].padded]
+        self._exact = [pair for pair in self._stretches if pair[0].exact is not None]
         self._width = sum(column.width for column in self.feature_columns)
-        if not self._width:
+        if not self._width and not wanted:
             raise DataError(f"{first.name}: no column is left to be a feature")
         if not self.sparse:
             cure = "Name fewer columns, or shorter max_lengths."
@@ -69,11 +81,16 @@ class TableKind(ColumnKind):
             )
         only = self.feature_columns[0].shape if len(self.feature_columns) == 1 else ()
         self.shape = only or (self._width,)
-        row_bytes = _BYTES_BESIDE + (
-            8 * min(self._width, _SPARSE_ENTRIES) if self.sparse else 4 * self._width
-        )
+        self.categories = categories.settled(self, wanted, vocabularies)
+        self._set_sizes(0 if names is not None or made else choosing.demoted(self, list(wanted)))
+
+    def _set_sizes(self, demoted: int) -> None:
+        """Saved states depend on `block_size`, which therefore counts the `demoted` columns too."""
+        width = self._width + len(self.categories)
+        row_bytes = _BYTES_BESIDE + (8 * min(width, _SPARSE_ENTRIES) if self.sparse else 4 * width)
         # Each column of a block costs a few Python calls, so many columns need long blocks all the same.
-        self.block_size = max(BLOCK_BYTES // row_bytes, min(len(self.feature_columns), 1024))
+        least = min(len(self.feature_columns) + len(self.categories) + demoted, 1024)
+        self.block_size = max(BLOCK_BYTES // (row_bytes + 4 * demoted), least)
         self._chunk_rows = max(CHUNK_BYTES // row_bytes, 1)
         self.fit_sizes()
 
@@ -84,47 +101,119 @@ class TableKind(ColumnKind):
         return targets.side_by_side(reader, names)
 
     def needs(self, file: int) -> Sequence[str]:
-        return ["values", "indices"] if self.sparse else [column.name for column in self.feature_columns]
+        if self.sparse:
+            return ["values", "indices"]
+        return [*(column.name for column in self.feature_columns), *(c.name for c in self.categories)]
 
     def decode(self, file: int, table: pa.Table) -> Block:
-        block: Block = {}
         if self.sparse:
-            block[FEATURES], block[INDICES] = features.sparse(table, self._width, self._nan)
-            found = block[FEATURES].values
-        else:
-            found, padding = features.dense(table, self.feature_columns, self._nan)
-            block = {FEATURES: found} if padding is None else {FEATURES: found, _PADDING: padding}
+            found, indices = features.sparse(table, self._width, self._nan)
+            self._normalise(found.values)
+            return {FEATURES: found, INDICES: indices}
+        block = features.dense(table, self.feature_columns, self._nan, self._dtype)
+        self._normalise(block[FEATURES])
+        if self._pad_value:
+            self._pad(block, self._pad_value)
+        if self._exact:
+            block[FEATURES] = precision.with_table(block[FEATURES], table)
+        if self.categories:
+            with blamed_on(self.readers[file].name):
+                block[CATEGORIES] = categories.encode(self.categories, table)
+        return block
+
+    def _normalise(self, found: np.ndarray) -> np.ndarray:
         if self.normalisation:
             found[...] = (found.astype(np.float64) - self.normalisation[0]) / self.normalisation[1]
-        return block
+        return found
+
+    def _pad(self, block: Block, value: float) -> None:
+        if self._lists:
+            features.pad(block[FEATURES], self._lists, block[LENGTHS], value)
+
+    def _in_float64(self, columns: list[Column], table: pa.Table) -> np.ndarray:
+        return self._normalise(features.dense(table, columns, self._nan, np.float64)[FEATURES])
 
     def builder(self, settings: Settings) -> Build:
         if settings.scaler is not None:  # A scaler that does not fit is refused now, not in the first loop.
             nothing = Ragged(np.empty(0, np.float32), np.zeros(1, np.int64))
             empty = nothing if self.sparse else np.empty((0, self._width), np.float32)
-            self.scale({FEATURES: empty, INDICES: nothing}, settings.scaler)
-        return batches.builder(settings, self._width, self.shape, self.sparse)
+            lengths = np.empty((0, len(self._lists)), np.int32)
+            self.scale({FEATURES: empty, INDICES: nothing, LENGTHS: lengths}, settings.scaler)
+        elif self._nan == CENTER and self._width:
+            raise ValueError(
+                'nan="center" fills in the centre of a scaler, so it needs scaler=fit_scaler(train)'
+            )
+        fill = self._fill if settings.scaler is None else None
+        build = batches.builder(settings.layout, self._width, self.shape, self.sparse, fill)
+        if not (self.categories or self._lists or self._exact):
+            return build
+        return batches.extended(build, [column.name for column, _ in self._lists], self._refuse_rounded)
+
+    def _refuse_rounded(self, number: int, column: int) -> None:
+        cause = values.too_large(self.feature_columns[column - 1].name)
+        raise DataError(f"{self.place(number)}: {cause}, or use a scaler, which gets it in float64")
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
+        source = block[FEATURES]
         if self.sparse:
-            scaled = scaler.transform(self._matrix(block)).data
-            return {**block, FEATURES: Ragged(scaled, block[FEATURES].offsets)}
+            found = Ragged(batches.filled(source.values.copy(), self._fill), source.offsets)
+            scaled = scaler.transform(self._matrix({**block, FEATURES: found})).data
+            return {
+                **block,
+                FEATURES: Ragged(batches.filled(scaled, 0 if self._nan == CENTER else None), found.offsets),
+            }
         block = super().scale(block, scaler)
-        if _PADDING in block:
-            block[FEATURES][block.pop(_PADDING)] = 0
+        block.pop(ROUNDED, None)
+        matrix = block[FEATURES]
+        columns, at = precision.holding(self._exact, precision.far_for(scaler))
+        if columns and len(matrix):
+            matrix[:, at] = (self._in_float64(columns, source.table) - scaler.center[at]) / scaler.scale[at]
+        if self._nan == CENTER:
+            batches.filled(matrix, 0)
+        elif self._fill is not None:
+            np.copyto(matrix, (self._fill - scaler.center) / scaler.scale, where=np.isnan(matrix))
+        self._pad(block, self._pad_value)
         return block
 
     def scaler_rows(self, blocks: Iterable[Block]) -> Any:
         if self.sparse:
             import scipy.sparse
 
-            return scipy.sparse.vstack([self._matrix(block) for block in blocks]).astype(np.float64)
-        return super().scaler_rows(
-            {FEATURES: np.where(b.get(_PADDING, False), np.nan, b[FEATURES])} for b in blocks
-        )
+            matrix = scipy.sparse.vstack([self._matrix(block) for block in blocks]).astype(np.float64)
+            batches.filled(matrix.data, 0)
+            return matrix
+        if not self._width:
+            raise ValueError("this table has only categories, which are never scaled")
+        parts = [{name: b[name] for name in (FEATURES, IDS, LENGTHS) if name in b} for b in blocks]
+        found = {
+            name: np.concatenate([part[name] for part in parts]) for name in parts[0].keys() - {FEATURES}
+        }
+        rows = found[FEATURES] = super().scaler_rows(parts)
+        self._pad(found, np.nan)
+        columns, at = precision.holding(self._exact, precision.far_in(rows)) if self._exact else ([], None)
+        if columns:
+            for stretch, table in self.tables(found[IDS], [column.name for column in columns]):
+                rows[stretch, at] = self._in_float64(columns, table)
+            self._pad(found, np.nan)
+        return rows
 
     def example(self, block: Block) -> dict[str, Any]:
-        return {FEATURES: self._matrix(block) if self.sparse else block[FEATURES].reshape(self.shape)}
+        if self.sparse:
+            found = block[FEATURES]
+            return {
+                FEATURES: self._matrix(
+                    {**block, FEATURES: found._replace(values=batches.filled(found.values, self._fill))}
+                )
+            }
+        shown = {FEATURES: batches.filled(np.asarray(block[FEATURES]), self._fill).reshape(self.shape)}
+        if self.categories:
+            shown[CATEGORIES] = block[CATEGORIES][0].astype(np.int64)
+        if not self._lists:
+            return shown
+        return {
+            **shown,
+            LENGTHS: {c.name: int(n) for (c, _), n in zip(self._lists, block[LENGTHS][0], strict=True)},
+        }
 
     def _matrix(self, block: Block) -> Any:
         import scipy.sparse
@@ -134,17 +223,24 @@ class TableKind(ColumnKind):
             (found, block[INDICES].values, offsets), (len(offsets) - 1, self._width)
         )
 
+    def for_saving(self) -> Self:
+        """The same kind, whose blocks have lost nothing that a scaler could use."""
+        kind = copy.copy(self)
+        kind._dtype = np.float64 if self._exact else np.float32
+        return kind
+
     def recipe(self) -> dict[str, Any]:
         """What a store needs to give the same features, as JSON data."""
-        nan = self._nan if self._nan is None or isinstance(self._nan, str) else float(self._nan)
+        nan = self._nan if self._fill is None else float(self._fill)
         if self.sparse:
             return {"nan": nan, "sparse_width": self._width}
-        lengths = {column.name: column.shape[0] for column in self.feature_columns if column.padded}
-        return {
+        made = {
             "nan": nan,
             "columns": [column.name for column in self.feature_columns],
-            "max_lengths": lengths,
+            "max_lengths": {column.name: column.shape[0] for column, _ in self._lists},
         }
+        further = {"pad_value": self._pad_value, "vocabulary": {c.name: c.listed for c in self.categories}}
+        return made | {name: value for name, value in further.items() if value}
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         """The features as columns again. Padding is left out, so that it is still known for what it is."""
@@ -154,23 +250,18 @@ class TableKind(ColumnKind):
                 "values": to_lists(*block[FEATURES]),
                 "indices": to_lists(indices.astype(np.int64), offsets),
             }
-        found, start = {}, 0
-        for column in self.feature_columns:
-            stretch = np.s_[:, start : start + column.width]
-            part = block[FEATURES][stretch].reshape(-1, *column.shape)
+        found = {c.name: c.decode(block[CATEGORIES][:, k]) for k, c in enumerate(self.categories)}
+        lengths = iter(block[LENGTHS].T if self._lists else ())
+        for column, stretch in self._stretches:
+            part = block[FEATURES][:, stretch].reshape(-1, *column.shape)
+            part = values.as_float32(part) if column.exact is None else part
             if column.padded:
-                real = ~block[_PADDING][stretch].reshape(len(part), column.shape[0], -1)[:, :, 0]
-                found[column.name] = to_lists(part[real], offsets_of(real.sum(axis=1)))
+                length = next(lengths)
+                found[column.name] = to_lists(
+                    part[np.arange(column.shape[0]) < length[:, None]], offsets_of(length)
+                )
+            elif column.exact == pa.int64():
+                found[column.name] = pa.array(np.nan_to_num(part).astype(np.int64), mask=np.isnan(part))
             else:
                 found[column.name] = to_arrow(part)
-            start += column.width
         return found
-
-    def _dense_columns(self, names: list[str], max_lengths: dict[str, int]) -> list[features.Column]:
-        for name in max_lengths:
-            if name not in names:
-                raise missing_name("max_lengths", "feature column", name, names)
-        surveys = [features.survey(reader, names, max_lengths) for reader in self.forms]
-        for name, columns in zip(names, zip(*surveys, strict=True), strict=True):
-            self.agreed(f"the shape of {name!r}", [column.shape for column in columns], self.forms)
-        return surveys[0]

@@ -1,0 +1,238 @@
+"""Categorical columns: their values, and each value's number. 0 is a missing or unknown value."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.columns import values
+from loader.columns.kind import ColumnKind, name_list
+from loader.columns.opening import pieces
+from loader.engine.block import allocate
+from loader.engine.jit import kernel
+from loader.errors import DataError
+from loader.files.file import blamed_on
+from loader.files.memory import to_arrow
+from loader.tables.features import transpose
+
+MAX_VALUES = 100_000
+
+Value = str | int | float
+# Each column's values, or `None` where they are yet to be found.
+Wanted = dict[str, list[Value] | None]
+
+_TABLE_SPAN = 2**18  # Integers that lie so close together are looked up in a table, without hashing.
+_TRUTHS = {"true": True, "false": False}
+
+
+def parse(categorical: Any) -> Wanted:
+    if isinstance(categorical, set | frozenset):
+        raise TypeError("categorical must be a list or a dict, since its order is that of batch.categories")
+    if not isinstance(categorical, Mapping):
+        return dict.fromkeys(name_list(categorical, "categorical"))
+    names = name_list(list(categorical), "categorical")
+    return {name: None if categorical[name] is None else _checked(name, categorical[name]) for name in names}
+
+
+def _checked(name: str, listed: Any) -> list[Value]:
+    if isinstance(listed, Iterable) and not isinstance(listed, str | bytes | set | frozenset | Mapping):
+        found = [_plain(item) for item in listed]
+        alike = len({isinstance(item, str) for item in found}) < 2
+        if alike and None not in found and len(set(found)) == len(found):
+            return [item for item in found if item is not None]
+    raise ValueError(
+        f"categorical[{name!r}] must be a list of distinct values, all text or all numbers, and none of "
+        f"them missing, not {listed!r:.200}"
+    )
+
+
+def _plain(item: Any) -> Value | None:
+    """A value as JSON holds it: 3.0 is 3, and a date is its text."""
+    if isinstance(item, np.floating):
+        item = float(item if float(item).is_integer() else str(item))  # A float32 0.1 is 0.1.
+    elif isinstance(item, np.generic):
+        item = item.item()
+    if isinstance(item, float | Decimal):
+        return None if not math.isfinite(item) else int(item) if item == int(item) else float(item)
+    if item is None or isinstance(item, str | int):
+        return item
+    if isinstance(item, bytes):
+        return item.decode(errors="backslashreplace")
+    return str(item).removesuffix(" 00:00:00")
+
+
+def _listed(distinct: pa.Array) -> list[Value | None]:
+    if values.is_text(distinct.type) or pa.types.is_integer(distinct.type):
+        return list(distinct.to_pylist())
+    floats = pa.types.is_floating(distinct.type)
+    return list(map(_plain, values.numbers(distinct, "", True) if floats else distinct.to_pylist()))
+
+
+def _as_number(text: str) -> Value | None:
+    """What a CSV file makes of this text in a column that has no words."""
+    for parser in (int, float):
+        with suppress(ValueError):
+            return None if "_" in text else _plain(parser(text))
+    return _TRUTHS.get(text.casefold())
+
+
+def _encoded(array: pa.Array) -> pa.DictionaryArray:
+    if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
+        return array
+    array = values.unwrapped(array)
+    return pc.dictionary_encode(array.cast(pa.float32()) if array.type == pa.float16() else array)
+
+
+def settled(kind: ColumnKind, wanted: Wanted, saved: Sequence[Wanted]) -> list["Category"]:
+    """Values that the user has not listed are those that all files were `saved` with, or those present."""
+    listed = dict(wanted)
+    for name in wanted:
+        for reader in kind.forms:
+            if pa.types.is_nested(values.plain(reader.field(name).type)):
+                raise DataError(
+                    f"{reader.name}: column {name!r} holds lists or records, but a category is one value"
+                )
+        if listed[name] is None and all(other.get(name) == saved[0].get(name) for other in saved):
+            listed[name] = saved[0].get(name)
+    for reader in kind.readers if wanted else ():
+        reader.stored.coded = frozenset(map(reader.resolve, wanted))
+    found = _present(kind, [name for name, known in listed.items() if known is None])
+    return [Category(name, found[name] if known is None else known) for name, known in listed.items()]
+
+
+def encode(categories: Sequence["Category"], table: pa.Table) -> np.ndarray:
+    """The numbers as (rows, K), in the smallest type that holds them."""
+    dtype = np.min_scalar_type(max(len(category.listed) for category in categories))
+    stacked, out = (
+        allocate((len(categories), len(table)), dtype),
+        allocate((len(table), len(categories)), dtype),
+    )
+    for category, row in zip(categories, stacked, strict=True):
+        category.encode(table[category.name], row)
+    transpose(stacked, out, 0)
+    return out
+
+
+def _present(kind: ColumnKind, names: list[str]) -> dict[str, list[Value]]:
+    """The sorted values of these columns, from one pass over them."""
+    found: dict[str, set[Any]] = {name: set() for name in names}
+    for reader in kind.readers if names else ():
+        for part, size in enumerate(reader.segments):
+            for _, fetch in pieces(reader, part, np.arange(size), names):
+                table = fetch()
+                for name, seen in found.items():
+                    with blamed_on(reader.name):
+                        for coded in map(_encoded, table[name].chunks):
+                            seen.update(_listed(coded.dictionary.take(pc.unique(coded.indices))))
+                    seen -= {None, ""}
+                    if len(seen) > MAX_VALUES:
+                        raise DataError(
+                            f"{reader.name}: column {name!r} has more than {MAX_VALUES:,} distinct values, "
+                            "which is the limit. Pass an identifier in keep=, merge values in define=, or "
+                            f"list those that count: categorical={{{name!r}: [...]}}"
+                        )
+    return {name: _of_one_sort(seen) for name, seen in found.items()}
+
+
+def _of_one_sort(seen: set[Any]) -> list[Value]:
+    """Where one file has text and another numbers, all become text."""
+    texts = {value for value in seen if isinstance(value, str)}
+    if texts and len(texts) < len(seen):
+        seen = texts | set(map(str, seen - texts - set(map(_as_number, texts))))
+    return sorted(seen)
+
+
+class Category:
+    """One column. Value `listed[i]` has the number i + 1."""
+
+    def __init__(self, name: str, listed: list[Value]) -> None:
+        self.name, self.listed = name, listed
+        self._text = all(isinstance(value, str) for value in listed)
+
+    def encode(self, column: pa.ChunkedArray, out: np.ndarray) -> None:
+        first = 0
+        for array in filter(len, column.chunks):
+            keys, lowest, numbers = self._keyed(array)
+            part = out[first : first + len(array)]
+            _look_up(
+                values.numbers(keys.fill_null(0) if keys.null_count else keys, ""), lowest, numbers, part
+            )
+            if keys.null_count:
+                part *= keys.is_valid().to_numpy(zero_copy_only=False)
+            first += len(array)
+
+    def decode(self, numbers: np.ndarray) -> pa.Array:
+        """The values again, with a null for 0."""
+        positions = pa.array(numbers.astype(np.int32) - 1, mask=numbers == 0)
+        if self._text:
+            return pa.DictionaryArray.from_arrays(positions, self._array)
+        return self._array.take(positions)
+
+    def _keyed(self, array: pa.Array) -> tuple[pa.Array, int, np.ndarray]:
+        """Integers, and the numbers of those from some lowest one upward."""
+        if pa.types.is_integer(array.type) and array.type != pa.uint64() and self._table is not None:
+            return array, *self._table
+        coded = _encoded(array)
+        distinct, known = coded.dictionary, self._array
+        if (self._text and values.is_text(distinct.type)) or distinct.type == known.type == pa.int64():
+            positions = pc.index_in(distinct.cast(known.type), known).fill_null(-1)
+            return coded.indices, 0, values.numbers(positions, "") + 1
+        return coded.indices, 0, np.array(list(map(self._number_of, _listed(distinct))), np.int32)
+
+    def _number_of(self, value: Value | None) -> int:
+        """A CSV column is text in a file that has a word in it, and numbers in another. Both match."""
+        if value is None or isinstance(value, str) == self._text:
+            return self._numbers.get(value, 0)
+        if isinstance(value, str):
+            return self._numbers.get(_as_number(value), 0)
+        fitting = self._spellings.get(value, [])
+        if len(fitting) > 1:
+            raise ValueError(
+                f"column {self.name!r} holds numbers, and {value} could be the category {fitting[0]!r} "
+                f"or {fitting[1]!r}; store the column as text"
+            )
+        return self._numbers[fitting[0]] if fitting else 0
+
+    @cached_property
+    def _numbers(self) -> dict[Any, int]:
+        return {value: number for number, value in enumerate(self.listed, 1)}
+
+    @cached_property
+    def _spellings(self) -> dict[Any, list[str]]:
+        found: dict[Any, list[str]] = {}
+        for text in map(str, self.listed):
+            found.setdefault(_as_number(text), []).append(text)
+        return found
+
+    @cached_property
+    def _array(self) -> pa.Array:
+        if self._text:
+            return pa.array(self.listed, pa.large_string())
+        huge = all(isinstance(value, int) and value >= 0 for value in self.listed)
+        huge = huge and int(max(self.listed)) >= 2**63
+        return to_arrow(np.array(self.listed, np.uint64 if huge else None))
+
+    @cached_property
+    def _table(self) -> tuple[int, np.ndarray] | None:
+        if self._array.type != pa.int64():
+            return None
+        known = values.numbers(self._array, "")
+        lowest, span = int(known.min()), int(known.max()) - int(known.min()) + 1
+        if span > _TABLE_SPAN:
+            return None
+        numbers = np.zeros(span, np.int32)
+        numbers[known - lowest] = np.arange(1, len(known) + 1)
+        return lowest, numbers
+
+
+@kernel
+def _look_up(keys: np.ndarray, lowest: int, numbers: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(keys)):
+        place = np.uint64(np.int64(keys[i]) - lowest)
+        out[i] = numbers[place] if place < np.uint64(len(numbers)) else 0
