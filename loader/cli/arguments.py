@@ -151,8 +151,10 @@ def _data_options() -> _Parser:
     add("--node-label", metavar="COLUMN", help="a per-node target of ready-made trees")
 
     add = data.add_argument_group("tables").add_argument
-    add("--nan", type=_word_or_number, metavar="VALUE", help="allow, or a number to fill gaps with")
+    add("--categorical", type=_names, metavar="A,B", help="default: the text columns whose values repeat")
+    add("--nan", type=_word_or_number, metavar="VALUE", help="allow, center, or a number to fill gaps with")
     add("--max-lengths", type=_lengths, metavar="A=10,B=4", help="the lengths to pad or cut lists to")
+    add("--pad-value", type=float, metavar="VALUE", help="what to pad them with; default: 0")
 
     add = data.add_argument_group("graph series").add_argument
     add("--window", type=_window, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")

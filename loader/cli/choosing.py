@@ -16,11 +16,16 @@ from loader.files.reader import Reader
 
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _LONGEST_PADDED = 1024
+# The values that it takes to tell an identifier from a category.
+_FEWEST_TO_JUDGE = 8
 
 
 def named_columns(options: dict[str, Any]) -> list[str]:
     """The columns that these options name, in the order in which a dataset looks for them."""
-    given = (options.get(role) or () for role in ("label", "columns", "max_lengths", "weight", "keep"))
+    given = (
+        options.get(role) or ()
+        for role in ("label", "columns", "max_lengths", "categorical", "weight", "keep")
+    )
     columns = options.get("columns")
     given = (names.values() if names is columns and isinstance(names, dict) else names for names in given)
     return [name for names in given for name in ([names] if isinstance(names, str) else names)]
@@ -50,7 +55,7 @@ def completed(call: Call, profile: Profile) -> Call:
         names = (name for role in roles for name in targets.names_in(given.get(role)) or ())
         return [by_name[name] for name in map(first.resolve, names) if name in by_name]
 
-    taken = {column.name for column in columns("label", "weight", "keep", "columns")}
+    taken = {column.name for column in columns("label", "weight", "keep", "columns", "categorical")}
     padded = set(given.get("max_lengths", ()))
     free = [column for column in profile.columns if column.name not in taken]
     unused: list[Column] = []
@@ -61,11 +66,14 @@ def completed(call: Call, profile: Profile) -> Call:
     if "columns" in given:
         features = columns("columns")
     else:
-        causes = {c.name: cause for c in free if c.name not in padded and (cause := _unfit(c, profile))}
+        causes = {c.name: cause for c in free if c.name not in padded and (cause := _unfit(c, first, call))}
         features = [column for column in free if column.name not in causes]
         call = _without(
             call, [*unused, *(column for column in free if column.name in causes)], features, causes
         )
+    texts = [column.name for column in features if values.is_text(column.type)]
+    if texts and "categorical" not in given:
+        call = call.adding("Text gives categories; --categorical names others.", categorical=texts)
     lengths = {
         column.name: max(column.lengths[1], 1)
         for column in features
@@ -102,9 +110,9 @@ def _with_label(call: Call, label: Column) -> tuple[Call, list[Column]]:
     ), []
 
 
-def _unfit(column: Column, profile: Profile) -> str:
-    """Why a column is no feature, if it is none."""
-    kind, first = column.type, profile.readers[0]
+def _unfit(column: Column, first: Reader, call: Call) -> str:
+    """Why a column is neither a feature nor a category, if so."""
+    kind = column.type
     if column.fault:
         return "cannot be read"
     if column.name in first.unlisted:
@@ -112,7 +120,7 @@ def _unfit(column: Column, profile: Profile) -> str:
     if column.gaps == column.items:
         return "no values"
     if values.is_text(kind):
-        return _unfit_text(column, first)
+        return _unfit_text(column, first, "categorical" not in call.options)
     if not values.is_numeric(kind):
         return "not numbers"
     if column.infinite or column.inexact:
@@ -127,16 +135,19 @@ def _unfit(column: Column, profile: Profile) -> str:
     return ""
 
 
-def _unfit_text(column: Column, reader: Reader) -> str:
-    many = column.counts is None or len(column.counts) > MOST_NUMBERS
-    numbers = many and 2 * sum(map(is_number, column.examples)) > len(column.examples)
+def _unfit_text(column: Column, reader: Reader, open_to_more: bool) -> str:
+    present = column.items - column.gaps
+    seldom = column.counts is None or (present >= _FEWEST_TO_JUDGE and 2 * len(column.counts) > present)
+    numbers = (seldom or len(column.counts or ()) > MOST_NUMBERS) and 2 * sum(
+        map(is_number, column.examples)
+    ) > len(column.examples)
     if numbers and (stray := reader.first_text(column.name)):
         return f"numbers, but {stray}; if that marks a gap, pass --csv nulls=..."
     if column.counts is None:
         return f"text with more than {MOST_TEXTS:,} values"
-    if many and 2 * len(column.counts) > column.items - column.gaps:
+    if seldom:
         return "text that seldom repeats"
-    return "text"
+    return "" if open_to_more else "text that --categorical does not name"
 
 
 def _without(call: Call, unfit: list[Column], features: list[Column], causes: dict[str, str]) -> Call:
@@ -151,7 +162,7 @@ def _without(call: Call, unfit: list[Column], features: list[Column], causes: di
         *(f"{fate}: {terminal.some(names)} ({cause})." for (fate, cause), names in groups.items())
     )
     if len(kept) < len(unfit):
-        call = call.adding(columns=[column.name for column in features])
+        call = call.adding(columns=[column.name for column in features if not values.is_text(column.type)])
     return call.adding(keep=[*call.options.get("keep", ()), *kept]) if kept else call
 
 

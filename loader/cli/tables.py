@@ -27,7 +27,10 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
         entries = np.diff(block[FEATURES].offsets)
         line("entries", f"{extent(entries)} a row, of {kind.shape[0]:,}, in {len(entries):,} rows")
         return partial(_draw_sparse, block)
-    line("features", f"{block[FEATURES].shape[1]:,}: {some(opened.dataset.feature_names, 12)}")
+    names = opened.dataset.feature_names
+    line("features", f"{len(names):,}: {some(names, 12)}" if names else "none")
+    if vocabulary := opened.dataset.vocabulary:
+        line("category", some([f"{name} ({len(listed):,})" for name, listed in vocabulary.items()], 12))
     if _could_be_a_series(opened):
         line("note", "If the rows are times and the columns nodes, --window or --graph opens a graph series.")
     return partial(_draw_dense, opened, block)
@@ -36,7 +39,9 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
 def _could_be_a_series(opened: Opened) -> bool:
     """One file with rising times, and nothing else but several columns of one type."""
     kind = opened.dataset._selection.kind
-    if len(kind.readers) > 1 or kind.labels[0] or len(kind.feature_columns) < 2 or len(kind.keep) > 1:
+    if kind.labels[0] or kind.categories or len(kind.keep) > 1:
+        return False
+    if len(kind.readers) > 1 or len(kind.feature_columns) < 2:
         return False
     reader = kind.readers[0].stored
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):
@@ -46,19 +51,21 @@ def _could_be_a_series(opened: Opened) -> bool:
 
 
 def _draw_dense(opened: Opened, block: Block, figure: Any) -> None:
-    """The classes, the text columns that repeat, and the first features."""
+    """The first features, and the categories and other text columns whose values repeat."""
     assert opened.columns
     dataset, features = opened.dataset, block[FEATURES]
     groups = labels.groups(dataset._selection, block, plots.MOST_CLASSES)
+    coded = dataset.vocabulary
     texts = [
         column
         for column in opened.columns.columns
-        if values.is_text(column.type) and column.counts and max(column.counts.values()) > 1
+        if column.counts
+        and (column.name in coded or (values.is_text(column.type) and max(column.counts.values()) > 1))
     ]
     total = len(texts) + features.shape[1]
     texts = texts[: max(_PANELS // 2, _PANELS - features.shape[1])]
     count = min(len(texts) + features.shape[1], _PANELS)
-    down = -(-count // _ACROSS)
+    down = max(-(-count // _ACROSS), 1)
     figure.set_size_inches(11 if count >= _ACROSS else 3 + 2.5 * count, 0.8 + 2.1 * down)
     panels = [figure.add_subplot(down, min(count, _ACROSS), i + 1) for i in range(count)]
     outlines = []
@@ -72,7 +79,10 @@ def _draw_dense(opened: Opened, block: Block, figure: Any) -> None:
         axes.set_title(_title(column.name, column.gaps / column.items), fontsize="medium")
     more = f"; {count} of {total:,} shown" if count < total else ""
     within = ", as shares of each class" if groups else ""
-    figure.suptitle(f"features in {len(features):,} rows{within}{'; text in all rows' * bool(texts)}{more}")
+    parts = [f"features in {len(features):,} rows{within}"] * bool(outlines) + ["bars count all rows"] * bool(
+        texts
+    )
+    figure.suptitle("; ".join(parts) + more)
     if groups and outlines:
         plots.legend(figure, outlines, list(groups), loc="outside lower center", ncols=5)
 

@@ -35,6 +35,7 @@ def test_inspect_lists_types_gaps_values_and_classes(run):
     assert (table.feature_names, table.classes) == (["age", "cost"], ["no", "yes"])
     np.testing.assert_array_equal(batch.features, [[30, 1.5], [41, np.nan], [52, 4.25], [30, np.nan]])
     assert batch.labels.tolist() == [0, 1, 0, 0]
+    assert (table.vocabulary, batch.categories.tolist()) == ({"plan": ["basic", "pro"]}, [[1], [2], [0], [1]])
     assert batch.columns["id"].tolist() == [9007199254740993, 2, 3, 4]
 
 
@@ -45,6 +46,32 @@ def test_what_the_user_gives_is_not_overruled(run):
     assert one_batch(table).features.tolist() == [[1.5], [-1], [4.25]]
     assert table.classes == [30, 41, 52]
     assert "note" not in output.out
+
+
+def test_categories_that_the_user_names_are_the_only_ones(run):
+    Path("churn.csv").write_text(CHURN)
+    output = run("inspect churn.csv --categorical age --plot")
+    assert output.opened().vocabulary == {"age": [30, 41, 52]}
+    assert output.opened()[1]["plan"] == "pro"
+    assert run("inspect churn.csv --columns cost,plan").opened().vocabulary == {"plan": ["basic", "pro"]}
+
+
+def test_a_table_of_categories_alone_leaves_its_identifier_aside(run):
+    Path("t.csv").write_text("name,colour\n" + "".join(f"n{i},{'rgb'[i % 3]}\n" for i in range(30)))
+    assert run("inspect t.csv --plot").opened().vocabulary == {"colour": ["b", "g", "r"]}
+    assert "rows/s" in run("bench t.csv --nan center --epochs 1").out
+
+
+def test_bench_fits_the_scaler_that_centring_needs(run):
+    Path("churn.csv").write_text(CHURN)
+    run("convert churn.csv -o store --nan center")
+    assert "rows/s" in run("bench store --epochs 1").out
+
+
+def test_lists_are_padded_as_the_user_says_or_else_to_the_longest(run):
+    pq.write_table(pa.table({"a": [[1, 2, 3], []], "b": [[4], [5, 6]]}), "t.parquet")
+    table = run("inspect t.parquet --max-lengths a=2 --pad-value -1").opened()
+    assert one_batch(table).features.tolist() == [[1, 2, 4, -1], [-1, -1, 5, 6]]
 
 
 def test_convert_saves_the_table_that_inspect_opens_and_says_what_it_chose(run):
