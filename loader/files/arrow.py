@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from loader.files import buffers
 from loader.files.file import File
 from loader.files.memory import from_table, pandas_index
-from loader.files.reader import Reader, Scan, windows
+from loader.files.reader import Reader, Scan, shared, windows
 from loader.files.records import Fields
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
@@ -87,7 +87,7 @@ class ArrowReader(Reader):
 
     def __init__(self, file: File, stored: pa.Schema, layout: _Layout | None, stream: bool) -> None:
         super().__init__(file)
-        self._stored, self._layout, self._stream = stored, layout, stream
+        self._stored, self._layout, self._stream = shared(stored), layout, stream
         self.incidental = pandas_index(stored)
         self._fields = Fields(self, stored)
         self.sequential = layout is None

@@ -1,6 +1,7 @@
 """Parquet. A row group is a segment, and is streamed, because it may hold a million rows."""
 
 import math
+from collections import deque
 from collections.abc import Hashable, Iterator
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 
 from loader.files.file import File
 from loader.files.memory import pandas_index
-from loader.files.reader import Reader, Scan
+from loader.files.reader import Reader, Scan, shared
 from loader.files.recent import METADATA
 from loader.files.records import Fields, record_in, storage
 
@@ -18,6 +19,10 @@ _PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
 _READER_BYTES = 6000  # pyarrow's own objects for a column that is being read.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _COLUMNS_AT_ONCE = 64
+_MOST_BYTES = 2**28  # What all cursors may hold together. Past it, passes over the file are worth their time.
+_WINDOW_BYTES = 160 * 2**20
+_MOST_PASSES = 8
+_COLUMNS_IN_A_PASS = 16
 
 
 def _footer(file: File) -> pq.FileMetaData:
@@ -30,6 +35,11 @@ def _footer(file: File) -> pq.FileMetaData:
     return METADATA.get(file, "footer", parse)
 
 
+def _leaves_of(footer: pq.FileMetaData) -> pq.ParquetSchema:
+    """`footer.schema` would make a cycle, which keeps a dropped footer until a full collection."""
+    return pq.ParquetSchema(footer)
+
+
 class ParquetReader(Reader):
     sequential = True
     file: File
@@ -37,9 +47,9 @@ class ParquetReader(Reader):
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
         footer = _footer(file)
-        schema = footer.schema.to_arrow_schema()
+        schema = _leaves_of(footer).to_arrow_schema()
         self.incidental = pandas_index(schema)
-        self._stored = schema.remove_metadata()
+        self._stored = shared(schema.remove_metadata())
         self._fields = Fields(self, self._stored)
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
@@ -48,7 +58,7 @@ class ParquetReader(Reader):
         """The positions in a row group of each column's chunks, and the bytes of a row in each, or 0."""
 
         def find() -> tuple[tuple[dict[str, range], np.ndarray], int]:
-            spans, schema = dict(_spans((), list(self._stored), 0)), _footer(self.file).schema
+            spans, schema = dict(_spans((), list(self._stored), 0)), _leaves_of(_footer(self.file))
             leaves = map(schema.column, range(len(schema)))
             widths = [
                 0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
@@ -56,31 +66,29 @@ class ParquetReader(Reader):
             places = {name: spans[self._fields.paths.get(name, (name,))] for name in self.schema.names}
             return (places, np.array(widths)), 200 * len(places)
 
-        return METADATA.get(self, "leaves", find)
+        return METADATA.get(self._stored, "leaves", find)
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
-        streamed, whole = self._costs(segment, columns, rows.step)
-        if whole <= streamed:
+        _, window = self._plan(segment, columns, rows.step)
+        if window is None:
+            with self.file.native() as source:
+                yield from self._steps(self._open(source), segment, columns, rows.step)
+        elif window >= self.segments[segment]:
             yield 0, self._whole(segment, columns)
-            return
-        with self.file.native() as source:
-            first, chosen = 0, self._selectors(columns)
-            for batch in self._open(source).iter_batches(rows.step, [segment], chosen, use_threads=False):
-                yield first, self._picked(pa.Table.from_batches([batch]), columns)
-                first += len(batch)
+        else:
+            for start in range(rows.start - rows.start % rows.step, rows.stop, window):
+                yield from self._window(segment, columns, range(start, start + window, rows.step))
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
-        return int(min(self._costs(segment, columns, step)))
+        return int(self._plan(segment, columns, step)[0])
 
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading():
             footer = _footer(self.file)
-        paths = [footer.schema.column(index).path for index in range(footer.num_columns)]
-        if column not in paths:
+        leaves = self._leaves[0].get(column, ())
+        if len(leaves) != 1 or _leaves_of(footer).column(leaves[0]).path != column:
             return super().likeness(column)
-        found = [
-            footer.row_group(g).column(paths.index(column)).statistics for g in range(len(self.segments))
-        ]
+        found = [footer.row_group(g).column(leaves[0]).statistics for g in range(len(self.segments))]
         return [(stats.min, stats.max) if stats and stats.has_min_max else None for stats in found]
 
     @property
@@ -105,17 +113,29 @@ class ParquetReader(Reader):
         """A few columns at a time, because pyarrow frees their pages only at the end of a call."""
         with self.file.native() as source:
             parquet = self._open(source)
-            groups = [
-                columns[start : start + _COLUMNS_AT_ONCE]
-                for start in range(0, len(columns), _COLUMNS_AT_ONCE)
-            ]
             parts = [
                 self._picked(
                     parquet.read_row_group(segment, self._selectors(group), use_threads=False), group
                 )
-                for group in groups
+                for group in _groups(columns, _COLUMNS_AT_ONCE)
             ]
-        return pa.table([column for part in parts for column in part.columns], columns)
+        return _side_by_side(parts)
+
+    def _steps(self, parquet: pq.ParquetFile, segment: int, columns: list[str], step: int) -> Scan:
+        first = 0
+        for batch in parquet.iter_batches(step, [segment], self._selectors(columns), use_threads=False):
+            yield first, self._picked(pa.Table.from_batches([batch]), columns)
+            first += len(batch)
+
+    def _window(self, segment: int, columns: list[str], rows: range) -> Scan:
+        """A few columns at a time, each decoded from its start, since pyarrow cannot seek in a row group."""
+        held = []
+        with self.file.native() as source:
+            parquet = self._open(source)
+            for group in _groups(columns, _COLUMNS_IN_A_PASS):
+                held.append(deque(_cut(self._steps(parquet, segment, group, rows.step), rows)))
+        for first in rows[: len(held[0])]:
+            yield first, _side_by_side([steps.popleft() for steps in held])
 
     def _selectors(self, columns: list[str]) -> list[str]:
         """What pyarrow is asked for: of a record, just the fields in use.
@@ -126,7 +146,7 @@ class ParquetReader(Reader):
         for name in columns:
             top, *path = self._fields.paths.get(name, (name,))
             if path and not _has_extension(self._stored.field(top).type):
-                found += [_footer(self.file).schema.column(leaf).path for leaf in self._leaves[0][name]]
+                found += [_leaves_of(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]]
             else:
                 found.append(top)
         return list(dict.fromkeys(found))
@@ -135,10 +155,11 @@ class ParquetReader(Reader):
         table = self._fields.pick(table, columns)
         return table if table.column_names == columns else table.select(columns)
 
-    def _costs(self, segment: int, columns: list[str], step: int) -> tuple[float, float]:
-        """The bytes held while a row group is streamed, and once it is decoded whole.
+    def _plan(self, segment: int, columns: list[str], step: int) -> tuple[float, int | None]:
+        """The bytes that a scan holds, and how many rows it decodes at once: `None` if it streams.
 
         A streamed column holds its dictionary, a page and a buffer, which can be more than all its values.
+        Where both take far too much, the row group is decoded in windows of rows, with a pass for each.
         Only the row group's total size is asked for: pyarrow aborts the process if it is asked about a column
         chunk whose entry in the footer is damaged.
         """
@@ -154,7 +175,39 @@ class ParquetReader(Reader):
         pages = 2 * np.minimum(encoded, _PAGE_BYTES) + np.minimum(encoded, self._buffer_bytes) + _READER_BYTES
         streamed = pages.sum() + decoded.sum() * min(step / rows, 1)
         known = used.all() or rows <= step  # Lists and text may be far larger than they are stored.
-        return streamed, decoded.sum() + len(used) * _READER_BYTES / 8 if known else math.inf
+        whole = decoded.sum() + len(used) * _READER_BYTES / 8 if known else math.inf
+        best = (whole, rows) if whole <= streamed else (streamed, None)
+        if best[0] <= _MOST_BYTES:
+            return best
+        steps = math.ceil(rows / step / min(math.ceil(decoded.sum() / _WINDOW_BYTES), _MOST_PASSES))
+        windowed = decoded.sum() * steps * step / rows + pages.mean() * _COLUMNS_IN_A_PASS
+        windowed += len(used) * steps * _READER_BYTES / 8
+        return (windowed, steps * step) if windowed < 2 / 3 * best[0] else best
+
+
+def _groups(columns: list[str], size: int) -> list[list[str]]:
+    return [columns[start : start + size] for start in range(0, len(columns), size)]
+
+
+def _side_by_side(parts: list[pa.Table]) -> pa.Table:
+    names = [name for part in parts for name in part.column_names]
+    return pa.table([column for part in parts for column in part.columns], names)
+
+
+def _cut(scan: Scan, rows: range) -> Iterator[pa.Table]:
+    """Exactly the steps of `rows`, as far as there are any. pyarrow's batches may be shorter than asked."""
+    parts, start = [], rows.start
+    for first, table in scan:
+        while first + len(table) > start + sum(map(len, parts)):
+            reached = start + sum(map(len, parts))
+            parts.append(table.slice(reached - first, start + rows.step - reached))
+            if sum(map(len, parts)) == rows.step:
+                yield pa.concat_tables(parts)
+                parts, start = [], start + rows.step
+                if start >= rows.stop:
+                    return
+    if parts:
+        yield pa.concat_tables(parts)
 
 
 def _children(kind: pa.DataType) -> list[pa.Field]:

@@ -1,15 +1,18 @@
 """The one model of columns that every format fills: names, types, segments, and rows as Arrow tables."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
 
 from loader.errors import DataError, listing, missing_name
 from loader.files.file import File, blamed_on
+from loader.files.recent import METADATA
 
 Scan = Generator[tuple[int, pa.Table], None, None]
 IN_MEMORY = "data in memory"
@@ -18,6 +21,7 @@ INDEX_COLUMN = "__index_level_0__"
 _OPEN_FILE_BYTES = 2**17
 _SEEK_BYTES = 2**19  # Reading so much costs about as much as starting again further on.
 _EXPANSION = 2  # Of compressed numbers, as a rule.
+_SCHEMAS: WeakValueDictionary[bytes, pa.Schema] = WeakValueDictionary()
 
 
 class Reader(ABC):
@@ -117,7 +121,7 @@ class Reader(ABC):
 
     def fitting(self, name: str) -> Sequence[str]:
         exact = [name] * len(self.schema.get_all_field_indices(name))
-        return exact or self.aliases.get(name) or self._folded.get(name.casefold(), ())
+        return exact or self.aliases.get(name) or self._in_any_case(name.casefold())
 
     def has(self, *names: str) -> bool:
         return all(map(self.fitting, names))
@@ -133,12 +137,13 @@ class Reader(ABC):
             (columns[0] for columns in found if len(columns) == 1 and columns[0] in self.lengths), None
         )
 
+    def _in_any_case(self, folded: str) -> Sequence[str]:
+        columns = METADATA.get(self.schema, "folded", partial(_folded_names, self.schema)).get(folded)
+        return columns or self._folded_aliases.get(folded, ())
+
     @cached_property
-    def _folded(self) -> dict[str, Sequence[str]]:
-        folded: dict[str, list[str]] = {}
-        for name in self.schema.names:
-            folded.setdefault(name.casefold(), []).append(name)
-        return {**{alias.casefold(): columns for alias, columns in self.aliases.items()}, **folded}
+    def _folded_aliases(self) -> dict[str, Sequence[str]]:
+        return {alias.casefold(): columns for alias, columns in self.aliases.items()}
 
     # Columns that are worked out from others.
 
@@ -198,6 +203,18 @@ class Reader(ABC):
 
     def reading(self) -> AbstractContextManager[None]:
         return self.file.reading() if self.file else blamed_on(self.name)
+
+
+def shared(schema: pa.Schema) -> pa.Schema:
+    """One object for all equal schemas, since a thousand wide files would otherwise hold a copy each."""
+    return _SCHEMAS.setdefault(hashlib.sha256(schema.serialize()).digest(), schema)
+
+
+def _folded_names(schema: pa.Schema) -> tuple[dict[str, list[str]], int]:
+    folded: dict[str, list[str]] = {}
+    for name in schema.names:
+        folded.setdefault(name.casefold(), []).append(name)
+    return folded, 250 * len(folded)
 
 
 def _width(kind: pa.DataType) -> int | None:

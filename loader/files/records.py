@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loader.files.reader import Reader
+from loader.files.reader import Reader, shared
 
 _Path = tuple[str, ...]
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -20,7 +20,7 @@ class Fields:
     def __init__(self, reader: Reader, stored: pa.Schema) -> None:
         self.paths: dict[str, _Path] = {}  # Of the columns that are not just as stored.
         self._casts: dict[str, pa.DataType] = {}
-        reader.schema = stored
+        reader.schema = stored = shared(stored)
         if not any(isinstance(kind, _WRAPPERS) or kind.id in _VIEWS for kind in stored.types):
             return
         fields, taken, incidental, unlisted = [], set(stored.names), reader.incidental, reader.unlisted
@@ -41,7 +41,7 @@ class Fields:
                     reader.unlisted = reader.unlisted - {top.name} | {name}
                 if len(path) > 1 and path[-1] != name:
                     aliases.setdefault(path[-1], []).append(name)
-        reader.schema = pa.schema(fields, stored.metadata)
+        reader.schema = shared(pa.schema(fields, stored.metadata))
         known = {name.casefold() for name in taken}
         reader.aliases = {**{k: v for k, v in aliases.items() if k.casefold() not in known}, **reader.aliases}
 

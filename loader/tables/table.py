@@ -14,7 +14,7 @@ from loader.columns.kind import name_list
 from loader.dataset import Dataset
 from loader.errors import whole_number
 from loader.files.memory import UNNAMED
-from loader.tables import categories
+from loader.tables import categories, doubts
 from loader.tables.features import ALLOW, CENTER
 from loader.tables.kind import HOLDS, TableKind
 
@@ -78,6 +78,11 @@ class Table(Dataset):
         shared = {"label": label, "weight": weight, "keep": keep, "define": define, "classes": classes}
         self._kind = TableKind(source, names, lengths, nan, padding, wanted, csv=csv, **shared)
         super().__init__(self._kind)
+        if names is None:
+            doubts.of_copies(self._kind, "label", label)
+            doubts.of_copies(self._kind, "weight", weight)
+        if classes is None:
+            doubts.of_float_one_hot(self._kind)
 
     @property
     def feature_names(self) -> list[str]:

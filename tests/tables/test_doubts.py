@@ -1,0 +1,49 @@
+"""Warnings about labels and weights."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import loader
+
+pytestmark = pytest.mark.filterwarnings("error")
+ROWS = 5000
+FRAME = pd.DataFrame({"x": np.arange(ROWS) / 7, "zero": 0, "target": np.arange(ROWS) // 4500})
+
+
+@pytest.mark.parametrize("role", ["label", "weight"])
+@pytest.mark.parametrize(
+    "given", [FRAME["target"], FRAME["target"] == 0, FRAME["target"].to_numpy(), pa.array(FRAME["target"])]
+)
+def test_a_label_or_weight_that_is_still_a_feature(role, given):
+    with pytest.warns(UserWarning, match=f"The {role} is among the features too, as 'target'\\. ") as caught:
+        loader.Table(FRAME, **{role: given})
+    assert [warning.filename for warning in caught] == [__file__]
+    assert loader.Table(FRAME, columns=["x", "target"], **{role: given}).feature_names == ["x", "target"]
+    assert loader.Table(FRAME[["x", "zero"]], **{role: given}).feature_names == ["x", "zero"]
+
+
+def test_a_label_that_is_a_column_of_the_matrix_or_a_frame_of_columns():
+    matrix = FRAME.to_numpy()
+    with pytest.warns(UserWarning, match=r"as 'features\[2\]'\. "):
+        loader.Table(matrix, label=matrix[:, 2])
+    with pytest.warns(UserWarning, match="as 'x', 'target'"):
+        loader.Table(FRAME, label=FRAME[["x", "target"]])
+    assert len(loader.Table(matrix, label=np.append(matrix[:-1, 2], 0), weight=np.zeros(ROWS))) == ROWS
+
+
+def test_float_one_hot_labels_warn_and_classes_cure_it():
+    rng = np.random.default_rng(0)
+    top = rng.random(4000) < 0.5
+    data = {"pt": rng.beta(1 + top, 2 - top), "qcd": (~top).astype("f4"), "top": top}
+    for label in (["qcd", "top"], np.eye(2)[top * 1]):
+        with pytest.warns(UserWarning, match="look one-hot.*classes=True"):
+            loader.Table(data, columns="pt", label=label)
+    batch = loader.Table(data, label=["qcd", "top"], classes=True).reweighted("pt", 4).batch()
+    for chosen in (top, ~top):
+        edges = np.histogram_bin_edges(data["pt"], 4)
+        totals, _ = np.histogram(data["pt"][chosen], edges, weights=batch.weights.numpy()[chosen])
+        np.testing.assert_allclose(totals, chosen.sum() / 4, 1e-3)
+    assert loader.Table(data, label=["qcd", "top"], classes=False).labels.shape == (4000, 2)
+    assert loader.Table(data, label=["pt", "top"]).labels.shape == (4000, 2)
