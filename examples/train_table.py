@@ -1,50 +1,130 @@
-"""Train a small classifier on a table: by default scikit-learn's handwritten digits.
+"""Train a classifier on a table with categories, gaps and text labels, and predict on a second file.
 
-python examples/train_table.py
+python examples/train_table.py --churn
+python examples/train_table.py customers.csv --label left --categorical plan town --predict new.csv
 python examples/train_table.py events*.root --label is_signal --columns pt eta mass
+
+--churn makes up two files of customers. Without it or any file, the data is scikit-learn's digits.
 """
 
 import argparse
+import json
+import re
 import sys
+from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
 import loader
 
+WIDTH = 128
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("files", nargs="*")
-    parser.add_argument("--label", default="label", help="a column of class numbers, from 0")
-    parser.add_argument("--columns", nargs="+", help="the features; by default all other columns")
-    parser.add_argument("--epochs", type=int, default=15)
-    arguments = parser.parse_args()
 
-    if arguments.files:
-        table = loader.Table(arguments.files, label=arguments.label, columns=arguments.columns)
-    else:
-        pixels, digits = load_digits(return_X_y=True)
-        table = loader.Table(pixels, label=digits)
+class Classifier(nn.Module):
+    def __init__(self, features, vocabulary, classes):
+        super().__init__()
+        self.linear = nn.Linear(features, WIDTH) if features else None
+        # Row 0 is for missing and unknown values. It stays zero, so they add nothing.
+        self.embeddings = nn.ModuleList(nn.Embedding(len(v) + 1, WIDTH, 0) for v in vocabulary.values())
+        self.head = nn.Sequential(nn.ReLU(), nn.Linear(WIDTH, len(classes)))
+
+    def forward(self, batch):
+        parts = [embed(batch.categories[:, k]) / 4 for k, embed in enumerate(self.embeddings)]
+        return self.head(sum(parts, self.linear(batch.features.flatten(1)) if self.linear else 0))
+
+
+def train(table, columns, epochs, folder):
+    """Fit a model, and save it with all that decides what its inputs and outputs mean."""
     print(table)
-    classes = 1 + max(int(row["label"]) for row in table.head(1, per_class=True))
-    train, validation = table.split(0.8, 0.2)
+    training, validation = table.split(0.8, 0.2)
+    scaler = loader.fit_scaler(training, "zscore") if table.feature_names else None
+    about = {"features": len(table.feature_names), "vocabulary": table.vocabulary, "classes": table.classes}
 
     torch.manual_seed(0)
-    with loader.BatchLoader(train, validation, scaler=loader.fit_scaler(train, "zscore")) as batches:
-        layers = [nn.Flatten(), nn.Linear(len(table.feature_names), 128), nn.ReLU(), nn.Linear(128, classes)]
-        model = nn.Sequential(*layers).to(batches.device)
+    with loader.BatchLoader(training, validation, scaler=scaler) as batches:
+        model = Classifier(**about).to(batches.device)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
-        for epoch in range(1, arguments.epochs + 1):
+        for epoch in range(1, epochs + 1):
             for batch in batches:
-                losses = nn.functional.cross_entropy(model(batch.features), batch.labels, reduction="none")
+                losses = nn.functional.cross_entropy(model(batch), batch.labels, reduction="none")
                 optimizer.zero_grad()
                 (losses * batch.weights).mean().backward()  # A filler row has weight 0.
                 optimizer.step()
             with torch.no_grad():
-                right = [(model(b.features).argmax(dim=1) == b.labels)[b.mask] for b in batches.validation]
+                right = [(model(b).argmax(dim=1) == b.labels)[b.mask] for b in batches.validation]
             print(f"epoch {epoch}: validation accuracy {torch.cat(right).float().mean():.3f}")
+
+    folder.mkdir(exist_ok=True)
+    torch.save(model.state_dict(), folder / "weights.pt")
+    (folder / "table.json").write_text(json.dumps({"columns": columns, "model": about}))
+    if scaler:
+        scaler.save(folder / "scaler.json")
+
+
+def predict(files, folder, output):
+    """The files need no labels. They may have further columns, another order, and new categories."""
+    saved = json.loads((folder / "table.json").read_text())
+    about = saved["model"]
+    table = loader.Table(files, columns=saved["columns"], categorical=about["vocabulary"], nan="center")
+    scaler = loader.Scaler.load(folder / "scaler.json") if about["features"] else None
+    with loader.BatchLoader(table, scaler=scaler, shuffle=False) as batches, torch.no_grad():
+        model = Classifier(**about).to(batches.device)
+        model.load_state_dict(torch.load(folder / "weights.pt", map_location=batches.device))
+        best = torch.cat([model(batch).argmax(dim=1)[batch.mask] for batch in batches])
+    pq.write_table(pa.table({"prediction": [about["classes"][i] for i in best.tolist()]}), output)
+    print(f"wrote {len(best):,} predictions to {output}")
+
+
+def customers(rows, seed):
+    """Made-up customers, who leave mostly for their plan and town. Other seeds have other towns too."""
+    rng = np.random.default_rng(seed)
+    plan, town = rng.integers(3, size=rows), rng.integers(20 + seed, size=rows)
+    joined, bill = 1.7e9 + rng.uniform(0, 3e7, rows), rng.normal(50, 15, rows)
+    urge = 2 * (plan - 1) + 2 * np.cos(town) + (bill - 50) / 15 + rng.normal(0, 0.5, rows)
+    columns = {
+        "plan": pa.array(np.array(["plus", "family", "basic"])[plan], mask=rng.random(rows) < 0.03),
+        "town": [f"town {number}" for number in town],
+        "joined": joined,
+        "bill": pa.array(bill.round(2), mask=rng.random(rows) < 0.1),
+        "label": np.where(urge > 0, "left", "stayed"),
+    }
+    return pa.table(columns)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="*")
+    parser.add_argument("--label", default="label", help="a column of class names or numbers")
+    parser.add_argument("--columns", nargs="+", help="the features; by default all other columns")
+    parser.add_argument("--categorical", nargs="+", help="the columns that hold categories")
+    parser.add_argument("--predict", nargs="+", help="files to write predictions.parquet for")
+    parser.add_argument("--model", type=Path, default="table_model", help="the folder to save the model in")
+    parser.add_argument("--churn", action="store_true", help="make up files to train and predict on")
+    parser.add_argument("--epochs", type=int, default=15)
+    arguments = parser.parse_args()
+
+    if arguments.churn:
+        arguments.model.mkdir(exist_ok=True)
+        arguments.files, arguments.predict = arguments.model / "old.csv", arguments.model / "new.csv"
+        arguments.categorical = ["plan", "town"]
+        pyarrow.csv.write_csv(customers(4000, 0), arguments.files)
+        pyarrow.csv.write_csv(
+            customers(1000, 1).select(["bill", "town", "joined", "plan"]), arguments.predict
+        )
+    source, label = (arguments.files, arguments.label) if arguments.files else load_digits(return_X_y=True)
+    options = {"columns": arguments.columns, "categorical": arguments.categorical, "nan": "center"}
+    table = loader.Table(source, label=label, classes=True, **options)
+    # The features of an array column are called "name[0]", "name[1]" and so on.
+    columns = list(dict.fromkeys(re.sub(r"(\[\d+\])+$", "", name) for name in table.feature_names))
+    train(table, columns, arguments.epochs, arguments.model)
+    if arguments.predict:
+        predict(arguments.predict, arguments.model, "predictions.parquet")
 
 
 if __name__ == "__main__":

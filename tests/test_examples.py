@@ -1,13 +1,17 @@
 """The examples for trees and tables, run briefly. Those for series and factors are with their kinds."""
 
+import json
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 
 import loader
 from tests.fakes import ROOT
@@ -73,6 +77,25 @@ def test_the_child_sum_lstm_learns_to_tell_methods_from_functions(example):
 
 def test_the_table_example_learns_digits(example):
     assert last_number(example("train_table.py"), "accuracy") > 0.93
+
+
+def test_the_table_example_predicts_from_a_saved_scaler_and_vocabulary(example):
+    assert last_number(example("train_table.py --churn --epochs 5"), "accuracy") > 0.88
+    truth = runpy.run_path(str(ROOT / "examples" / "train_table.py"))["customers"](1000, 1)["label"]
+    assert np.mean(pq.read_table("predictions.parquet")["prediction"].to_numpy() == truth.to_numpy()) > 0.86
+
+    old, new = (pd.read_csv(f"table_model/{name}.csv") for name in ("old", "new"))
+    vocabulary = json.loads(Path("table_model/table.json").read_text())["model"]["vocabulary"]
+    options = {"categorical": vocabulary, "nan": "center"}
+    batch = loader.Table("table_model/new.csv", **options).batch(
+        scaler=loader.Scaler.load("table_model/scaler.json")
+    )
+    trained_on = loader.Table("table_model/old.csv", label="label", **options).split(0.8, 0.2)[0].ids
+    numbers, texts = ["bill", "joined"], ["plan", "town"]
+    scaled = StandardScaler().fit(old.loc[trained_on, numbers]).transform(new[numbers])
+    np.testing.assert_allclose(batch.features, np.nan_to_num(scaled), atol=1e-5)
+    encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1)
+    np.testing.assert_array_equal(batch.categories - 1, encoder.fit(old[texts]).transform(new[texts]))
 
 
 @pytest.mark.filterwarnings("ignore")
