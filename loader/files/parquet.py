@@ -196,15 +196,16 @@ def _side_by_side(parts: list[pa.Table]) -> pa.Table:
 
 def _cut(scan: Scan, rows: range) -> Iterator[pa.Table]:
     """Exactly the steps of `rows`, as far as there are any. pyarrow's batches may be shorter than asked."""
-    parts, start = [], rows.start
+    parts: list[pa.Table] = []
+    reached = rows.start
     for first, table in scan:
-        while first + len(table) > start + sum(map(len, parts)):
-            reached = start + sum(map(len, parts))
-            parts.append(table.slice(reached - first, start + rows.step - reached))
-            if sum(map(len, parts)) == rows.step:
+        while reached < first + len(table):
+            parts.append(table.slice(reached - first, rows.step - (reached - rows.start) % rows.step))
+            reached += len(parts[-1])
+            if not (reached - rows.start) % rows.step:
                 yield pa.concat_tables(parts)
-                parts, start = [], start + rows.step
-                if start >= rows.stop:
+                parts = []
+                if reached >= rows.stop:
                     return
     if parts:
         yield pa.concat_tables(parts)
