@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from loader.engine import mixing
 from loader.engine.block import LABELS, Block
 from loader.engine.building import Builder, Ready, ready
 from loader.engine.device import Delivery
 from loader.engine.epochs import Epochs, Load
+from loader.engine.mixing import Watch
 from loader.engine.options import Position
 from loader.engine.pool import Executor
 from loader.engine.reading import ChunkReader, Residence, Source
@@ -26,7 +26,7 @@ class Producer:
     ) -> None:
         self.epochs = epochs
         self.residence = Residence()
-        self.watch = mixing.Watch()
+        self.watch = Watch(epochs)
         self._source = source
         self._builder = builder
         self._pool = pool
@@ -62,15 +62,6 @@ class Producer:
         data, order = read.result(), drawn.result()
         if not data:  # Cancelled.
             return None
-        # What a resume leaves of an epoch need not have the classes in the view's shares.
-        if LABELS in data and not self.watch.done and not load.position.earlier:
-            self._look(load, data[LABELS], order)
+        if LABELS in data:
+            self.watch.look(load.position, data[LABELS], order)
         return ready(load, data, order)
-
-    def _look(self, load: Load, labels: np.ndarray, order: np.ndarray) -> None:
-        epochs, schedule = self.epochs, load.position.schedule
-        survey = epochs.survey(load.position)
-        if len(survey.keys):
-            chances = epochs.resampling and epochs.resampling.chances
-            spread = mixing.spread_of(labels[order[: mixing.SAMPLE]], survey, chances, schedule.batch_size)
-            self.watch.report(spread, schedule, bool(epochs.selection.sequential.any()))

@@ -92,7 +92,7 @@ def test_what_cannot_be_mixed_gives_one_warning_with_cause_and_cure(sizes, class
         loader.Dataset(kind), classes, 200, chunk_size=5000, rank=0, world_size=world_size
     )
     assert spread > 1.3
-    assert "front to back" in said
+    assert ("sorted by class within a file" if len(sizes) == 1 else "only 2 of those can be open") in said
     assert "Raise chunk_size (now 5,000)" in said
 
 
