@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from loader.constituents.kind import PARTICLES, JetKind
-from loader.constituents.layouts import check_particles
+from loader.constituents.momenta import check_particles, planes_of
 from loader.constituents.vectors import (
     angle,
     azimuth_from,
@@ -119,10 +119,12 @@ class _Changes:
 
 
 def _changed(particles: Ragged, step: _Step, streams: np.ndarray) -> Ragged:
-    rows, offsets = particles
-    out, ends = allocate(rows.shape, np.float64), np.zeros(len(offsets), np.int64)
-    _change(rows, offsets, streams, step.rotate, step.reflect, step.smear, step.drop, out, ends)
-    return Ragged(out[: ends[-1]], ends)
+    planes, offsets = planes_of(particles.values), particles.offsets
+    kept, ends = allocate((planes.shape[1],), np.int64), np.zeros(len(offsets), np.int64)
+    _choose(planes, offsets, streams, step.drop, kept, ends)
+    out = allocate((len(planes), int(ends[-1])), np.float64)
+    _change(planes, offsets, streams, step.rotate, step.reflect, step.smear, kept, ends, out)
+    return Ragged(out.T, ends)
 
 
 def _by_function(particles: Ragged, function: Function, streams: np.ndarray) -> Ragged:
@@ -146,12 +148,12 @@ def _by_function(particles: Ragged, function: Function, streams: np.ndarray) -> 
     check_particles(changed, offsets)
     real = np.flatnonzero(changed[:, :3].any(axis=1))
     changed = np.column_stack([changed, rows[:, 4:]]) if rows.shape[1] > 4 else changed
-    return Ragged(np.ascontiguousarray(changed[real]), real.searchsorted(offsets))
+    return Ragged(changed[real], real.searchsorted(offsets))
 
 
 @inline
 def _uniform(stream: int, position: int) -> float:
-    """In (0, 1)."""
+    """In (0, 1). A jet's draws 0 and 1 turn and mirror it. Then come three a particle: to drop and smear."""
     return (below(2**52, stream, position) + 0.5) * 2.0**-52
 
 
@@ -193,41 +195,58 @@ def _smear(p: np.ndarray, count: int, width: float, stream: int) -> None:
 
 
 @kernel
+def _choose(
+    planes: np.ndarray,
+    offsets: np.ndarray,
+    streams: np.ndarray,
+    drop: float,
+    kept: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    end = 0
+    for jet in range(len(streams)):
+        base, count, stream = offsets[jet], offsets[jet + 1] - offsets[jet], streams[jet]
+        hardest, most = 0, -1.0
+        for i in range(count):
+            pt2 = planes[0, np.uintp(base + i)] ** 2 + planes[1, np.uintp(base + i)] ** 2
+            hardest, most = (i, pt2) if pt2 > most else (hardest, most)
+        for i in range(count):
+            kept[np.uintp(end)] = base + i
+            end += (i == hardest) | (_uniform(stream, 3 * i + 2) >= drop)
+        ends[jet + 1] = end
+
+
+@kernel
 def _change(
-    rows: np.ndarray,
+    planes: np.ndarray,
     offsets: np.ndarray,
     streams: np.ndarray,
     rotate: bool,
     reflect: bool,
     smear: float,
-    drop: float,
-    out: np.ndarray,
+    kept: np.ndarray,
     ends: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """A jet's draws 0 and 1 turn and mirror it. Then each particle has three: to drop it and to smear it."""
-    p = np.ones((6, whole_vectors(longest(offsets))))
+    p = np.ones((6, whole_vectors(longest(ends))))
     for jet in range(len(streams)):
-        base, count, stream = offsets[jet], offsets[jet + 1] - offsets[jet], streams[jet]
-        p[:, count : whole_vectors(count)] = 0.5
-        hardest, most = 0, -1.0
-        for i in range(count):
-            for k in range(4):
-                p[k, i] = rows[np.uintp(base + i), k]
-            pt2 = p[0, i] * p[0, i] + p[1, i] * p[1, i]
-            hardest, most = (i, pt2) if pt2 > most else (hardest, most)
-        px, py, pz, energy = total(rows, base, base + count)
+        base, count, stream = ends[jet], ends[jet + 1] - ends[jet], streams[jet]
+        for k in range(4):
+            for i in range(count):
+                p[k, i] = planes[k, np.uintp(kept[np.uintp(base + i)])]
+        for k in range(6):
+            for i in range(np.uintp(count), np.uintp(whole_vectors(count))):
+                p[k, i] = 0.5
+        px, py, pz, energy = total(planes, offsets[jet], offsets[jet + 1])
         turn = 2 * math.pi * _uniform(stream, 0) if rotate else 0.0
         mirror = -1.0 if reflect and _uniform(stream, 1) < 0.5 else 1.0
         if (rotate or mirror < 0) and px * px + py * py > 0:
             _turn(p, count, rapidity(px * px + py * py, pz, energy), angle(py, px), turn, mirror)
         if smear > 0:
             _smear(p, count, smear, stream)
-        end = ends[jet]
-        for i in range(count):
-            if drop == 0 or i == hardest or _uniform(stream, 3 * i + 2) >= drop:
-                for k in range(4):
-                    out[np.uintp(end), k] = p[k, i]
-                for k in range(4, rows.shape[1]):
-                    out[np.uintp(end), np.uintp(k)] = rows[np.uintp(base + i), np.uintp(k)]
-                end += 1
-        ends[jet + 1] = end
+        for k in range(4):
+            for i in range(count):
+                out[k, np.uintp(base + i)] = p[k, i]
+    for k in range(4, len(planes)):
+        for i in range(out.shape[1]):
+            out[k, i] = planes[k, np.uintp(kept[i])]

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.opening import pieces
+from loader.constituents.baskets import BasketReader
 from loader.constituents.naming import MARKS, Naming
 from loader.engine.block import offsets_of
 from loader.errors import DataError, RowError, missing_name
@@ -43,7 +44,9 @@ def openers(naming: Naming) -> tuple[Formats, Callable[[Any], Reader]]:
         # These formats must seek, and `open_file` says so.
         return _by_jet(open_file(file, member, NESTED) if file.gzipped else opener(file, member), naming)
 
-    formats = {suffix: partial(from_file, opener) for suffix, opener in NESTED.items()}
+    formats = {
+        suffix: partial(from_file, opener) for suffix, opener in {**NESTED, ".root": BasketReader}.items()
+    }
     return formats, lambda data: _by_jet(from_object(data), naming)
 
 
@@ -51,21 +54,19 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
     if naming.jets and naming.particles and not naming.index:
         usual = naming.jets + naming.particles
         naming = replace(naming, index=usual) if _members(reader, usual) else naming
-    if naming.jets:
-        members = _members(reader, naming.jets, required=True)
-        if not naming.index:
-            if not all(_depth(reader, name) for name in members):
-                return reader
-            if all(_depth(reader, name) < 2 for name in reader.names):
-                raise DataError(
-                    f"{reader.name}: it has one row an event, but no lists of lists. Name the particles in "
-                    "particles=, and in index= the collection whose jetIdx and pFCandsIdx tie them to jets."
-                )
-        return EventReader(reader, naming, _counter(reader, naming.jets))
     whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
-    if whole and _depth(reader, first := reader.fitting(whole[0])[0]) == 2:
-        return EventReader(reader, naming, first)
-    return reader
+    nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2
+    if not naming.jets:
+        return EventReader(reader, naming, reader.resolve(whole[0])) if whole and nested else reader
+    if not naming.index and not nested:  # Formulas may yet make the momenta out of lists of lists.
+        if not all(_depth(reader, name) for name in _members(reader, naming.jets, required=True)):
+            return reader
+        if all(_depth(reader, name) < 2 for name in reader.names):
+            raise DataError(
+                f"{reader.name}: it has one row an event, but no lists of lists. Name the particles in "
+                "particles=, and in index= the collection whose jetIdx and pFCandsIdx tie them to the jets."
+            )
+    return EventReader(reader, naming, _counter(reader, naming.jets))
 
 
 def _depth(reader: Reader, name: str) -> int:

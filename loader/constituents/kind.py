@@ -93,9 +93,10 @@ class JetKind(ColumnKind):
 
     def first_places(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         files, rows = super().first_places(ids)
-        for file in () if any(self.saved) else np.unique(files).tolist():
-            if isinstance(reader := self.readers[file].stored, EventReader):
-                rows[files == file] = reader.events_of(rows[files == file])[0]
+        segments = self._first_ids.searchsorted(ids, "right") - 1
+        for segment in np.unique(segments).tolist():
+            if isinstance(reader := self.readers[self._places[segment][0]].stored, EventReader):
+                rows[segments == segment] = reader.events_of(rows[segments == segment])[0]
         return files, rows
 
     def locate(self, segment: int, row: int) -> tuple[str | None, int]:

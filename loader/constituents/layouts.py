@@ -4,15 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from loader.columns import store, values
+from loader.constituents.momenta import check_particles, is_sound, to_cartesian
 from loader.constituents.naming import CARTESIAN, MARKS, MASSLESS, Naming, Value
 from loader.engine.block import Ragged, allocate, offsets_of
-from loader.engine.jit import kernel
 from loader.errors import DataError, missing_name
 from loader.files.reader import Reader
 
@@ -20,8 +20,6 @@ HOLDS, VERSION = "particles", 1
 SAVED_MOMENTA = {name: f"particle.{name}" for name in CARTESIAN}
 SAVED_VALUE = "particle.value."
 
-# Squares and their products must stay finite.
-_MAX_MOMENTUM = 1e30
 _CHARGES = {
     11: -1,
     13: -1,
@@ -74,34 +72,27 @@ class Layout(ABC):
             real &= valid
         if real.ndim > 1 or not real.all():
             arrays, offsets = [array[real] for array in arrays], np.flatnonzero(real).searchsorted(offsets)
-        for name, array in zip(self.sources, arrays, strict=True):
-            if not values.all_finite(array):
-                advice = "; if that marks unused slots, name their mask in valid=" * (valid is None)
-                values.refuse(np.isnan(array), f"a value of {name!r} is NaN{advice}", offsets)
-                values.refuse(np.isinf(array), f"a value of {name!r} is infinite", offsets)
+        # A conversion could hide what is wrong. The rest is looked at afterwards, in one pass.
+        changed = [given + k for k, value in enumerate(self.wanted) if value.change]
+        self._require_finite(arrays, range(len(arrays)) if polar else changed, offsets)
         planes = allocate((4 + len(arrays) - given, len(arrays[0])), np.float64)
         for k, array in enumerate(arrays[:given]):
             planes[k] = array
         for k, array in enumerate(arrays[given:]):
             planes[4 + k] = self.value(k, array, offsets)
         if polar:
-            _to_cartesian(planes, offsets, self.coordinates[-1])
-        check_particles(planes[:4].T, offsets)
-        rows = allocate(planes.shape[::-1], np.float64)
-        _transpose(planes, rows)
-        return Ragged(rows, offsets)
+            to_cartesian(planes, offsets, self.coordinates[-1])
+        if not is_sound(planes):
+            self._require_finite(arrays, range(len(arrays)), offsets)
+            check_particles(planes[:4].T, offsets)
+        return Ragged(planes.T, offsets)
 
-
-def check_momenta(momenta: np.ndarray, offsets: np.ndarray) -> None:
-    if momenta.size and not -_MAX_MOMENTUM < momenta.min() <= momenta.max() < _MAX_MOMENTUM:
-        values.require_finite(momenta, "a momentum", offsets)
-        values.refuse(np.abs(momenta) >= _MAX_MOMENTUM, f"a momentum is past {_MAX_MOMENTUM:g}", offsets)
-
-
-def check_particles(momenta: np.ndarray, offsets: np.ndarray) -> None:
-    check_momenta(momenta, offsets)
-    cause = "a particle has a negative energy; if that marks padding, pad with zeros instead"
-    values.refuse(momenta[:, 3] < 0, cause, offsets)
+    def _require_finite(self, arrays: list[np.ndarray], which: Sequence[int], offsets: np.ndarray) -> None:
+        for name, array in ((self.sources[k], arrays[k]) for k in which):
+            if not values.all_finite(array):
+                advice = "; if that marks unused slots, name their mask in valid=" * (self.valid is None)
+                values.refuse(np.isnan(array), f"a value of {name!r} is NaN{advice}", offsets)
+                values.refuse(np.isinf(array), f"a value of {name!r} is infinite", offsets)
 
 
 def find(reader: Reader, naming: Naming, wanted: Sequence[Value]) -> Layout:
@@ -121,7 +112,7 @@ def find(reader: Reader, naming: Naming, wanted: Sequence[Value]) -> Layout:
     return Lists(reader, naming, wanted)
 
 
-def saved_recipe(reader: Reader) -> dict | None:
+def saved_recipe(reader: Reader) -> dict[str, Any] | None:
     """How a store of particles was made. `None` for any other file."""
     found = store.saved(reader)
     if found is None or found.holds != HOLDS:
@@ -253,23 +244,3 @@ def _offered(reader: Reader, wanted: Sequence[Value], offered: list[str]) -> lis
 def _rectangular(arrays: list[np.ndarray]) -> Slots:
     jets, slots = arrays[0].shape
     return Slots(arrays, offsets_of(np.full(jets, slots)))
-
-
-def _to_cartesian(planes: np.ndarray, offsets: np.ndarray, last: str) -> None:
-    """Turn the first four planes from pT, eta, phi and perhaps the mass or E into px, py, pz, E."""
-    pt, eta, phi = planes[:3].copy()
-    values.refuse(pt < 0, "a particle's pT is negative", offsets)
-    with np.errstate(over="ignore", invalid="ignore"):  # What overflows is refused with the momenta.
-        planes[0], planes[1], planes[2] = pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)
-        if last != "energy":
-            size = pt * np.cosh(eta)
-            planes[3] = np.hypot(size, np.maximum(planes[3], 0)) if last == "mass" else size
-
-
-@kernel
-def _transpose(planes: np.ndarray, rows: np.ndarray) -> None:
-    """A few rows at a time, so that they stay in the cache."""
-    for start in range(0, len(rows), 64):
-        for k in range(len(planes)):
-            for i in range(np.uintp(start), np.uintp(min(start + 64, len(rows)))):
-                rows[i, k] = planes[k, i]

@@ -21,6 +21,10 @@ _COORDINATES = (CARTESIAN, (*MASSLESS, "mass"), (*MASSLESS, "energy"), MASSLESS)
 _SPELLINGS = {"e": "energy", "m": "mass"}
 _SPELT = [CARTESIAN, (*CARTESIAN[:3], "e"), *((*MASSLESS, last) for last in ("mass", "m", "energy", "e"))]
 _STEMS = {"abs_charge": "charge", "muon": "isMuon"}
+_OTHER_NAMES = (
+    "If the particles have other names, give them in columns=. If a row is an event, name its collections in "
+    "jets=, particles= and index=."
+)
 
 
 def _with_prefix(prefix: str, spellings: Sequence[Sequence[str]]) -> list[dict[str, str]]:
@@ -111,7 +115,7 @@ class Naming:
         )
         for name in named.values():
             if not reader.has(name):
-                advice = "" if self.columns else "If the particles have other names, give them in columns=."
+                advice = "" if self.columns else _OTHER_NAMES
                 raise missing_name(reader.name, "column", name, reader.names, advice)
         return named
 

@@ -1,7 +1,7 @@
 """Coordinates of a four-momentum (px, py, pz, E), for use inside kernels.
 
 The logarithm, the exponential and the circular functions are written out, without branches, because a loop
-that calls the C library's cannot be vectorised. All are good to about 1e-15.
+that calls the C library's cannot be vectorised. All are good to 1e-14.
 """
 
 import math
@@ -92,11 +92,11 @@ def pseudorapidity(pt: float, pz: float) -> float:
 
 
 @inline
-def total(rows: np.ndarray, start: int, stop: int) -> tuple[float, float, float, float]:
-    """The sum of a run of momenta."""
+def total(p: np.ndarray, start: int, stop: int) -> tuple[float, float, float, float]:
+    """The sum of a run of the momenta in `p`, which has a row for each coordinate."""
     px = py = pz = energy = 0.0
     for i in range(np.uintp(start), np.uintp(stop)):
-        px, py, pz, energy = px + rows[i, 0], py + rows[i, 1], pz + rows[i, 2], energy + rows[i, 3]
+        px, py, pz, energy = px + p[0, i], py + p[1, i], pz + p[2, i], energy + p[3, i]
     return px, py, pz, energy
 
 

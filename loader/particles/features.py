@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.columns.kind import name_list
+from loader.constituents.momenta import planes_of
 from loader.constituents.naming import Value
 from loader.constituents.vectors import angle, azimuth_from, log, pseudorapidity, total, whole_vectors
 from loader.engine.block import FEATURES, Block, Ragged, allocate, longest, offsets_of
@@ -71,7 +72,7 @@ def frames(particles: Ragged, scales: np.ndarray) -> np.ndarray:
     the ratios of those to the sum's, the axis's eta and phi from the sum's, and the sign that deta has.
     """
     found = np.empty((len(scales), 5))
-    _frames(*particles, scales, found)
+    _frames(planes_of(particles.values), particles.offsets, scales, found)
     return found
 
 
@@ -81,28 +82,28 @@ def compute(particles: Ragged, reference: np.ndarray, sources: np.ndarray, most:
     ends = offsets_of(counts if most is None else np.minimum(counts, most))
     widths = {FEATURES: len(sources), VECTORS: 4, POINTS: 2}
     out = {name: allocate((int(ends[-1]), width), np.float32) for name, width in widths.items()}
-    _compute(*particles, reference, sources, ends, *out.values())
+    _compute(planes_of(particles.values), particles.offsets, reference, sources, ends, *out.values())
     return {name: Ragged(array, ends) for name, array in out.items()}
 
 
 @kernel
-def _frames(rows: np.ndarray, offsets: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
-    deta, dphi = rows.shape[1] - 2, rows.shape[1] - 1
+def _frames(planes: np.ndarray, offsets: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    deta, dphi = len(planes) - 2, len(planes) - 1
     for jet in range(len(out)):
         first = far = offsets[jet]
-        px, py, pz, energy = total(rows, first, offsets[jet + 1])
+        px, py, pz, energy = total(planes, first, offsets[jet + 1])
         pt = math.sqrt(px * px + py * py)
         axis_eta, sign, eta, phi = pseudorapidity(pt, pz), -1.0 if pz < 0 else 1.0, 0.0, 0.0
         if first < offsets[jet + 1]:
             for i in range(first, offsets[jet + 1]):
-                if abs(rows[i, deta] - rows[first, deta]) > abs(rows[far, deta] - rows[first, deta]):
+                if abs(planes[deta, i] - planes[deta, first]) > abs(planes[deta, far] - planes[deta, first]):
                     far = i
-            eta = pseudorapidity(math.hypot(rows[first, 0], rows[first, 1]), rows[first, 2])
-            step = pseudorapidity(math.hypot(rows[far, 0], rows[far, 1]), rows[far, 2]) - eta
+            eta = pseudorapidity(math.hypot(planes[0, first], planes[1, first]), planes[2, first])
+            step = pseudorapidity(math.hypot(planes[0, far], planes[1, far]), planes[2, far]) - eta
             if far != first:  # Files differ in whether they mirror jets at negative eta.
-                sign = -1.0 if step * (rows[far, deta] - rows[first, deta]) < 0 else 1.0
-            eta = eta - sign * rows[first, deta] - axis_eta
-            phi = azimuth_from(angle(rows[first, 1], rows[first, 0]) - rows[first, dphi], angle(py, px))
+                sign = -1.0 if step * (planes[deta, far] - planes[deta, first]) < 0 else 1.0
+            eta = eta - sign * planes[deta, first] - axis_eta
+            phi = azimuth_from(angle(planes[1, first], planes[0, first]) - planes[dphi, first], angle(py, px))
         out[jet, 0] = scales[jet, 0] / pt if scales[jet, 0] > 0 and pt > 0 else 1.0
         out[jet, 1] = scales[jet, 1] / energy if scales[jet, 1] > 0 and energy > 0 else 1.0
         out[jet, 2], out[jet, 3], out[jet, 4] = eta, phi, sign
@@ -133,7 +134,7 @@ def _standard(value: float, centre: float, factor: float) -> float:
 
 @kernel
 def _compute(
-    rows: np.ndarray,
+    planes: np.ndarray,
     offsets: np.ndarray,
     reference: np.ndarray,
     sources: np.ndarray,
@@ -150,7 +151,7 @@ def _compute(
     stored, framed = reference.shape[1] == 2, reference.shape[1] == 5
     for jet in range(len(ends) - 1):
         base, count = offsets[jet], offsets[jet + 1] - offsets[jet]
-        jet_px, jet_py, jet_pz, jet_energy = total(rows, base, base + count)
+        jet_px, jet_py, jet_pz, jet_energy = total(planes, base, base + count)
         jet_pt = math.sqrt(jet_px * jet_px + jet_py * jet_py)
         eta, phi, sign = pseudorapidity(jet_pt, jet_pz), angle(jet_py, jet_px), -1.0 if jet_pz < 0 else 1.0
         if stored:
@@ -161,16 +162,16 @@ def _compute(
             eta, phi, sign = eta + reference[jet, 2], azimuth_from(phi, -reference[jet, 3]), reference[jet, 4]
         for i in range(count):
             row = np.uintp(base + i)
-            order[i], pt2[i] = base + i, rows[row, 0] * rows[row, 0] + rows[row, 1] * rows[row, 1]
+            order[i], pt2[i] = base + i, planes[0, row] * planes[0, row] + planes[1, row] * planes[1, row]
         _hardest_first(pt2, order, count)
 
         base, count = ends[jet], ends[jet + 1] - ends[jet]
         for i in range(count):
             row = np.uintp(order[i])
             for k in range(4):
-                p[k, i] = vectors[np.uintp(base + i), k] = rows[row, k]
+                p[k, i] = vectors[np.uintp(base + i), k] = planes[k, row]
             if stored:
-                deta[i], dphi[i] = rows[row, rows.shape[1] - 2], rows[row, rows.shape[1] - 1]
+                deta[i], dphi[i] = planes[len(planes) - 2, row], planes[len(planes) - 1, row]
         if not stored:
             for i in range(whole_vectors(count)):
                 deta[i] = sign * (pseudorapidity(math.sqrt(pt2[i]), pz[i]) - eta)
@@ -196,4 +197,4 @@ def _compute(
             else:
                 source = np.uintp(sources[k] - _COMPUTED + 4)
                 for i in range(count):
-                    features[np.uintp(base + i), k] = rows[np.uintp(order[i]), source]
+                    features[np.uintp(base + i), k] = planes[source, np.uintp(order[i])]

@@ -86,7 +86,7 @@ class ParticleKind(JetKind):
         rows, offsets = block[PARTICLES]
         frames = feature_sets.frames(block[PARTICLES], block[_REFERENCE])
         # With no other values, an augmenting function is free to change the number of particles.
-        rows = rows if self.recipe.wanted else rows[:, :4].copy()
+        rows = rows if self.recipe.wanted else rows[:, :4]
         return {**block, PARTICLES: Ragged(rows, offsets), _REFERENCE: frames}
 
     def made_from(self, block: Block) -> Block:

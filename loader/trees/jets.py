@@ -15,6 +15,7 @@ from loader.constituents import layouts
 from loader.constituents.augmenting import JetDataset
 from loader.constituents.events import EventReader
 from loader.constituents.kind import PARTICLES, JetKind
+from loader.constituents.momenta import contiguous
 from loader.constituents.naming import Naming, Value
 from loader.engine.block import Block, Ragged, offsets_of
 from loader.trees import features as feature_sets
@@ -146,7 +147,7 @@ class _JetKind(JetKind, TreeKind):
         return {PARTICLES: layout.read(table, refuse_empty=not ordinary)}
 
     def made_from(self, block: Block) -> Block:
-        recipe, particles = self._recipe, _at_least_one(block[PARTICLES])
+        recipe, particles = self._recipe, _for_clustering(block[PARTICLES])
         cause = f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
         values.refuse(np.diff(particles.offsets) > MAX_PARTICLES, cause)
         if recipe.soft_drop:
@@ -170,10 +171,10 @@ class _JetKind(JetKind, TreeKind):
         return self.finish(walk(forest), forest.offsets, features, sums[:, 4:])
 
 
-def _at_least_one(particles: Ragged) -> Ragged:
+def _for_clustering(particles: Ragged) -> Ragged:
     """A jet with no particles gets one of zeros, since a tree needs a node."""
     rows, offsets = particles
     sizes = np.diff(offsets)
-    if sizes.all():
-        return particles
-    return Ragged(np.insert(rows, offsets[:-1][sizes == 0], 0, axis=0), offsets_of(np.maximum(sizes, 1)))
+    if not sizes.all():
+        rows, offsets = np.insert(rows, offsets[:-1][sizes == 0], 0, axis=0), offsets_of(np.maximum(sizes, 1))
+    return Ragged(contiguous(rows), offsets)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from loader.columns import targets, values
 from loader.columns.kind import name_list
 from loader.columns.store import LABEL
-from loader.constituents.layouts import check_momenta
+from loader.constituents.momenta import check_momenta
 from loader.engine.block import Block
 from loader.errors import DataError
 from loader.files.reader import Reader

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import loader
+from loader.constituents import vectors as coordinates
 from tests.fakes import contents
 from tests.particles.plain import COUNT, JETS, delivered, kinematic, polar, table, wrapped
 from tests.trees.test_jets import shipped_particles
@@ -230,3 +231,9 @@ def test_features_that_cannot_follow_the_momenta_are_named():
     names, define = ["number", "part_px", "twice", "deta"], {"twice": lambda part_py: 2 * part_py}
     with pytest.warns(match="momenta change: part_px, twice\\."):
         loader.Particles(table(), features=names, define=define).augmented(rotate=True)
+
+
+def test_the_written_out_functions_equal_numpys():
+    for x in np.linspace(-30, 30, 601):
+        assert coordinates.exp(x) == pytest.approx(np.exp(x), rel=1e-14)
+        assert coordinates.cos_sin(x / 3) == pytest.approx((np.cos(x / 3), np.sin(x / 3)), abs=1e-14)

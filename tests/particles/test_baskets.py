@@ -1,0 +1,85 @@
+"""Branches that are read straight from their baskets, against uproot's own arrays."""
+
+import awkward as ak
+import numpy as np
+import pytest
+import uproot
+
+import loader
+from loader.columns.values import item_type
+from loader.constituents import baskets
+from loader.files.file import File
+from loader.files.reader import Cursor
+from tests.particles.plain import table
+
+
+def assert_equals_uproots(path, tree, names, step):
+    reader, expected = baskets.BasketReader(File(str(path)), tree), uproot.open(path)[tree].arrays(names)
+    first = 0
+    for segment, size in enumerate(reader.segments):
+        rows = np.arange(size)[size // 3 :]
+        found = Cursor(reader, segment, names, step).take(rows)
+        for name in names:
+            assert item_type(found[name].type) == item_type(reader.field(name).type)
+            assert found[name].to_pylist() == expected[name][first + rows].tolist()
+        first += size
+
+
+@pytest.mark.parametrize("compression", [None, uproot.ZLIB(1), uproot.LZ4(1), uproot.ZSTD(1), uproot.LZMA(1)])
+def test_every_sort_of_branch_and_compression(tmp_path, compression):
+    rng = np.random.default_rng(0)
+    counts = rng.integers(0, 4, 300) * (np.arange(300) >= 70)
+    data = {"matrix": rng.random((300, 2, 3))}
+    for code in ("?", "i1", "u2", "i4", "i8", "f4", "f8"):
+        name = np.dtype(code).name
+        data[name] = rng.integers(0, 3, 300).astype(code)
+        data[f"{name}s"] = ak.unflatten(rng.integers(0, 3, counts.sum()).astype(code), counts)
+    with uproot.recreate(tmp_path / "a.root", compression=compression) as file:
+        tree = file.mktree("t", {name: ak.type(ak.Array(values)).content for name, values in data.items()})
+        for start in range(0, 300, 70):
+            tree.extend({name: values[start : start + 70] for name, values in data.items()})
+    assert_equals_uproots(tmp_path / "a.root", "t", list(data), 9)
+
+
+def test_a_file_that_root_wrote(shared):
+    names = ["event", "genWeight", "PFCands_pt", "FatJet_jetId", "Muon_isGlobal", "FatJetPFCands_jetIdx"]
+    assert_equals_uproots(shared / "public" / "pfnano" / "pfnano.root", "Events", names, 4)
+
+
+def test_the_header_of_each_vector_is_left_out(tmp_path, monkeypatch):
+    """uproot cannot write std::vector, so its ten bytes of header and the floats are written as bytes."""
+    vectors = [[1.5, -2.0], [], [3.0]] * 20
+    stored = [b"\x40\0\0\x0e\0\x09" + len(v).to_bytes(4) + np.array(v, ">f4").tobytes() for v in vectors]
+    data = ak.values_astype(ak.Array(list(map(list, stored))), np.uint8)
+    with uproot.recreate(tmp_path / "a.root") as file:
+        file.mktree("t", {"x": data.type.content}).extend({"x": data})
+    meaning, known = (
+        uproot.AsJagged(uproot.AsDtype(">f4"), 10),
+        uproot.interpretation.identify.interpretation_of,
+    )
+    monkeypatch.setattr(
+        uproot.interpretation.identify,
+        "interpretation_of",
+        lambda branch, *rest, **named: meaning if branch.name == "x" else known(branch, *rest, **named),
+    )
+    assert uproot.open(tmp_path / "a.root")["t"]["x"].array().tolist() == vectors
+    assert_equals_uproots(tmp_path / "a.root", "t", ["x"], 7)
+
+
+@pytest.mark.parametrize("compression", [None, uproot.LZ4(1)])
+def test_a_damaged_basket_is_refused(tmp_path, compression):
+    data = {
+        name: ak.Array(column.to_pylist())
+        for name, column in zip(table().column_names, table().columns, strict=True)
+    }
+    with uproot.recreate(tmp_path / "a.root", compression=compression) as file:
+        file.mktree("t", {name: array.type.content for name, array in data.items()}).extend(data)
+    branch, whole = uproot.open(tmp_path / "a.root")["t"]["part_px"], (tmp_path / "a.root").read_bytes()
+    start, size = int(branch.member("fBasketSeek")[0]), int(branch.member("fBasketBytes")[0])
+    key = branch.basket(0).member("fKeylen")
+    for place in (1, 7, 15, key - 3, size - 7, size - 100):
+        damaged = bytearray(whole)
+        damaged[start + place] ^= 0x55
+        (tmp_path / "b.root").write_bytes(damaged)
+        with pytest.raises(loader.DataError, match=r"b\.root"):
+            loader.Particles(tmp_path / "b.root").batch()
