@@ -1,0 +1,175 @@
+"""Particle clouds streamed from ROOT files shaped like JetClass: 16 lists, LZ4, batch 512, 128 particles.
+
+To include weaver-core, set WEAVER_PYTHON to a Python that can import weaver.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pyarrow.parquet as pq
+import uproot
+
+import loader
+from benchmarks.jets import jet_files
+from benchmarks.measure import drain, peak_megabytes, race, report, run
+
+FILES, JETS, BASKET, BATCH, SLOTS, CHUNK = 4, 20_000, 1000, 512, 128, 20_000
+FLAGS = ["isChargedHadron", "isNeutralHadron", "isPhoton", "isElectron", "isMuon"]
+LABELS = [
+    f"label_{name}" for name in ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
+]
+CHANGES = {"rotate": True, "reflect": True, "smear": 0.02, "drop": 0.05}
+
+EPOCH = f"""
+import sys, warnings, loader
+warnings.filterwarnings("ignore", "The source reaches some files more than once")
+particles = loader.Particles(sys.argv[1:], features="jetclass", max_particles={SLOTS})
+batches = loader.BatchLoader(particles, batch_size={BATCH}, layout="fixed", chunk_size={CHUNK}, device="cpu")
+for batch in batches:
+    pass
+"""
+# As weaver's train.py sets it up, with a fetch as large as our chunk. The best number of workers counts.
+WEAVERS_LOADER = f"""
+import os, sys, time, torch
+from weaver.utils.dataset import SimpleIterDataset
+best = float("inf")
+for workers in (0, min(len(os.sched_getaffinity(0)), {FILES})):
+    files, step = {{"_": sys.argv[2:]}}, {CHUNK / (FILES * JETS)}
+    data = SimpleIterDataset(files, sys.argv[1], batch_size={BATCH}, fetch_step=step, name="train")
+    batches = torch.utils.data.DataLoader(data, {BATCH}, num_workers=workers, persistent_workers=workers > 0)
+    for epoch in range(2):
+        began = time.perf_counter()
+        shapes = [inputs["features"].shape for inputs, labels, observers in batches]
+        best = min(best, time.perf_counter() - began)
+    assert sum(shape[0] for shape in shapes) == {FILES * JETS} and shapes[0][1:] == (17, {SLOTS})
+    del batches
+print(best)
+"""
+
+
+def weavers_config():
+    """The same four tensors, in weaver's terms. JSON is YAML too."""
+    formulas = {
+        "mask": "ak.ones_like(part_energy)",
+        "pt": "np.hypot(part_px, part_py)",
+        "log_pt": "np.log(pt)",
+        "log_energy": "np.log(part_energy)",
+        "log_pt_share": "np.log(pt / jet_pt)",
+        "log_energy_share": "np.log(part_energy / jet_energy)",
+        "delta_r": "np.hypot(part_deta, part_dphi)",
+        "d0": "np.tanh(part_d0val)",
+        "dz": "np.tanh(part_dzval)",
+    }
+    points = ["part_deta", "part_dphi"]
+    features = [
+        *(["log_pt", 1.7, 0.7], ["log_energy", 2.0, 0.7], ["log_pt_share", -4.7, 0.7]),
+        *(["log_energy_share", -4.7, 0.7], ["delta_r", 0.2, 4.0]),
+        *(f"part_{name}" for name in ("charge", *FLAGS)),
+        *("d0", ["part_d0err", 0, 1, 0, 1], "dz", ["part_dzerr", 0, 1, 0, 1], *points),
+    ]
+    vectors = [f"part_{name}" for name in ("px", "py", "pz", "energy")]
+    groups = {"features": features, "points": points, "vectors": vectors, "mask": ["mask"]}
+    inputs = {
+        name: {
+            "length": SLOTS,
+            "pad_mode": "constant",
+            "vars": [[v, None] if isinstance(v, str) else v for v in group],
+        }
+        for name, group in groups.items()
+    }
+    labels = {"type": "simple", "value": LABELS}
+    return json.dumps(
+        {"new_variables": formulas, "preprocess": {"method": "manual"}, "inputs": inputs, "labels": labels}
+    )
+
+
+def write_like_jetclass(path, label):
+    """Simulated momenta and charges, hardest first, with made-up identities and impact parameters."""
+    rng, source = np.random.default_rng(label), pq.read_table(jet_files())
+    jets = source.take(rng.integers(len(source), size=JETS))
+    lists = [jets[f"part_{name}"].combine_chunks() for name in ("px", "py", "pz", "energy", "charge")]
+    counts = lists[0].value_lengths().to_numpy()
+    px, py, pz, energy, charge = (values.flatten().to_numpy() for values in lists)
+    owner = np.repeat(np.arange(JETS), counts)
+    order = np.lexsort((-np.hypot(px, py), owner))
+    px, py, pz, energy, charge = (values[order] for values in (px, py, pz, energy, charge))
+    jet_px, jet_py, jet_pz, jet_energy = (np.bincount(owner, values) for values in (px, py, pz, energy))
+    jet_pt, charged, draw = np.hypot(jet_px, jet_py), charge != 0, rng.random(len(px))
+    kind = np.where(charged, np.select([draw < 0.01, draw < 0.02], [3, 4]), np.where(draw < 0.2, 1, 2))
+    flat = {"px": px, "py": py, "pz": pz, "energy": energy, "charge": charge}
+    flat["deta"] = (np.arcsinh(pz / np.hypot(px, py)) - np.arcsinh(jet_pz / jet_pt)[owner]) * np.sign(jet_pz)[
+        owner
+    ]
+    flat["dphi"] = np.angle((px + 1j * py) / (jet_px + 1j * jet_py)[owner])
+    flat |= {f"{name}val": charged * rng.normal(0, 0.1, len(px)) for name in ("d0", "dz")}
+    flat |= {f"{name}err": charged * rng.exponential(0.03, len(px)) for name in ("d0", "dz")}
+    flat |= {name: kind == number for number, name in enumerate(FLAGS)}
+    branches = {
+        f"part_{name}": ak.unflatten(values.astype(np.int32 if name in FLAGS else np.float32), counts)
+        for name, values in flat.items()
+    }
+    branches |= {"jet_pt": jet_pt.astype(np.float32), "jet_energy": jet_energy.astype(np.float32)}
+    branches |= {name: np.full(JETS, number == label, np.int32) for number, name in enumerate(LABELS)}
+    with uproot.recreate(path, compression=uproot.LZ4(1)) as file:
+        tree = file.mktree("tree", {name: ak.type(values).content for name, values in branches.items()})
+        for start in range(0, JETS, BASKET):
+            tree.extend({name: values[start : start + BASKET] for name, values in branches.items()})
+
+
+def bare_read(paths):
+    """The branches that the batches need, a file at a time."""
+    for path in paths:
+        with uproot.open(path, array_cache=None) as file:
+            file["tree"].arrays(filter_name=["part_*", "jet_*", "label_*"])
+
+
+def epoch_seconds(view):
+    """A loader works ahead, so it cannot take turns with another: each is timed alone, epoch after epoch."""
+    with loader.BatchLoader(
+        view, batch_size=BATCH, layout="fixed", chunk_size=CHUNK, device="cpu"
+    ) as batches:
+        return race({"": partial(drain, batches)}, 5)[""]
+
+
+def main():
+    total = FILES * JETS
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [str(Path(folder, f"{label}.root")) for label in range(FILES)]
+        for label, path in enumerate(paths):
+            write_like_jetclass(path, label)
+        particles = loader.Particles(paths, features="jetclass", max_particles=SLOTS)
+        read = race({"": partial(bare_read, paths)}, 5)[""]
+        ours, augmented = epoch_seconds(particles), epoch_seconds(particles.augmented(**CHANGES))
+        report("uproot's bare read", total / read, "jets/s")
+        report("an epoch streamed from the files", total / ours, "jets/s")
+        report("  over the bare read", ours / read, "x", at_most=3)
+        report("with all four built-in augmentations", total / augmented, "jets/s")
+        report("  over the plain epoch", augmented / ours, "x", at_most=1.25)
+
+        particles.save(Path(folder, "store"))
+        report(
+            "an epoch streamed from a store",
+            total / epoch_seconds(loader.Particles(Path(folder, "store"))),
+            "jets/s",
+        )
+
+        small, large = peak_megabytes(EPOCH, *paths), peak_megabytes(EPOCH, *paths * 10)
+        report("peak memory, streamed", small, "MB")
+        report("  at ten times the jets", large / small, "x", at_most=1.25)
+
+        if python := os.environ.get("WEAVER_PYTHON"):
+            Path(folder, "inputs.yaml").write_text(weavers_config(), encoding="utf-8")
+            command = [python, "-c", WEAVERS_LOADER, Path(folder, "inputs.yaml"), *paths]
+            theirs = float(subprocess.check_output(command, text=True).split()[-1])
+            report("weaver-core, with its best number of workers", total / theirs, "jets/s")
+            report("  ours over weaver's", theirs / ours, "x", at_least=5)
+
+
+if __name__ == "__main__":
+    run(main)
