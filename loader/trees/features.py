@@ -145,25 +145,32 @@ def _kinematic(
         _store(result, base, count, 7, out)
 
 
+@inline
+def _polar(
+    momenta: np.ndarray, count: int, pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray
+) -> None:
+    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
+    for i in range(whole_vectors(count)):
+        pt2 = px[i] * px[i] + py[i] * py[i]
+        pt[i], mass[i] = math.sqrt(pt2), math.sqrt(mass_squared(pt2, pz[i], energy[i]))
+    for i in range(whole_vectors(count)):
+        y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i])
+    for i in range(whole_vectors(count)):
+        phi[i] = angle(py[i], px[i])
+
+
 @kernel
 def _lund(
     children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
 ) -> None:
     room = whole_vectors(longest(offsets))
     momenta, result = np.ones((4, room)), np.ones((7, room))
-    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
     pt, y, phi, mass = result[0], result[1], result[2], result[3]
     opening, kt, z = result[4], result[5], result[6]
     for tree in range(len(roots)):
         base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
         _load(p, base, count, momenta)
-        for i in range(whole_vectors(count)):
-            pt2 = px[i] * px[i] + py[i] * py[i]
-            pt[i], mass[i] = math.sqrt(pt2), 1 + math.sqrt(mass_squared(pt2, pz[i], energy[i]))
-        for i in range(whole_vectors(count)):
-            y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i])
-        for i in range(whole_vectors(count)):
-            phi[i] = angle(py[i], px[i])
+        _polar(momenta, count, pt, y, phi, mass)
         for i in range(count):
             a, b = children[base + i, 0], children[base + i, 1]
             opening[i] = kt[i] = z[i] = 1.0  # Whose logarithm is a leaf's 0.
@@ -172,7 +179,7 @@ def _lund(
                 kt[i], z[i] = pt[b] * opening[i], pt[b] / (pt[a] + pt[b]) if pt[b] > 0 else 0.0
         root_pt, root_y, root_phi = pt[roots[tree]], y[roots[tree]], phi[roots[tree]]
         for i in range(whole_vectors(count)):
-            pt[i] = pt[i] / root_pt if root_pt > 0 else 1.0
+            pt[i], mass[i] = pt[i] / root_pt if root_pt > 0 else 1.0, 1 + mass[i]
             y[i], phi[i] = y[i] - root_y, azimuth_from(phi[i], root_phi)
         for k in (0, 3, 4, 5, 6):
             for i in range(whole_vectors(count)):
@@ -186,19 +193,12 @@ def _lundnet(
 ) -> None:
     room = whole_vectors(longest(offsets))
     momenta, places, result = np.ones((4, room)), np.ones((4, room)), np.ones((5, room))
-    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
     pt, y, phi, across = places[0], places[1], places[2], places[3]
     z, opening, psi, mass, kt = result[0], result[1], result[2], result[3], result[4]
     for tree in range(len(roots)):
         base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
         _load(p, base, count, momenta)
-        for i in range(whole_vectors(count)):
-            pt2 = px[i] * px[i] + py[i] * py[i]
-            pt[i], mass[i] = math.sqrt(pt2), math.sqrt(mass_squared(pt2, pz[i], energy[i]))
-        for i in range(whole_vectors(count)):
-            y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i])
-        for i in range(whole_vectors(count)):
-            phi[i] = angle(py[i], px[i])
+        _polar(momenta, count, pt, y, phi, mass)
         for i in range(count):
             a, b = children[base + i, 0], children[base + i, 1]
             if a < 0:

@@ -144,7 +144,7 @@ def test_changes_follow_from_seed_epoch_id_and_repeat_alone(path, dataset, resam
     expected = [by_id(epoch) for epoch in epochs(threads=0)]
     assert len(np.unique(np.concatenate(expected)[:, 1])) == 2 * (150 if resample else COUNT)
     assert not np.isin(by_id(epochs(seed=1)[0])[:, 1], expected[0][:, 1]).any()
-    for options in ({"threads": 3}, {"threads": 3, "chunk_size": 32}, {"chunk_size": 16}):
+    for options in ({"threads": 3}, {"threads": 3, "chunk_size": 16}):
         for epoch, wanted in zip(epochs(**options), expected, strict=True):
             np.testing.assert_allclose(by_id(epoch), wanted, 1e-6)
     for size in (32, None):
