@@ -17,7 +17,7 @@ import uproot
 
 import loader
 from benchmarks.jets import jet_files
-from benchmarks.measure import drain, peak_megabytes, race, report, run
+from benchmarks.measure import drain, finish, peak_megabytes, race, report
 
 FILES, JETS, BASKET, BATCH, SLOTS, CHUNK = 4, 20_000, 1000, 512, 128, 20_000
 FLAGS = ["isChargedHadron", "isNeutralHadron", "isPhoton", "isElectron", "isMuon"]
@@ -172,4 +172,4 @@ def main():
 
 
 if __name__ == "__main__":
-    run(main)
+    finish(main)

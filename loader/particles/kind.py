@@ -18,6 +18,7 @@ from loader.files.memory import to_arrow, to_lists
 from loader.files.reader import Cursor, Reader
 from loader.particles import features as feature_sets
 from loader.particles.batches import JET_FEATURES, Builder
+from loader.particles.features import POINTS
 
 _REFERENCE = "reference"
 _OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
@@ -92,6 +93,8 @@ class ParticleKind(JetKind):
     def made_from(self, block: Block) -> Block:
         made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], self.recipe.sources, self.most)
         values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
+        if self._has_axes:
+            values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
         return {**made, JET_FEATURES: block[JET_FEATURES]} if JET_FEATURES in block else made
 
     def builder(self, settings: Settings) -> Build:
@@ -158,17 +161,14 @@ class ParticleKind(JetKind):
     def _scale_columns(self, reader: Reader, made: dict[str, Any]) -> list[str] | None:
         """The columns of the jets' pT and E, or `None` if the file does not place these particles in jets."""
         if made:
-            return _SAVED_SCALES if reader.has(*_SAVED_SCALES) else None
+            return _one_a_jet(reader, _SAVED_SCALES) if reader.has(*_SAVED_SCALES) else None
         layout = layouts.find(reader, self.naming, [])
         if isinstance(layout, layouts.JetNet):
             return []
         theirs = any(name.casefold().startswith("part_") for name in self.with_inputs(layout.columns[:1]))
         if not theirs or not reader.has(*_SCALES, *(value.name for value in _OFFSETS)):
             return None
-        for name in _SCALES:
-            if values.fixed_shape(values.numeric_field(reader, name, "a jet's pT and energy").type) != ():
-                raise DataError(f"{reader.name}: column {name!r} must hold one number for each jet")
-        return _SCALES
+        return _one_a_jet(reader, _SCALES)
 
     def _jet_shape(self, name: str) -> tuple[int, ...]:
         shapes = [values.fixed_shape(values.numeric_field(r, name, "jet_features").type) for r in self.forms]
@@ -188,6 +188,13 @@ class ParticleKind(JetKind):
                     'GeV, and would be clipped. Pass define={"fjet_clus_pt": lambda fjet_clus_pt: '
                     'fjet_clus_pt / 1000, "fjet_clus_E": lambda fjet_clus_E: fjet_clus_E / 1000}.'
                 )
+
+
+def _one_a_jet(reader: Reader, names: list[str]) -> list[str]:
+    for name in names:
+        if values.fixed_shape(values.numeric_field(reader, name, "a jet's pT and energy").type) != ():
+            raise DataError(f"{reader.name}: column {name!r} must hold one number for each jet")
+    return names
 
 
 def _jet_feature(table: pa.Table, name: str) -> np.ndarray:

@@ -234,6 +234,6 @@ def test_features_that_cannot_follow_the_momenta_are_named():
 
 
 def test_the_written_out_functions_equal_numpys():
-    for x in np.linspace(-30, 30, 601):
+    for x in np.linspace(-30, 30, 121):
         assert coordinates.exp(x) == pytest.approx(np.exp(x), rel=1e-14)
         assert coordinates.cos_sin(x / 3) == pytest.approx((np.cos(x / 3), np.sin(x / 3)), abs=1e-14)

@@ -103,6 +103,12 @@ def test_the_files_own_axis_and_scale_are_used_for_its_own_particles_only():
     )
 
 
+def test_points_past_float32_are_refused():
+    stored = {"part_deta": [[0.0]], "part_dphi": [[1e300]], "jet_pt": [1.0], "jet_energy": [1.0]}
+    with pytest.raises(loader.DataError, match="row 0: deta or dphi is infinite"):
+        loader.Particles(table([np.ones((1, 4))], **stored), features=["log_pt"]).batch()
+
+
 def test_only_features_are_scaled_and_padding_is_neither_fitted_nor_scaled():
     particles = loader.Particles(table(), max_particles=20)
     scaler, plain = loader.fit_scaler(particles), particles.batch()
