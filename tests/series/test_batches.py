@@ -1,5 +1,6 @@
 import copy
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ from loader import DataError, GraphSeries
 from tests.series.graphs import ATTRIBUTES, assert_fields, clock, epoch, random_graph, slow_batch
 
 
-def test_three_graphs_equal_the_reference_batch(shared):
-    stored = np.load(shared / "series" / "three_graphs.npz")
+def test_three_graphs_equal_the_reference_batch():
+    stored = np.load(Path(__file__).parents[1] / "fixtures" / "references" / "three_graphs.npz")
     graphs = [{name[4:]: stored[name] for name in stored if name.startswith(f"in{g}_")} for g in range(3)]
     expected = {name[4:]: stored[name] for name in stored if name.startswith("out_")}
     (batch,) = epoch(GraphSeries(graphs), shuffle=False)
