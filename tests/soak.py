@@ -1,11 +1,14 @@
 """Many epochs with everything going wrong at random. The long form: python -m tests.soak [EPOCHS]"""
 
 import json
+import pickle
 import random
 import sys
 import tempfile
 import threading
 import time
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ import pyarrow.parquet as pq
 
 import loader
 from tests.fakes import flat, ids_of
+from tests.kinds import INDEXED, event_table
 from tests.trees.plain import jet_table, random_particles
 
 
@@ -29,8 +33,14 @@ def write_jets(folder, count):
         )
 
 
+def usage_now():
+    """(threads, open files, MB)."""
+    process = psutil.Process()
+    return threading.active_count(), process.num_fds(), process.memory_info().rss / 2**20
+
+
 def soak(folder, seed, epochs, count):
-    """Check every batch against an undisturbed run. Returns (threads, open files, MB) after each epoch."""
+    """Check every batch against an undisturbed run. Returns the usage after each epoch, and at the end."""
     rng, delays = random.Random(seed), random.Random(seed)
 
     def slow_features(momenta):
@@ -50,7 +60,7 @@ def soak(folder, seed, epochs, count):
         batches.load_state_dict(json.loads(json.dumps(state)))
         return batches
 
-    batches, process, usage = restart(reference.state_dict()), psutil.Process(), []
+    batches, usage = restart(reference.state_dict()), []
     for _ in range(epochs):
         expected, seen, broken = ids_of(reference), [], False
         assert sorted(i for ids in expected for i in ids) == train.ids.tolist()
@@ -76,17 +86,89 @@ def soak(folder, seed, epochs, count):
         if rng.random() < 0.3:
             next(iter(batches.validation))
         assert sorted(flat(batches.validation)) == validation.ids.tolist()
-        usage.append((threading.active_count(), process.num_fds(), process.memory_info().rss / 2**20))
+        usage.append(usage_now())
     batches.close()
     reference.close()
-    return [*usage, (threading.active_count(), process.num_fds(), usage[-1][2])]
+    return [*usage, usage_now()]
+
+
+def summed(batch, rng):
+    """A transform, for either dataset: each jet's id, label and weight, and its momentum as augmented."""
+    momenta = batch.vectors.sum(dim=1) if hasattr(batch, "vectors") else batch.contents[0, : len(batch.ids)]
+    fields = {"ids": batch.ids, "labels": batch.labels, "weights": batch.weights, "momenta": momenta}
+    return {name: values[batch.mask] for name, values in fields.items()} | {"noise": rng.random()}
+
+
+def jets_of(batches):
+    fields = ("ids", "labels", "weights", "momenta")
+    rows = (zip(*(batch[name].tolist() for name in fields), strict=True) for batch in batches)
+    return Counter((*own, *momentum) for part in rows for *own, momentum in part)
+
+
+def changing_views(folder, count):
+    """Augmented trees and particles from files of events, as they are and resampled."""
+    particles, weights = random_particles(0, count, 12), np.random.default_rng(0).exponential(1, count)
+    for ids in np.array_split(np.arange(count), 4):
+        events = event_table([particles[i] for i in ids], id=ids.astype(float), weight=weights[ids])
+        pq.write_table(events, folder / f"{ids[0]:07}.parquet", row_group_size=count // 20)
+    options = {"label": "Jet_id", "weight": "Jet_weight", **INDEXED}
+    datasets = (
+        loader.Jets(folder, features="momentum", **options),
+        loader.Particles(folder, max_particles=8, **options),
+    )
+    views = [dataset.split(0.9)[0].augmented(rotate=True, smear=0.1, drop=0.2) for dataset in datasets]
+    return views + [view.resampled(count) for view in views]
+
+
+def soak_changing(folder, seed, epochs, count):
+    """Each epoch goes through three sets of ranks and batch sizes, and must sum to an undisturbed run."""
+    rng, views, usage = random.Random(seed), changing_views(folder, count), []
+    for epoch in range(epochs):
+        view = views[epoch % len(views)]
+        options = {
+            "chunk_size": rng.choice([count // 6, count]),
+            "seed": seed,
+            "device": "cpu",
+            "transform": summed,
+        }
+        options["layout"] = "fixed" if isinstance(view, loader.Particles) else "padded"
+        with loader.BatchLoader(view, threads=0, **options) as reference:
+            reference.set_epoch(epoch)
+            state, expected, seen = reference.state_dict(), jets_of(reference), Counter()
+        assert expected.total() in (len(view), count)
+        assert all(number == label for number, label, *_ in expected)
+        for last in (False, False, True):
+            ranks, size = rng.randint(1, 3), rng.randint(count // 100, count // 10)
+            steps, states = count if last else rng.randrange(count // ranks // size // 3 + 1), []
+            for rank in range(ranks):
+                sizes = {"batch_size": size, "threads": rng.randrange(5), "prefetch": rng.randint(1, 12)}
+                batches = loader.BatchLoader(view, rank=rank, world_size=ranks, **sizes, **options)
+                batches.load_state_dict(state)
+                twin = pickle.loads(pickle.dumps(batches))
+                taken = list(islice(batches, steps))
+                assert [batch["noise"] for batch in islice(twin, min(steps, 2))] == [
+                    b["noise"] for b in taken[:2]
+                ]
+                seen += jets_of(taken)
+                states.append(json.dumps(batches.state_dict()))
+                twin.close()
+                if rng.random() < 0.5:
+                    batches.close()  # Otherwise it is just dropped.
+            assert len(set(states)) == 1
+            state = json.loads(states[0])
+        assert (seen, state["epoch"]) == (expected, epoch + 1)
+        usage.append(usage_now())
+    batches.close()
+    return [*usage, usage_now()]
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        *during, after = soak(Path(name), 0, int(sys.argv[1]) if sys.argv[1:] else 200, 6000)
-    quarter = len(during) // 4
-    for start in range(0, 4 * quarter, quarter):
-        peaks = (max(values) for values in zip(*during[start : start + quarter], strict=True))
-        print("from epoch {}: at most {} threads, {} open files, {:.0f} MB".format(start, *peaks))
-    print("after closing: {} threads, {} open files".format(*after))
+    for run in (soak, soak_changing):
+        with tempfile.TemporaryDirectory() as name:
+            *during, after = run(Path(name), 0, int(sys.argv[1]) if sys.argv[1:] else 200, 6000)
+        print(run.__name__)
+        quarter = len(during) // 4
+        for start in range(0, 4 * quarter, quarter):
+            peaks = (max(values) for values in zip(*during[start : start + quarter], strict=True))
+            print("from epoch {}: at most {} threads, {} open files, {:.0f} MB".format(start, *peaks))
+        print("after closing: {} threads, {} open files".format(*after))

@@ -9,12 +9,21 @@ import pytest
 
 import loader
 from tests.fakes import flat
-from tests.soak import soak
+from tests.soak import soak, soak_changing
 
 
 def test_every_id_is_accounted_for_and_threads_and_files_stay_flat(tmp_path):
     threads, files = threading.active_count(), psutil.Process().num_fds()
     *during, after = soak(tmp_path, seed=1, epochs=30, count=600)
+    assert max(usage[0] for usage in during) <= threads + 6
+    assert max(usage[1] for usage in during) <= files + 20
+    assert after[0] <= threads
+    assert after[1] <= files
+
+
+def test_augmented_and_resampled_epochs_survive_pickling_and_other_ranks_and_batch_sizes(tmp_path):
+    threads, files = threading.active_count(), psutil.Process().num_fds()
+    *during, after = soak_changing(tmp_path, seed=1, epochs=4, count=200)
     assert max(usage[0] for usage in during) <= threads + 6
     assert max(usage[1] for usage in during) <= files + 20
     assert after[0] <= threads
