@@ -112,7 +112,7 @@ class Scaler:
             return cls(content["center"], content["scale"], content.get("names"))
         except KeyError as error:
             raise DataError(f"{path}: cannot read the scaler: it has no {error}") from error
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise DataError(f"{path}: cannot read the scaler: {error}") from error
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -175,12 +176,9 @@ def _from_array(graph: Any, nodes: _Nodes, what: str) -> Fields:
     """An edge list (E, 2), or a dense or sparse matrix (N, N)."""
     if hasattr(graph, "tocsr"):
         return _from_matrix(graph, nodes, what)
-    by_name = (
-        isinstance(graph, list | tuple | np.ndarray)
-        and len(graph)
-        and np.asarray(graph[0]).dtype.kind in "US"
-    )
-    array = np.asarray(graph) if by_name else as_numbers(graph, what)
+    named = _with_names(graph, what)
+    by_name = named is not None
+    array = as_numbers(graph, what) if named is None else named
     if not array.size:
         return {"edges": []}
     if array.shape == (nodes.count, nodes.count) and not by_name:
@@ -196,6 +194,21 @@ def _from_array(graph: Any, nodes: _Nodes, what: str) -> Fields:
         )
     edges = nodes.find(array, what, indexed(what))
     return {"edges": edges[(edges >= 0).all(axis=1)]}
+
+
+def _with_names(graph: Any, what: str) -> np.ndarray | None:
+    """An edge list in which some end is text, as an array of text. `None` for anything else."""
+    if isinstance(graph, np.ndarray) and graph.dtype != object:
+        return graph if graph.dtype.kind in "US" else None
+    if not isinstance(graph, list | tuple | np.ndarray) or not np.iterable(graph):
+        return None
+    rows = [row if isinstance(row, list | tuple | np.ndarray) and np.iterable(row) else () for row in graph]
+    if not any(isinstance(end, str | bytes) for row in rows for end in row[:2]):
+        return None
+    for number, row in enumerate(rows):
+        if len(row) != len(rows[0]) or not all(isinstance(end, str | bytes | Real) for end in row):
+            raise DataError(f"{what}[{number}] is {graph[number]!r:.60}, but an edge is a pair of ids")
+    return np.array([list(map(_key, row)) for row in rows])
 
 
 def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
@@ -214,7 +227,7 @@ def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
             return _from_edges(sheet, [reader.field(name).name for name in pair], nodes)
     if headed:
         for label in sheet.names[:1] + sorted(reader.incidental & set(sheet.names)):
-            ids, rest = sheet.table[label].to_pylist(), [name for name in names if name != label]
+            ids, rest = sheet.cells(label).to_pylist(), [name for name in names if name != label]
             if len(ids) == len(rest) and sorted(map(_key, ids)) == sorted(map(_key, rest)):
                 return _from_labelled(sheet.reals(rest), ids, rest, nodes, what)
     if sheet.rows == len(names):
@@ -240,7 +253,7 @@ def _from_edges(sheet: Sheet, ends: list[str], nodes: _Nodes) -> Fields:
 
 
 def _ends(sheet: Sheet, names: list[str]) -> np.ndarray:
-    columns = [sheet.table[name].to_pylist() for name in names]
+    columns = [sheet.cells(name).to_pylist() for name in names]
     for index, column in enumerate(columns):
         for blank in {None, ""}.intersection(column):
             raise DataError(f"{sheet.place(names)((column.index(blank), index))} is empty")

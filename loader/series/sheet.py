@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from loader.columns.values import numbers, numeric_field
+from loader.columns.values import numbers, numeric_field, plain
 from loader.errors import DataError, RowError
 from loader.files.delimited import CsvReader
 from loader.files.file import File
@@ -50,6 +51,13 @@ class Sheet:
         """The columns, without the index that a data frame writes."""
         return [name for name in self.names if name not in self.reader.incidental]
 
+    def cells(self, name: str) -> pa.ChunkedArray:
+        """The one column of this name, which must have a single value in each row."""
+        field = self.reader.field(name)
+        if pa.types.is_nested(plain(field.type)):
+            raise DataError(f"{self.reader.name}: column {name!r} must hold one value a row")
+        return self.table[field.name]
+
     def expect_rows(self, count: int, reason: str) -> None:
         if self.rows != count:
             raise DataError(f"{self.reader.name}: expected {count} rows ({reason}), found {self.rows}")
@@ -67,7 +75,7 @@ class Sheet:
         for name in names:
             stored = numeric_field(self.reader, name, "its cells", self._advice).name
             try:
-                columns.append(numbers(self.table[stored], name, nulls_as_nan))
+                columns.append(numbers(self.cells(stored), name, nulls_as_nan))
             except RowError as error:
                 raise DataError(f"{self.reader.place(error.row)}: {error}") from None
         return np.array(columns).reshape(len(names), self.rows).T

@@ -17,6 +17,7 @@ from loader.errors import DataError
 from loader.files.memory import to_lists
 from loader.files.reader import Reader
 from loader.trees.forest import ARITY, LEAF, NODE_LABELS, NODES, level_block
+from loader.trees.treebank import is_vocabulary
 
 VERSION = 2
 NODE_LABEL = f"tree.{NODE_LABELS}"
@@ -66,6 +67,8 @@ class Saved:
             raise ValueError(f"it has {sum(reader.segments):,} trees, but was saved with {metadata['trees']}")
         self.made = dict(metadata["made"])
         self.vocabulary = metadata.get("vocabulary")
+        if not _is_recipe(self.made) or not (self.vocabulary is None or is_vocabulary(self.vocabulary)):
+            raise ValueError("the description of its trees is damaged")
         self.general = not reader.has(_PER_NODE[LEAF]) and reader.has(_PER_NODE[ARITY])
         entries = [FEATURES, NODES, ARITY if self.general else LEAF, *[NODE_LABELS] * reader.has(NODE_LABEL)]
         self.columns = [_PER_NODE[entry] for entry in entries]
@@ -83,6 +86,15 @@ class Saved:
                 self.form = (shape[0], "integers" if values.is_whole(kind) else "floats")
         own = {*self.columns, *(common.RESERVED if metadata["version"] > 1 else (LABEL, WEIGHT))}
         self.kept = [name for name in reader.stored.names if name not in own]
+
+
+def _is_recipe(made: dict[str, Any]) -> bool:
+    extra, leaf = made.get("extra", []), made.get("leaf", [])
+    return (
+        isinstance(made.get("features"), str | None)
+        and all(isinstance(names, list) for names in (extra, leaf))
+        and all(isinstance(name, str) and name in extra for name in extra + leaf)
+    )
 
 
 def decode(table: pa.Table) -> Block:

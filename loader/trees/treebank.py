@@ -57,7 +57,7 @@ class Treebank:
     """Opens the files of one dataset, in order, and numbers their words and tags together."""
 
     def __init__(self, given: Mapping[str, Sequence[str]] | None) -> None:
-        if given is not None and not _is_vocabulary(given):
+        if given is not None and not is_vocabulary(given):
             raise ValueError(
                 'vocabulary must be another dataset\'s: a dict with "words" and perhaps "tags", '
                 "each a list of distinct strings whose first stands for the unknown"
@@ -109,7 +109,7 @@ class _TreebankReader(MemoryReader):
         return f"{self.name}, line {self._lines[row]}"
 
 
-def _is_vocabulary(given: Any) -> bool:
+def is_vocabulary(given: Any) -> bool:
     return (
         isinstance(given, Mapping)
         and {_WORDS} <= given.keys() <= {_WORDS, _TAGS}

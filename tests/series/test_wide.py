@@ -233,3 +233,30 @@ def test_a_graph_pickle_runs_no_code_and_a_source_with_edges_takes_no_graph(tmp_
     for source in ({"observations": VALUES[..., None], "edges": []}, write(tmp_path / "a", FOLDER)):
         with pytest.raises(ValueError, match="hold their own edges"):
             GraphSeries(source, graph=[])
+
+
+@pytest.mark.parametrize("form", [list, lambda edges: np.array(edges, object)])
+def test_an_edge_list_may_mix_ids_that_are_numbers_and_text(form):
+    series = GraphSeries(FRAME.set_axis(["a", 7, 8, "b"], axis=1), graph=form([[7, 8], ["a", 7], [8, "b"]]))
+    assert series[0]["edges"].tolist() == [[1, 2], [0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ([["a", "b"], ["b"]], "graph[1] is ['b'], but an edge is a pair of ids"),
+        ([["a", None]], "graph[0] is ['a', None]"),
+        ([[0, [1]]], "graph[0][1] has the shape (1,)"),
+        (pd.DataFrame({"from": [["a"]], "to": ["b"]}), "column 'from' must hold one value a row"),
+        (pd.DataFrame({"from": ["a"], "to": ["b"], "cost": [[1.0]]}), "column 'cost' must hold one value"),
+    ],
+)
+def test_an_edge_list_of_another_shape_is_refused(graph, message):
+    with pytest.raises(DataError, match=re.escape(message)):
+        GraphSeries(FRAME.set_axis(list("abcd"), axis=1), graph=graph)
+
+
+def test_a_matrix_whose_header_repeats_a_name_is_refused(tmp_path):
+    write(tmp_path, {"g.csv": "0,x,0,0\n0,0,1,0\n0,0,0,2\n1,0,0,0\n"})
+    with pytest.raises(DataError, match=r"g\.csv: .*'0'"):
+        GraphSeries(FRAME, graph=tmp_path / "g.csv")

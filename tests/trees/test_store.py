@@ -195,3 +195,24 @@ def test_a_damaged_general_tree_is_named_by_its_row_in_the_store(tmp_path, colum
         )
     with pytest.raises(loader.DataError, match=r"trees\.arrow, row 4: the saved tree is damaged"):
         loader.Trees(tmp_path).batch("packed")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"vocabulary": ["a"]},
+        {"vocabulary": {"words": ["", 1]}},
+        {"made": {"features": ["lund"]}},
+        {"made": {"extra": "charge"}},
+        {"made": {"extra": [], "leaf": ["charge"]}},
+    ],
+)
+def test_a_damaged_description_is_refused_when_opened(tmp_path, change):
+    loader.Trees(random_general_trees(0, 2)).save(tmp_path)
+    table = pa.ipc.open_file((tmp_path / "trees.arrow").read_bytes()).read_all()
+    notes = table.schema.metadata
+    notes[b"level-loader"] = json.dumps(json.loads(notes[b"level-loader"]) | change)
+    with pa.ipc.new_file(tmp_path / "trees.arrow", table.schema.with_metadata(notes)) as writer:
+        writer.write_table(table)
+    with pytest.raises(loader.DataError, match=r"trees\.arrow: .*the description of its trees is damaged"):
+        loader.Trees(tmp_path)
