@@ -86,9 +86,7 @@ class ParticleKind(JetKind):
             return block
         rows, offsets = block[PARTICLES]
         frames = feature_sets.frames(block[PARTICLES], block[_REFERENCE])
-        # With no other values, an augmenting function is free to change the number of particles.
-        rows = rows if self.recipe.wanted else rows[:, :4]
-        return {**block, PARTICLES: Ragged(rows, offsets), _REFERENCE: frames}
+        return {**block, PARTICLES: Ragged(rows[:, : -len(_OFFSETS)], offsets), _REFERENCE: frames}
 
     def made_from(self, block: Block) -> Block:
         made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], self.recipe.sources, self.most)
