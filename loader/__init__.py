@@ -18,7 +18,7 @@ from loader.trees.folding import fold
 from loader.trees.jets import Jets, sample_jets
 from loader.trees.ready import Trees, batch_trees
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",

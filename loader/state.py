@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from loader.engine import version1
-from loader.engine.epochs import Epochs
+from loader.engine.epochs import MOST_CURSORS, Epochs
 from loader.engine.fingerprint import data_digest, probe
 from loader.engine.options import ORDER_VERSION, Position, Run, Schedule
 
@@ -123,6 +123,8 @@ def _schedule(saved: Mapping[str, Any]) -> Schedule:
         value = saved[field.name]
         if type(value) is not field.type or (field.type is int and field.name != "seed" and value < 1):
             raise TypeError(f"{field.name} is {value!r}")
+    if saved["cursors"] > MOST_CURSORS:
+        raise TypeError(f"cursors is {saved['cursors']!r}")
     return Schedule(**{field.name: saved[field.name] for field in fields(Schedule)})
 
 

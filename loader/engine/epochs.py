@@ -17,7 +17,7 @@ from loader.engine.survey import NO_SURVEY, Survey, survey_of
 # What the open cursors of one pass may hold, up to the kind's default chunk size.
 CURSOR_BYTES = 2**28
 # Processes may often have no more than 256 files open.
-_MOST_CURSORS = 128
+MOST_CURSORS = 128
 
 
 class Rows(NamedTuple):
@@ -57,7 +57,7 @@ def schedule_for(selection: Selection, batch_size: int, chunk_size: int, **optio
     budget = CURSOR_BYTES * max(chunk_size / selection.kind.chunk_size, 1)
     used = selection.sequential & (np.diff(selection.first_positions) > 0)
     each = np.broadcast_to(selection.kind.cursor_bytes, len(used))[used].max(initial=1)
-    return Schedule(batch_size, chunk_size, min(max(int(budget // each), 1), _MOST_CURSORS), **options)
+    return Schedule(batch_size, chunk_size, min(max(int(budget // each), 1), MOST_CURSORS), **options)
 
 
 @dataclass(frozen=True)
