@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import loader
-from benchmarks.measure import drain, race, report
+from benchmarks.measure import drain, finish, race, report
 
 ROWS, BATCH, GROUP, CHUNK = 1_000_000, 1024, 100_000, 250_000
 DISTINCT = [2, 3, 5, 10, 20, 50, 100, 300, 1000, 10_000]
@@ -48,4 +48,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    finish(main)

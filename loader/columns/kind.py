@@ -183,16 +183,6 @@ class ColumnKind(Kind):
         """Where these examples were before any `save`: positions in `first_files`, and rows."""
         return self._origins.of(ids)
 
-    def tables(self, ids: np.ndarray, names: Sequence[str]) -> Iterator[tuple[slice, pa.Table]]:
-        """These columns of the ascending `ids`, a piece at a time, each with the ids' positions."""
-        edges = np.searchsorted(ids, self._first_ids)
-        for segment in np.flatnonzero(np.diff(edges)).tolist():
-            (file, part), first = self._places[segment], int(edges[segment])
-            rows = ids[first : edges[segment + 1]] - self._first_ids[segment]
-            for some, fetch in opening.pieces(self.readers[file], part, rows, names):
-                yield slice(first, first + len(some)), fetch()
-                first += len(some)
-
     # The interface of a kind.
 
     def cursor(self, segment: int) -> Cursor:

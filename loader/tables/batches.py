@@ -10,7 +10,7 @@ import torch
 
 from loader.engine.batch import Batch
 from loader.engine.block import FEATURES, IDS, Block, gather_rows, offsets_of
-from loader.engine.jit import brief_kernel, kernel
+from loader.engine.jit import brief_kernel, kernel, prefetch
 from loader.engine.kind import Build, Request
 from loader.engine.padding import check_batch_bytes
 from loader.tables.features import LENGTHS, ROUNDED
@@ -95,10 +95,8 @@ def _extended(
 
 def _widened(source: np.ndarray, request: Request) -> np.ndarray:
     """The batch's rows of a matrix of small integers, as int64."""
-    narrow = np.empty((request.real, source.shape[1]), source.dtype)
-    gather_rows(source, request.rows[: request.real], narrow)
     wide = request.empty((len(request.rows), source.shape[1]), np.int64)
-    _widen(narrow.reshape(-1), wide.reshape(-1))
+    _gather_wide(source, request.rows, request.real, wide)
     return wide
 
 
@@ -152,11 +150,14 @@ def _packed_from_dense(width: int, fill: float | None, chunk: Block, request: Re
 
 
 @brief_kernel
-def _widen(narrow: np.ndarray, wide: np.ndarray) -> None:
-    for i in range(len(narrow)):
-        wide[i] = narrow[i]
-    for i in range(len(narrow), len(wide)):
-        wide[i] = 0
+def _gather_wide(source: np.ndarray, rows: np.ndarray, real: int, wide: np.ndarray) -> None:
+    flat, width = source.reshape(-1), source.shape[1]
+    for i in range(real):
+        prefetch(flat, rows[min(i + 24, real - 1)] * width)
+        row = source[rows[i]]
+        for k in range(width):
+            wide[i, k] = row[k]
+    wide[real:] = 0
 
 
 @brief_kernel

@@ -1,7 +1,7 @@
 """Categorical columns: their values, and each value's number. 0 is a missing or unknown value."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -19,6 +19,7 @@ from loader.engine.jit import kernel
 from loader.errors import DataError
 from loader.files.file import blamed_on
 from loader.files.memory import to_arrow
+from loader.files.reader import Reader
 from loader.tables.features import transpose
 
 MAX_VALUES = 100_000
@@ -123,21 +124,33 @@ def _present(kind: ColumnKind, names: list[str]) -> dict[str, list[Value]]:
     """The sorted values of these columns, from one pass over them."""
     found: dict[str, set[Any]] = {name: set() for name in names}
     for reader in kind.readers if names else ():
-        for part, size in enumerate(reader.segments):
-            for _, fetch in pieces(reader, part, np.arange(size), names):
-                table = fetch()
-                for name, seen in found.items():
-                    with blamed_on(reader.name):
-                        for coded in map(_encoded, table[name].chunks):
-                            seen.update(_listed(coded.dictionary.take(pc.unique(coded.indices))))
-                    seen -= {None, ""}
-                    if len(seen) > MAX_VALUES:
-                        raise DataError(
-                            f"{reader.name}: column {name!r} has more than {MAX_VALUES:,} distinct values, "
-                            "which is the limit. Pass an identifier in keep=, merge values in define=, or "
-                            f"list those that count: categorical={{{name!r}: [...]}}"
-                        )
+        for name, distinct in _distinct(reader, names):
+            found[name].update(_listed(distinct))
+            found[name] -= {None, ""}
+            if len(found[name]) > MAX_VALUES:
+                raise DataError(
+                    f"{reader.name}: column {name!r} has more than {MAX_VALUES:,} distinct values, which is "
+                    "the limit. Pass an identifier in keep=, merge values in define=, or list those that "
+                    f"count: categorical={{{name!r}: [...]}}"
+                )
     return {name: _of_one_sort(seen) for name, seen in found.items()}
+
+
+def _distinct(reader: Reader, names: list[str]) -> Iterator[tuple[str, pa.Array]]:
+    """Each column's values, in several lots. Arrow removes most repeats, far faster than a set would."""
+    lots: dict[str, list[pa.Array]] = {name: [] for name in names}
+    for part, size in enumerate(reader.segments):
+        for _, fetch in pieces(reader, part, np.arange(size), names):
+            table = fetch()
+            for name, lot in lots.items():
+                with blamed_on(reader.name):
+                    lot += [
+                        c.dictionary.take(pc.unique(c.indices)) for c in map(_encoded, table[name].chunks)
+                    ]
+                if len(lot) > 64 or sum(map(len, lot)) > MAX_VALUES:
+                    yield name, pc.unique(pa.chunked_array(lot))
+                    lot.clear()
+    yield from ((name, pc.unique(pa.chunked_array(lot))) for name, lot in lots.items() if lot)
 
 
 def _of_one_sort(seen: set[Any]) -> list[Value]:
@@ -154,6 +167,7 @@ class Category:
     def __init__(self, name: str, listed: list[Value]) -> None:
         self.name, self.listed = name, listed
         self._text = all(isinstance(value, str) for value in listed)
+        self._latest: tuple[pa.Array, np.ndarray] | None = None
 
     def encode(self, column: pa.ChunkedArray, out: np.ndarray) -> None:
         first = 0
@@ -178,12 +192,17 @@ class Category:
         """Integers, and the numbers of those from some lowest one upward."""
         if pa.types.is_integer(array.type) and array.type != pa.uint64() and self._table is not None:
             return array, *self._table
-        coded = _encoded(array)
-        distinct, known = coded.dictionary, self._array
+        coded, latest = _encoded(array), self._latest
+        if latest is None or not latest[0].equals(coded.dictionary):  # A row group's blocks share theirs.
+            latest = self._latest = coded.dictionary, self._numbers_of(coded.dictionary)
+        return coded.indices, 0, latest[1]
+
+    def _numbers_of(self, distinct: pa.Array) -> np.ndarray:
+        known = self._array
         if (self._text and values.is_text(distinct.type)) or distinct.type == known.type == pa.int64():
-            positions = pc.index_in(distinct.cast(known.type), known).fill_null(-1)
-            return coded.indices, 0, values.numbers(positions, "") + 1
-        return coded.indices, 0, np.array(list(map(self._number_of, _listed(distinct))), np.int32)
+            positions = pc.index_in(distinct.cast(known.type), known)
+            return values.numbers(positions.fill_null(-1) if positions.null_count else positions, "") + 1
+        return np.array(list(map(self._number_of, _listed(distinct))), np.int32)
 
     def _number_of(self, value: Value | None) -> int:
         """A CSV column is text in a file that has a word in it, and numbers in another. Both match."""

@@ -1,13 +1,13 @@
 """How a table's rows are read, scaled and saved."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import targets, values
+from loader.columns import opening, targets, values
 from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
 from loader.engine.block import FEATURES, IDS, Block, Ragged, offsets_of
 from loader.engine.kind import Build, Scaling, Settings
@@ -145,7 +145,7 @@ class TableKind(ColumnKind):
             )
         fill = self._fill if settings.scaler is None else None
         build = batches.builder(settings.layout, self._width, self.shape, self.sparse, fill)
-        if not (self.categories or self._lists or self._exact):
+        if not (self.categories or self._lists or any(column.whole for column in self.feature_columns)):
             return build
         return batches.extended(build, [column.name for column, _ in self._lists], self._refuse_rounded)
 
@@ -196,6 +196,16 @@ class TableKind(ColumnKind):
                 rows[stretch, at] = self._in_float64(columns, table)
             self._pad(found, np.nan)
         return rows
+
+    def tables(self, ids: np.ndarray, names: Sequence[str]) -> Iterator[tuple[slice, pa.Table]]:
+        """These columns of the ascending `ids`, a piece at a time, each with the ids' positions."""
+        edges = np.searchsorted(ids, self._first_ids)
+        for segment in np.flatnonzero(np.diff(edges)).tolist():
+            (file, part), first = self._places[segment], int(edges[segment])
+            rows = ids[first : edges[segment + 1]] - self._first_ids[segment]
+            for some, fetch in opening.pieces(self.readers[file], part, rows, names):
+                yield slice(first, first + len(some)), fetch()
+                first += len(some)
 
     def example(self, block: Block) -> dict[str, Any]:
         if self.sparse:
