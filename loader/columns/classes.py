@@ -81,7 +81,8 @@ def numbered(label: Target, classes: list[Any]) -> Target:
         if not set(label.names) <= set(classes) and len(classes) != len(label.names):
             raise ValueError(f"classes must have an entry for each of {listing(map(str, label.names))}")
         by_name = set(label.names) <= set(classes)
-        places = [classes.index(name) for name in label.names] if by_name else range(len(classes))
+        numbers = {name: number for number, name in enumerate(classes)}
+        places = [numbers[name] for name in label.names] if by_name else range(len(classes))
         return Target(label.columns, partial(_read_renumbered, label.read, np.array(places)), True)
     if classes and isinstance(classes[0], str) != label.text:
         if label.text:

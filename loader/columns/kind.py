@@ -13,6 +13,7 @@ import pyarrow as pa
 from loader.columns import classes as class_names
 from loader.columns import formulas, labelling, opening, sizes, store, targets, values
 from loader.columns.catalog import Catalog
+from loader.columns.classes import numbered
 from loader.columns.groups import groups_of
 from loader.columns.origins import Origins
 from loader.columns.targets import Target
@@ -116,7 +117,13 @@ class ColumnKind(Kind):
         found = store.saved(reader)
         if not found or not reader.has(store.LABEL):
             return None
-        return targets.column(reader, store.LABEL, "label")._replace(names=tuple(found.classes or ()) or None)
+        label = targets.column(reader, store.LABEL, "label")
+        if not found.classes:
+            return label
+        if not label.whole or label.shape:
+            raise DataError(f"{reader.name}: column {store.LABEL!r} has the wrong type")
+        names = tuple(found.classes)  # Numbering them again refuses a label that is none of them.
+        return numbered(label._replace(names=names), found.classes)._replace(names=names)
 
     def saved_weight(self, reader: Reader) -> Target | None:
         """Pickles of trees, and tree stores of version 1, have this column too."""

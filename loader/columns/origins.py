@@ -6,7 +6,7 @@ import numpy as np
 
 from loader.columns import store, values
 from loader.engine.block import offsets_of, owner
-from loader.errors import DataError
+from loader.errors import DataError, RowError
 from loader.files.reader import Cursor, Reader
 from loader.files.recent import METADATA
 
@@ -49,11 +49,14 @@ class Origins:
                 part = owner(firsts, start)
                 rows = np.arange(start, min(stop, firsts[part + 1])) - firsts[part]
                 table = Cursor(reader, part, [store.FILE, store.ROW], _WINDOW).take(rows)
-                parts.append([values.numbers(table[name], name) for name in (store.FILE, store.ROW)])
+                try:
+                    parts.append([values.numbers(table[name], name) for name in (store.FILE, store.ROW)])
+                except RowError as error:
+                    raise DataError(f"{reader.place(start + error.row)}: {error}") from None
                 start += len(rows)
-            found = np.concatenate(parts, axis=1)
-            if ((found[0] < 0) | (found[0] >= np.diff(self._first_files)[file])).any():
-                raise DataError(f"{reader.name}: column {store.FILE!r} is damaged")
+            found = np.concatenate(parts, axis=1).astype(np.int64)
+            if found.min() < 0 or found[0].max() >= np.diff(self._first_files)[file]:
+                raise DataError(f"{reader.name}: column {store.FILE!r} or {store.ROW!r} is damaged")
             return found, found.nbytes
 
         return METADATA.get(reader, ("origins", window), read)

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import math
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +30,14 @@ LABEL, WEIGHT, FILE, ROW = "example.label", "example.weight", "example.file", "e
 RESERVED = frozenset([LABEL, WEIGHT, FILE, ROW])
 
 _METADATA_KEY = b"level-loader.store"
+COUNT = range(1, 2**63)
+_FORM = {
+    "holds": str,
+    "made": dict,
+    "keep": [str],
+    "classes": (None, [str], [(int, float)]),
+    "files": [(str, None)],
+}
 
 
 class Saved(NamedTuple):
@@ -57,7 +66,33 @@ def saved(reader: Reader) -> Saved | None:
             raise ValueError(
                 f"it has {sum(reader.segments):,} examples, but was saved with {found['examples']}"
             )
+        require_form(reader, found, _FORM)
+        for name in (FILE, ROW):
+            if not pa.types.is_integer(reader.field(name).type):
+                raise ValueError(f"column {name!r} has the wrong type")
         return Saved(*(found[name] for name in Saved._fields))
+
+
+def require_form(reader: Reader, description: Mapping[str, Any], forms: Mapping[str, Any]) -> None:
+    """Refuse entries of another form. That is a type, a range, a value, a tuple of choices, or a list or
+    dict around the form of its items. An entry may be absent."""
+    for name, form in forms.items():
+        if name in description and not _fits(description[name], form):
+            raise DataError(f"{reader.name}: the store's description of {name!r} is damaged")
+
+
+def _fits(value: Any, form: Any) -> bool:
+    if isinstance(form, tuple):
+        return any(_fits(value, choice) for choice in form)
+    if isinstance(form, list):
+        return isinstance(value, list) and all(_fits(item, form[0]) for item in value)
+    if isinstance(form, dict):
+        return isinstance(value, dict) and all(_fits(item, form[str]) for item in value.values())
+    if isinstance(form, range):
+        return type(value) is int and value in form
+    if isinstance(form, type):
+        return isinstance(value, form) and (not isinstance(value, float) or math.isfinite(value))
+    return bool(value == form)
 
 
 def write(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import opening, targets, values
+from loader.columns import opening, store, targets, values
 from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
 from loader.engine.block import FEATURES, IDS, Block, Ragged, offsets_of
 from loader.engine.kind import Build, Scaling, Settings
@@ -27,6 +27,14 @@ HOLDS = "table"
 _BYTES_BESIDE = 16
 # The default sizes for a sparse matrix assume this many entries a row at most.
 _SPARSE_ENTRIES = 1024
+_RECIPE = {
+    "nan": (None, features.ALLOW, CENTER, float),
+    "pad_value": (float, range(-(2**63), 2**63)),
+    "sparse_width": store.COUNT,
+    "columns": [str],
+    "max_lengths": {str: store.COUNT},
+    "vocabulary": {str: ([str], [(int, float)])},
+}
 
 
 class TableKind(ColumnKind):
@@ -51,6 +59,8 @@ class TableKind(ColumnKind):
         super().__init__(source, {**NESTED, **FLAT}, from_object, named=named, **shared)
         first = self.readers[0]
         recipes = [dict(s.made) if s and s.holds == HOLDS else {} for s in self.saved]
+        for reader, recipe in zip(self.readers, recipes, strict=True):
+            store.require_form(reader, recipe, _RECIPE)
         vocabularies = [recipe.pop("vocabulary", {}) for recipe in recipes]
         made = self.agreed("how they were saved", recipes)
         self._nan = made.get("nan") if nan is None else nan
