@@ -2,6 +2,7 @@
 
 import copy
 import re
+import threading
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -60,6 +61,9 @@ def detached(tree: Any, paths: Sequence[str]) -> list[Any]:
             kept.add(id(branch))
             branch = branch.parent
     instead: dict[int, Any] = {id(tree.file): tree.file, id(tree.chunk): None, id(tree.cursor.refs): {}}
+    # uproot's reader of text has a `threading.local`, which cannot be copied, and is safe to share.
+    parts = (part for branch in wanted for part in vars(branch.interpretation).values())
+    instead |= {id(part): part for part in parts if isinstance(part, threading.local)}
     absent = SimpleNamespace()
     for branch in branches.values():
         if id(branch) not in kept:

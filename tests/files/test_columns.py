@@ -365,3 +365,10 @@ def test_leaf_lists_and_nested_vectors(tmp_path, monkeypatch):
     assert features(tmp_path, columns=["met.phi", "total"], define=define) == [[6, 7], [8, 0]]
     with pytest.warns(UserWarning, match=r"names them: hits, met\.phi, met\.pt$"):
         assert features(tmp_path) == [[1], [2]]
+
+
+def test_a_text_branch_of_a_ttree_can_be_kept_or_be_a_category(tmp_path):
+    with uproot.recreate(tmp_path / "a.root") as file:
+        file.mktree("t", {"x": "f4", "s": "string"}).extend({"x": np.ones(3, "f4"), "s": ["b", "a", "b"]})
+    batch = one_batch(loader.Table(tmp_path, keep="s", categorical="s"))
+    assert (batch.columns["s"].tolist(), batch.categories.tolist()) == (["b", "a", "b"], [[2], [1], [2]])
