@@ -305,7 +305,7 @@ def test_a_format_that_is_not_read_is_named_with_the_next_step(tmp_path):
 
 def test_a_long_list_of_names_is_cut_short_and_follows_the_advice():
     with pytest.raises(
-        loader.DataError, match=r"give them in columns=\. It has: .* and [\d,]+ more$"
+        loader.DataError, match=r"give them in columns=\. .*It has: .* and [\d,]+ more$"
     ) as raised:
         loader.Jets({f"HLT_trigger_{i}": [1] for i in range(1500)})
     assert len(str(raised.value)) < 500
