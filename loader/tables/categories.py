@@ -69,7 +69,9 @@ def _plain(item: Any) -> Value | None:
 
 
 def _listed(distinct: pa.Array) -> list[Value | None]:
-    if values.is_text(distinct.type) or pa.types.is_integer(distinct.type):
+    if values.is_text(distinct.type):
+        return list(pc.utf8_trim_whitespace(distinct).to_pylist())
+    if pa.types.is_integer(distinct.type):
         return list(distinct.to_pylist())
     floats = pa.types.is_floating(distinct.type)
     return list(map(_plain, values.numbers(distinct, "", True) if floats else distinct.to_pylist()))
@@ -200,7 +202,10 @@ class Category:
     def _numbers_of(self, distinct: pa.Array) -> np.ndarray:
         known = self._array
         if (self._text and values.is_text(distinct.type)) or distinct.type == known.type == pa.int64():
-            positions = pc.index_in(distinct.cast(known.type), known)
+            distinct = distinct.cast(known.type)
+            positions = pc.index_in(distinct, known)
+            if self._text and positions.null_count:
+                positions = pc.coalesce(positions, pc.index_in(pc.utf8_trim_whitespace(distinct), known))
             return values.numbers(positions.fill_null(-1) if positions.null_count else positions, "") + 1
         return np.array(list(map(self._number_of, _listed(distinct))), np.int32)
 

@@ -148,6 +148,15 @@ def test_text_in_one_csv_file_and_numbers_in_another_are_the_same_categories(tmp
         loader.Table(tmp_path / "b.csv", categorical={"zip": ["099", "99"]}).batch()
 
 
+def test_spaces_around_text_do_not_count_unless_they_are_listed(tmp_path):
+    (tmp_path / "a.csv").write_text("x, town\n1, Bonn\n2,Bonn \n3, \n4, New York\n")
+    table = loader.Table(tmp_path, categorical="town")
+    assert table.vocabulary == {"town": ["Bonn", "New York"]}
+    assert table.batch().categories[:, 0].tolist() == [1, 1, 0, 2]
+    listed = loader.Table(tmp_path, categorical={"town": ["Bonn", " Bonn"]})
+    assert listed.batch().categories[:, 0].tolist() == [2, 1, 0, 0]
+
+
 def test_defined_constant_and_partition_columns_can_be_categories(tmp_path):
     for year in (2019, 2018):
         (tmp_path / f"year={year}").mkdir()
