@@ -142,6 +142,7 @@ class BatchLoader:
         self._rank, self._world_size = ranks.resolve(rank, world_size)
         self._datasets = train, validation = _parts(train, validation, options.seed)
         _check_feature_order(train, validation)
+        _check_numbering(train, validation)
         self._stats = Stats()
         self._pool = executor(options.threads)
         self._transfer = transfer_to(self.device)
@@ -293,3 +294,17 @@ def _check_feature_order(train: Dataset, validation: Dataset) -> None:
     names, theirs = train._column_names(), validation._column_names()
     if names != theirs and sorted(names) == sorted(theirs):
         raise ValueError("the validation data has the features in another order; set the order with columns=")
+
+
+def _check_numbering(train: Dataset, validation: Dataset) -> None:
+    """Datasets that were opened apart number their classes, categories and words each in its own way."""
+    ours, theirs = (getattr(part, "vocabulary", None) for part in (train, validation))
+    lists = [("classes", "classes", train.classes, validation.classes)]
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        lists += [(f"values of {name!r}", "vocabulary", ours[name], theirs.get(name)) for name in ours]
+    for what, member, one, other in lists:
+        if one and other and any(a != b for a, b in zip(one, other, strict=False)):
+            raise ValueError(
+                f"the validation data numbers the {what} differently from the training data; open it "
+                f"with the training data's `{member}`"
+            )

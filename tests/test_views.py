@@ -196,3 +196,18 @@ def test_a_small_dataset_as_one_batch():
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def test_validation_data_that_numbers_classes_or_categories_differently_is_refused():
+    def table(labels, towns, **options):
+        columns = {"x": [1.0, 2.0], "y": labels, "town": towns}
+        return loader.Table(columns, label="y", **{"categorical": ["town"], **options})
+
+    train = table(["no", "yes"], ["a", "b"])
+    with pytest.raises(ValueError, match="numbers the classes differently"):
+        loader.BatchLoader(train, table(["yes", "yes"], ["a", "b"]))
+    with pytest.raises(ValueError, match="values of 'town' differently"):
+        loader.BatchLoader(train, table(["no", "yes"], ["b", "c"]))
+    same = table(["yes", "yes"], ["b", "c"], classes=train.classes, categorical=train.vocabulary)
+    (batch,) = loader.BatchLoader(train, same).validation
+    assert (batch.labels.tolist(), batch.categories.tolist()) == ([1, 1], [[2], [0]])

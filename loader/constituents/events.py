@@ -16,7 +16,7 @@ from loader.columns.opening import pieces
 from loader.constituents.baskets import BasketReader
 from loader.constituents.naming import MARKS, Naming
 from loader.engine.block import offsets_of
-from loader.errors import DataError, RowError, missing_name
+from loader.errors import DataError, RowError, missing_name, warn
 from loader.files.file import File
 from loader.files.formats import NESTED, Formats, open_file
 from loader.files.memory import from_object, to_arrow
@@ -54,6 +54,13 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
     if naming.jets and naming.particles and not naming.index:
         usual = naming.jets + naming.particles
         naming = replace(naming, index=usual) if _members(reader, usual) else naming
+    if naming.jets and naming.particles and naming.index:
+        owner = naming.index.casefold().removesuffix(naming.particles.casefold())
+        if owner not in (naming.index.casefold(), naming.jets.casefold()) and _members(reader, owner):
+            warn(
+                f"By its name, the index {naming.index!r} numbers the jets of {naming.index[: len(owner)]!r}, "
+                f"not those of {naming.jets!r}, which would get other jets' particles."
+            )
     whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
     nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2
     if not naming.jets:
