@@ -238,3 +238,9 @@ def test_a_bad_event_is_named_with_its_file_and_cause(tmp_path, column, change, 
 def test_collections_that_do_not_fit_are_refused_when_opened(folder, options, cause):
     with pytest.raises(loader.DataError, match=rf"indexed\.parquet: .*{cause}"):
         loader.Particles(folder / "indexed.parquet", **INDEXED | options)
+
+
+def test_an_index_that_is_named_for_other_jets_gives_a_warning():
+    events = pa.Table.from_pylist([row | {"FatJet_pt": row["Jet_pt"]} for row in ROWS[:20]])
+    with pytest.warns(UserWarning, match="numbers the jets of 'Jet', not those of 'FatJet'"):
+        loader.Particles(events, **INDEXED | {"jets": "FatJet"})
