@@ -68,12 +68,13 @@ class ColumnKind(Kind):
         classes: Any = None,
         csv: Mapping[str, Any] | None = None,
         named: Sequence[str] = (),
+        categorical: Mapping[str, bool] | None = None,
     ) -> None:
         self.defined = formulas.parse(define)
         classes, kept = class_names.check(classes), name_list(keep, "keep")
         named = [*(targets.names_in(label) or ()), *named, *(targets.names_in(weight) or ()), *kept]
         self.readers, self._entries = opening.open_all(
-            source, with_csv(formats, csv), from_memory, self.defined, named
+            source, with_csv(formats, csv), from_memory, self.defined, named, categorical
         )
         self.forms = opening.distinct(self.readers)
         self.saved = [store.saved(reader) for reader in self.readers]
@@ -90,6 +91,7 @@ class ColumnKind(Kind):
         self.keep = self.kept_types(kept)
         self.labels, self.classes = labelling.labels(self, self._entries, label, classes)
         self.weights = labelling.weights(self, self._entries, weight)
+        labelling.doubt_constants(self._entries, self.with_inputs([*named, *self.defined]))
         self.groups = groups_of(self.readers, self.labels, [entry.label for entry in self._entries])
         self.fit_sizes()
 

@@ -1,6 +1,7 @@
 """Settles where a dataset's labels and weights come from, file by file."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,6 +79,14 @@ def _or_constant(kind: "ColumnKind", entries: Sequence[Found], role: str, argume
     ):
         warn(f"The mapping's {role!r} is not used, because {role}= is given. Combine the two in define=.")
     return role if argument is None else argument
+
+
+def doubt_constants(entries: Sequence[Found], used: Sequence[str]) -> None:
+    """Warn of a constant that nothing names, and whose name is nearly that of a role."""
+    for name in sorted({name for entry in entries for name in entry.constants} - {*used, "label", "weight"}):
+        for role in get_close_matches(name.casefold(), ["label", "weight"], 1, 0.75):
+            if role[0] == name[0].casefold():  # A height is no weight.
+                warn(f"The mapping's {name!r} is not used. Only one that is called {role!r} takes that role.")
 
 
 def _all(kind: "ColumnKind", found: list[Target]) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from loader.files.file import File, NoSuchMember
 from loader.files.finding import Found, find_with_constants, partitions
 from loader.files.formats import Formats, open_file
 from loader.files.reader import Cursor, Reader
+from loader.files.spelling import keep_names
 
 STEP = 2**14  # The rows that are read at a time, of a few columns.
 
@@ -25,8 +26,12 @@ def open_all(
     from_memory: Callable[[Any], Reader],
     defined: Mapping[str, Formula],
     named: Sequence[str],
+    categorical: Mapping[str, bool] | None = None,
 ) -> tuple[list[Reader], list[Found]]:
-    """The readers that have rows, and their entries. `named` are columns in use, or likely to be."""
+    """The readers that have rows, and their entries. `named` are columns in use, or likely to be.
+
+    `categorical` has the columns whose values are names, and whether each is known to be text.
+    """
     named = formulas.with_inputs(defined, named)
     opened, skipped = [], []
     for entry in find_with_constants(source, formats.keys()):
@@ -48,6 +53,7 @@ def open_all(
     # A file with no rows has nothing to disagree about.
     used = [pair for pair in opened if sum(pair[0].segments)] or opened[:1]
     entries = [entry for _, entry in used]
+    keep_names([reader for reader, _ in used], categorical or {})
     readers = _with_constants(_alike([reader for reader, _ in used]), entries)
     return [Derived(reader, defined) if defined else reader for reader in readers], entries
 

@@ -24,6 +24,7 @@ _HEAD_BYTES = 2**17
 _QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
 _NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d+)?")
+_WHOLE_OR_EMPTY = (pa.int64(), pa.uint64(), pa.null())
 _NOTHING_STATED = Stated()
 _ESCAPE_ADVICE = '. If backslashes escape its quotes, as Spark writes them, pass csv={"escape": "\\\\"}'
 
@@ -74,6 +75,7 @@ class CsvReader(Reader):
         for doubt in [*said, *(totals.doubts() if header is not False else ())]:
             warn(f"{self.name}: {doubt}.")
         self.segments = [sum(self._sizes)] if file.gzipped else self._sizes
+        self._whole = {key for key, kind in zip(self._keys, types, strict=True) if kind in _WHOLE_OR_EMPTY}
         self._types = {
             key: pa.float64() if kind == pa.null() else kind
             for key, kind in zip(self._keys, types, strict=True)
@@ -103,6 +105,20 @@ class CsvReader(Reader):
                 table = self._parse(data, self._pieces[piece][2], types, self._sizes[piece])
                 yield first, table.select(list(types)).rename_columns(columns)
             first += self._sizes[piece]
+
+    def to_text(self, columns: list[str], pattern: str) -> None:
+        """Make text of those columns of integers, or of no values, in which a cell has this pattern."""
+        left = {self._key_of[name]: name for name in columns if self._key_of[name] in self._whole}
+        for piece, data in enumerate(self._bytes_from(0) if left and self._pieces else ()):
+            table = self._parse(
+                data, self._pieces[piece][2], dict.fromkeys(left, pa.string()), self._sizes[piece]
+            )
+            for key in [key for key in left if pc.any(pc.match_substring_regex(table[key], pattern)).as_py()]:
+                name, self._types[key] = left.pop(key), pa.string()
+                self._whole.remove(key)
+                self.schema = self.schema.set(self.schema.get_field_index(name), pa.field(name, pa.string()))
+            if not left:
+                break
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         """A piece of the text, and its values."""

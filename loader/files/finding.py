@@ -94,7 +94,20 @@ def find(source: Any, suffixes: Collection[str]) -> list[Entry]:
 
 def find_with_constants(source: Any, suffixes: Collection[str]) -> list[Found]:
     """The same, where a mapping's values may be dicts of constant columns."""
+    if (
+        isinstance(source, Mapping)
+        and source
+        and all(_is_file_with_list(*item, suffixes) for item in source.items())
+    ):
+        warn(
+            "The source is read as a dict of columns, though its keys look like files. To give files several "
+            "constants, write a dict for each, such as {'label': 1, 'weight': 0.1}."
+        )
     return _expanded(_with_constants(source) or labelled(source), suffixes)
+
+
+def _is_file_with_list(key: Any, value: Any, suffixes: Collection[str]) -> bool:
+    return isinstance(value, tuple | list) and is_path(key) and format_suffix(os.fspath(key)) in suffixes
 
 
 def _expanded(items: list[tuple[Any, Any]], suffixes: Collection[str]) -> list[Found]:

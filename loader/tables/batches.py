@@ -151,13 +151,14 @@ def _packed_from_dense(width: int, fill: float | None, chunk: Block, request: Re
 
 @brief_kernel
 def _gather_wide(source: np.ndarray, rows: np.ndarray, real: int, wide: np.ndarray) -> None:
-    flat, width = source.reshape(-1), source.shape[1]
+    flat, target, width = source.reshape(-1), wide.reshape(-1), source.shape[1]
     for i in range(real):
         prefetch(flat, rows[min(i + 24, real - 1)] * width)
-        row = source[rows[i]]
+        first = rows[i] * width
         for k in range(width):
-            wide[i, k] = row[k]
-    wide[real:] = 0
+            target[np.uintp(i * width + k)] = flat[np.uintp(first + k)]
+    for i in range(real * width, len(target)):
+        target[i] = 0
 
 
 @brief_kernel

@@ -1,7 +1,7 @@
 """Categorical columns: their values, and each value's number. 0 is a missing or unknown value."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -90,6 +90,15 @@ def _encoded(array: pa.Array) -> pa.DictionaryArray:
         return array
     array = values.unwrapped(array)
     return pc.dictionary_encode(array.cast(pa.float32()) if array.type == pa.float16() else array)
+
+
+def textual(wanted: Wanted, defined: Container[str]) -> dict[str, bool]:
+    """The stored columns whose values may be text, and whether each is known to be."""
+    return {
+        name: listed is not None
+        for name, listed in wanted.items()
+        if name not in defined and all(isinstance(value, str) for value in listed or ())
+    }
 
 
 def settled(kind: ColumnKind, wanted: Wanted, saved: Sequence[Wanted]) -> list["Category"]:
@@ -216,6 +225,7 @@ class Category:
         if isinstance(value, str):
             return self._numbers.get(_as_number(value), 0)
         fitting = self._spellings.get(value, [])
+        fitting = [str(value)] if str(value) in fitting else fitting
         if len(fitting) > 1:
             raise ValueError(
                 f"column {self.name!r} holds numbers, and {value} could be the category {fitting[0]!r} "

@@ -21,6 +21,7 @@ LENGTHS = "lengths"
 # For each row, which column, from 1, has an integer that float32 has rounded. Only a scaler can mend that.
 ROUNDED = "rounded"
 
+_TIME_ADVICE = "; leave it out with columns= or pass it in keep=, and make numbers of it in define="
 _NAN_ADVICE = '; pass nan="allow", nan="center", or a value to fill in such as nan=0'
 
 
@@ -48,9 +49,10 @@ class Column(NamedTuple):
 def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int]) -> list[Column]:
     columns = []
     for name in names:
-        kind = values.numeric_field(
-            reader, name, "features", "; leave it out with columns=, or pass it in keep= or categorical="
-        ).type
+        advice = "; leave it out with columns=, or pass it in keep= or categorical="
+        if pa.types.is_temporal(values.item_type(reader.field(name).type)):
+            advice = _TIME_ADVICE
+        kind = values.numeric_field(reader, name, "features", advice).type
         shape = values.fixed_shape(kind)
         if name in max_lengths:
             inner = values.fixed_shape(values.plain(kind).value_type) if values.is_list(kind) else None

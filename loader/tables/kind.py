@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import opening, store, targets, values
+from loader.columns import formulas, opening, store, targets, values
 from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
 from loader.engine.block import FEATURES, IDS, Block, Ragged, offsets_of
 from loader.engine.kind import Build, Scaling, Settings
@@ -56,7 +56,8 @@ class TableKind(ColumnKind):
         **shared: Any,
     ) -> None:
         named = [*(names or ()), *max_lengths, *(categorical or ())]
-        super().__init__(source, {**NESTED, **FLAT}, from_object, named=named, **shared)
+        textual = categories.textual(categorical or {}, formulas.parse(shared["define"]))
+        super().__init__(source, {**NESTED, **FLAT}, from_object, named=named, categorical=textual, **shared)
         first = self.readers[0]
         recipes = [dict(s.made) if s and s.holds == HOLDS else {} for s in self.saved]
         for reader, recipe in zip(self.readers, recipes, strict=True):

@@ -144,8 +144,23 @@ def test_text_in_one_csv_file_and_numbers_in_another_are_the_same_categories(tmp
     assert both.batch().categories[:, 0].tolist() == [1, 3, 0, 1, 2, 0]
     numbers = loader.Table(tmp_path / "a.csv", categorical={"zip": [99, 1234]})
     assert numbers.batch().categories[:, 0].tolist() == [2, 0, 0]
-    with pytest.raises(loader.DataError, match=r"b\.csv.*could be the category '099' or '99'"):
-        loader.Table(tmp_path / "b.csv", categorical={"zip": ["099", "99"]}).batch()
+    stripped = loader.Table({"zip": [1234, 99]}, categorical={"zip": ["099", "01234", "99"]})
+    assert stripped.batch().categories[:, 0].tolist() == [2, 3]
+    with pytest.raises(loader.DataError, match="could be the category '099' or '0099'"):
+        loader.Table({"zip": [99]}, categorical={"zip": ["099", "0099"]}).batch()
+
+
+def test_csv_categories_keep_their_leading_zeros_and_the_region_na(tmp_path):
+    (tmp_path / "a.csv").write_text("zip,region,shop,code\n01234,NA,3,NA\n1234,NA,NA,7\n")
+    names = ["zip", "region", "shop", "code"]
+    alone = loader.Table(tmp_path, categorical=names)
+    assert alone.vocabulary == {"zip": ["01234", "1234"], "region": [], "shop": [3], "code": [7]}
+    assert len(alone.where((pc.field("zip") == "01234") & (pc.field("shop") > 2))) == 1
+    (tmp_path / "b.csv").write_text("zip,region,shop,code\n5,EU,4,x\n")
+    both = loader.Table(tmp_path, categorical=names)
+    assert list(both.vocabulary.values()) == [["01234", "1234", "5"], ["EU", "NA"], [3, 4], ["7", "NA", "x"]]
+    for table in (both.head(2), loader.Table(tmp_path / "a.csv", categorical=both.vocabulary)):
+        assert table.batch().categories.tolist() == [[1, 2, 1, 2], [2, 2, 0, 1]]
 
 
 def test_spaces_around_text_do_not_count_unless_they_are_listed(tmp_path):

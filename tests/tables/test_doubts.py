@@ -47,3 +47,18 @@ def test_float_one_hot_labels_warn_and_classes_cure_it():
         np.testing.assert_allclose(totals, chosen.sum() / 4, 1e-3)
     assert loader.Table(data, label=["qcd", "top"], classes=False).labels.shape == (4000, 2)
     assert loader.Table(data, label=["pt", "top"]).labels.shape == (4000, 2)
+
+
+def test_a_constant_that_is_nearly_a_role_and_a_tuple_of_constants(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "a.parquet")
+    for name, role in [("weights", "weight"), ("Weight", "weight"), ("lable", "label")]:
+        with pytest.warns(UserWarning, match=f"{name!r} is not used.*called {role!r}"):
+            loader.Table({path: {name: 1}})
+    assert loader.Table({path: {"weights": 2, "height": 1}}, weight="weights")[0]["weight"] == 2
+    with pytest.warns(UserWarning, match="write a dict for each"):
+        loader.Table({path: (1, 0.1)})
+
+
+def test_a_time_among_the_features_points_to_define():
+    with pytest.raises(loader.DataError, match=r"holds timestamp.*make numbers of it in define="):
+        loader.Table({"when": np.array([1], "datetime64[s]")})
