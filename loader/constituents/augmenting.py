@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from loader.constituents.kind import PARTICLES, JetKind
-from loader.constituents.momenta import check_particles, planes_of
+from loader.constituents.momenta import check_momenta, check_particles, planes_of
 from loader.constituents.vectors import (
     angle,
     azimuth_from,
@@ -124,6 +124,7 @@ def _changed(particles: Ragged, step: _Step, streams: np.ndarray) -> Ragged:
     _choose(planes, offsets, streams, step.drop, kept, ends)
     out = allocate((len(planes), int(ends[-1])), np.float64)
     _change(planes, offsets, streams, step.rotate, step.reflect, step.smear, kept, ends, out)
+    check_momenta(out[3], ends)  # No part of a momentum grows past the energy.
     return Ragged(out.T, ends)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import values
+from loader.columns import store, values
 from loader.constituents import layouts
 from loader.constituents.kind import PARTICLES, JetKind
 from loader.constituents.naming import Naming, Value
@@ -25,6 +25,11 @@ _OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
 _SCALES = ["jet_pt", "jet_energy"]
 _SAVED_SCALES = ["particle.jet_pt", "particle.jet_energy"]
 _SAVED_JET = "particle.jet_feature."
+_RECIPE = {
+    "features": (*feature_sets.SETS, [str]),
+    "max_particles": (None, store.COUNT),
+    "jet_features": [str],
+}
 # In GeV, no particle at the LHC has such a pT, and "log_pt" is clipped there.
 _BEYOND_GEV = 7000
 
@@ -44,6 +49,7 @@ class ParticleKind(JetKind):
         guess = feature_sets.recipe(features or "kinematic", lambda name: False).wanted
         super().__init__(source, naming, [*guess, *_OFFSETS], [*_SCALES, *(jet_features or ())], **shared)
         made = self.agreed("how they were saved", [layouts.saved_recipe(r) or {} for r in self.readers])
+        store.require_form(self.readers[0], made, _RECIPE)
         self.features = features or made.get("features", "kinematic")
         self.most = most or made.get("max_particles")
         self.jet_features = made.get("jet_features", []) if jet_features is None else jet_features

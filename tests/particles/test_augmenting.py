@@ -237,3 +237,9 @@ def test_the_written_out_functions_equal_numpys():
     for x in np.linspace(-30, 30, 121):
         assert coordinates.exp(x) == pytest.approx(np.exp(x), rel=1e-14)
         assert coordinates.cos_sin(x / 3) == pytest.approx((np.cos(x / 3), np.sin(x / 3)), abs=1e-14)
+
+
+def test_a_momentum_that_a_change_takes_past_the_limit_is_refused():
+    particles = loader.Particles(table([np.array([[9e29, 0, 1, 1]])])).augmented(reflect=True)
+    with pytest.raises(loader.DataError, match="row 0, augmented: a momentum is past"):
+        list(loader.BatchLoader(particles))

@@ -1,0 +1,75 @@
+"""Stores whose Arrow file is whole, but whose description or columns are not what `save` writes."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.feather
+import pytest
+
+import loader
+from tests.fakes import numbers
+
+KEY = b"level-loader.store"
+COLUMNS = {"x": [1.0, 2.0], "hits": [[1.0], []], "town": ["a", "b"], "sort": ["p", "q"]}
+JETS = {f"part_{name}": [[1.0], [2.0]] for name in ("px", "py", "pz", "energy", "deta", "dphi")}
+
+
+def saved(folder, dataset):
+    if dataset is loader.Table:
+        loader.Table(COLUMNS, label="sort", categorical="town", max_lengths={"hits": 2}).save(
+            folder / "store"
+        )
+    else:
+        loader.Particles(JETS | {"jet_pt": [1.0, 2.0], "jet_energy": [1.0, 2.0]}).save(folder / "store")
+    return pyarrow.feather.read_table(*(folder / "store").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("dataset", "name", "value"),
+    [
+        (loader.Table, "keep", 3),
+        (loader.Table, "classes", ["p", None]),
+        (loader.Table, "files", [7]),
+        (loader.Table, "made", []),
+        (loader.Table, "max_lengths", {"hits": 1.5}),
+        (loader.Table, "nan", "x"),
+        (loader.Table, "vocabulary", {"town": [["a"]]}),
+        (loader.Particles, "max_particles", -1),
+        (loader.Particles, "features", 3),
+        (loader.Particles, "features", "x"),
+    ],
+)
+def test_a_damaged_description_is_refused_by_its_entry(tmp_path, dataset, name, value):
+    table = saved(tmp_path, dataset)
+    description = json.loads(table.schema.metadata[KEY])
+    (description if name in description else description["made"])[name] = value
+    table = table.replace_schema_metadata({KEY: json.dumps(description)})
+    pyarrow.feather.write_feather(table, tmp_path / "a.arrow")
+    with pytest.raises(loader.DataError, match=rf"a\.arrow: .*{name!r} is damaged"):
+        dataset(tmp_path / "a.arrow")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "name", "values", "cause"),
+    [
+        (loader.Table, "example.label", [0, 2], "row 1: the label is not among the classes"),
+        (loader.Table, "example.label", [0, 0.5], "wrong type"),
+        (loader.Table, "example.row", [0, -1], "is damaged"),
+        (loader.Table, "example.row", [0, None], "row 1: column 'example.row' has a null"),
+        (loader.Table, "example.file", [[0], [0]], "wrong type"),
+        (loader.Particles, "particle.jet_pt", [[1.0], []], "one number for each jet"),
+    ],
+)
+def test_a_damaged_column_is_refused(tmp_path, dataset, name, values, cause):
+    table = saved(tmp_path, dataset)
+    table = table.set_column(table.column_names.index(name), name, pa.array(values))
+    pyarrow.feather.write_feather(table, tmp_path / "a.arrow")
+    with pytest.raises(loader.DataError, match=rf"a\.arrow.*{cause}"):
+        opened = dataset(tmp_path / "a.arrow")
+        opened.locate(opened.batch().ids)
+
+
+def test_a_state_that_asks_for_countless_cursors_is_refused():
+    batches = loader.BatchLoader(numbers(30))
+    with pytest.raises(ValueError, match=r"damaged.*cursors"):
+        batches.load_state_dict(batches.state_dict() | {"cursors": 10**12})
