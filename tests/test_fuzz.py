@@ -1,12 +1,28 @@
 import json
 
+import pytest
+
 from tests.fakes import ROOT, run_python
+from tests.fuzz.__main__ import TARGETS
+
+# Checked kernels have to be compiled anew, so the quick form has them only where stored numbers are indices.
+CHECKED = [
+    "file_bytes",
+    "odd_momenta_as_trees",
+    "binary_links",
+    "parent_links",
+    "saved_trees",
+    "factor_graphs",
+]
+# The cache does not know of the bounds checks, so the checked kernels have one of their own.
+CHECKING = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(ROOT / "build" / "checked")}
 
 
-def test_damaged_input_gives_batches_or_a_data_error_with_bounds_checked():
-    # The cache does not know of the bounds checks, so the checked kernels have one of their own.
-    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(ROOT / "build" / "checked")}
-    outcomes = json.loads(run_python("-m", "tests.fuzz", 800, env=checked).splitlines()[0])
-    for name in ("dicts", "particles", "trees.arrow", "trees.pkl", "a.ft", "sparse.pkl"):
-        assert outcomes[f"{name} read"] > 0
-        assert outcomes[f"{name} refused"] > 0
+@pytest.mark.parametrize("checked", [True, False])
+def test_damaged_input_gives_sound_batches_or_is_refused(checked):
+    names = [name for name in TARGETS if (name in CHECKED) == checked]
+    rounds, env = (60, CHECKING) if checked else (25, None)
+    targets = list(
+        map(json.loads, run_python("-m", "tests.fuzz", rounds, "--only", *names, env=env).splitlines())
+    )
+    assert [target["target"] for target in targets if target["read"] and target["refused"]] == names
