@@ -58,8 +58,8 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
         owner = naming.index.casefold().removesuffix(naming.particles.casefold())
         if owner not in (naming.index.casefold(), naming.jets.casefold()) and _members(reader, owner):
             warn(
-                f"By its name, the index {naming.index!r} numbers the jets of {naming.index[: len(owner)]!r}, "
-                f"not those of {naming.jets!r}, which would get other jets' particles."
+                f"By its name, the index {naming.index!r} numbers the jets of {naming.index[: len(owner)]!r},"
+                f" not those of {naming.jets!r}, which would get other jets' particles."
             )
     whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
     nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2

@@ -46,7 +46,12 @@ def csv_options(rng, folder):
         stated["names"] = pick(rng, ["a", "b", "sort"], ["a", "sort"], ["a", "b", "sort", "d"])
     encoding = pick(rng, *[stated.get("encoding", "utf-8")] * 9, "utf-16", "latin1")
     (folder / "a.csv").write_bytes(damaged_text(rng, text).encode(encoding, "replace"))
-    use(rng, loader.Table(folder / "a.csv", csv=stated, nan=0, **{pick(rng, "label", "keep"): "sort"}))
+    use(
+        rng,
+        loader.Table(
+            folder / "a.csv", csv=stated, nan=0, **{pick(rng, "label", "keep", "categorical"): "sort"}
+        ),
+    )
 
 
 def defined_columns(rng, folder):
