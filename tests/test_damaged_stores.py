@@ -5,6 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.feather
 import pytest
+import scipy.sparse
 
 import loader
 from tests.fakes import numbers
@@ -67,6 +68,16 @@ def test_a_damaged_column_is_refused(tmp_path, dataset, name, values, cause):
     with pytest.raises(loader.DataError, match=rf"a\.arrow.*{cause}"):
         opened = dataset(tmp_path / "a.arrow")
         opened.locate(opened.batch().ids)
+
+
+@pytest.mark.parametrize(("name", "values"), [("indices", [0]), ("indices", [[0.5]]), ("values", [[[1.0]]])])
+def test_a_sparse_store_whose_lists_have_another_type_is_refused(tmp_path, name, values):
+    loader.Table(scipy.sparse.csr_array([[1.0, 0]])).save(tmp_path / "store")
+    table = pyarrow.feather.read_table(tmp_path / "store" / "table.arrow")
+    table = table.set_column(table.column_names.index(name), name, pa.array(values))
+    pyarrow.feather.write_feather(table, tmp_path / "a.arrow")
+    with pytest.raises(loader.DataError, match=f"column {name!r} has the wrong type"):
+        loader.Table(tmp_path / "a.arrow")
 
 
 def test_a_state_that_asks_for_countless_cursors_is_refused():

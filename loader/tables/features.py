@@ -124,6 +124,14 @@ def pad(matrix: np.ndarray, lists: Sequence[tuple[Column, slice]], lengths: np.n
         np.copyto(matrix[:, stretch], value, where=slots >= length[:, None])
 
 
+def check_sparse(reader: Reader) -> None:
+    for name in ("values", "indices"):
+        kind = values.plain(values.numeric_field(reader, name, "a sparse matrix").type)
+        flat = values.is_list(kind) and values.fixed_shape(kind.value_type) == ()
+        if not flat or (name == "indices" and not pa.types.is_integer(kind.value_type)):
+            raise DataError(f"{reader.name}: column {name!r} has the wrong type")
+
+
 def sparse(table: pa.Table, width: int, nan: Nan) -> tuple[Ragged, Ragged]:
     """The values and column indices of a sparse matrix's rows."""
     (found, offsets), indices = (

@@ -78,6 +78,8 @@ class TableKind(ColumnKind):
                 "a sparse matrix has no named columns for columns=, categorical= and max_lengths="
             )
         else:
+            for reader in self.forms:
+                features.check_sparse(reader)
             self.feature_columns = [Column(FEATURES, (sparse_width,))]
         self._stretches = features.stretches(self.feature_columns)
         self._lists = [pair for pair in self._stretches if pair[0].padded]
