@@ -301,6 +301,7 @@ def _check_numbering(train: Dataset, validation: Dataset) -> None:
     ours, theirs = (getattr(part, "vocabulary", None) for part in (train, validation))
     lists = [("classes", "classes", train.classes, validation.classes)]
     if isinstance(ours, dict) and isinstance(theirs, dict):
+        lists += [("categorical columns", "vocabulary", list(ours), list(theirs))]
         lists += [(f"values of {name!r}", "vocabulary", ours[name], theirs.get(name)) for name in ours]
     for what, member, one, other in lists:
         if one and other and any(a != b for a, b in zip(one, other, strict=False)):

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.opening import pieces
-from loader.constituents.baskets import BasketReader
 from loader.constituents.naming import MARKS, Naming
 from loader.engine.block import offsets_of
 from loader.errors import DataError, RowError, missing_name, warn
@@ -44,9 +43,7 @@ def openers(naming: Naming) -> tuple[Formats, Callable[[Any], Reader]]:
         # These formats must seek, and `open_file` says so.
         return _by_jet(open_file(file, member, NESTED) if file.gzipped else opener(file, member), naming)
 
-    formats = {
-        suffix: partial(from_file, opener) for suffix, opener in {**NESTED, ".root": BasketReader}.items()
-    }
+    formats = {suffix: partial(from_file, opener) for suffix, opener in NESTED.items()}
     return formats, lambda data: _by_jet(from_object(data), naming)
 
 

@@ -1,7 +1,7 @@
 """ROOT's TTree and RNTuple through uproot. Branches are taken by name: no expression is ever evaluated."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, require
 from loader.files import branches
+from loader.files.baskets import Baskets
 from loader.files.file import File, NoSuchMember
 from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
@@ -44,7 +45,7 @@ class _Source:
 class _Part(NamedTuple):
     """A branch or field, and the entries at which it can be cut without decompressing anything twice."""
 
-    read: Callable[..., Any]
+    branch: Any
     edges: np.ndarray
 
 
@@ -88,12 +89,10 @@ class RootReader(Reader):
         origin = int(self._starts[segment])
         names = self._sources(columns)
         parts = self._parts(names)
-        held = {name: (0, pa.chunked_array([], pa.null())) for name in names}
+        held = [Baskets(*parts[name]) for name in names]
         for start, stop in windows(range(origin + rows.start, origin + rows.stop, rows.step)):
-            for name in names:
-                held[name] = _covering(parts[name], *held[name], start, stop)
-            found = [values.slice(start - first, stop - start) for first, values in held.values()]
-            table = pa.table(found, names)
+            with self.file.open(exact=True) as stream:
+                table = pa.table([baskets.entries(stream, start, stop) for baskets in held], names)
             yield start - origin, self._fields.pick(table, columns) if self._is_ttree else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
@@ -110,7 +109,7 @@ class RootReader(Reader):
     def _parts(self, names: list[str]) -> dict[str, _Part]:
         if not self._is_ttree:
             tree = self._tree()
-            return {name: _Part(tree[name].array, self._clusters) for name in names}
+            return {name: _Part(tree[name], self._clusters) for name in names}
         wanted = next((known for known in self._prepared if known.issuperset(names)), None)
         if wanted is None:
             self._prepared.append(wanted := frozenset(names))
@@ -118,9 +117,7 @@ class RootReader(Reader):
 
     def _detached(self, names: list[str]) -> tuple[dict[str, _Part], int]:
         found = branches.detached(self._tree(), [self._paths[name] for name in names])
-        parts = {
-            name: _Part(b.array, np.array(b.entry_offsets)) for name, b in zip(names, found, strict=True)
-        }
+        parts = {name: _Part(b, np.array(b.entry_offsets)) for name, b in zip(names, found, strict=True)}
         size = sum(_BRANCH_BYTES + _BASKET_BYTES * len(part.edges) for part in parts.values())
         return parts, size + _STUB_BYTES * len(self._paths)
 
@@ -161,15 +158,3 @@ class RootReader(Reader):
                 types[name], faults[name] = pa.null(), no_column(error)
         self.faults, self.unlisted = faults, frozenset(faults)
         return pa.schema(types)
-
-
-def _covering(part: _Part, first: int, values: pa.ChunkedArray, start: int, stop: int) -> tuple[int, Any]:
-    """Given `values` from entry `first` on, values that cover `start` to `stop`, and their first entry."""
-    end = first + len(values)
-    if stop <= end:
-        return first, values
-    edge = int(part.edges[min(int(np.searchsorted(part.edges, stop)), len(part.edges) - 1)])
-    more = branches.to_column(part.read(entry_start=max(start, end), entry_stop=edge))
-    if max(start, end) + len(more) < stop:
-        raise EOFError("a branch has fewer entries than its tree")
-    return start, pa.chunked_array([*(values.slice(start - first).chunks if start < end else ()), more])

@@ -7,14 +7,14 @@ import uproot
 
 import loader
 from loader.columns.values import item_type
-from loader.constituents import baskets
 from loader.files.file import File
 from loader.files.reader import Cursor
+from loader.files.root import RootReader
 from tests.particles.plain import table
 
 
 def assert_equals_uproots(path, tree, names, step):
-    reader, expected = baskets.BasketReader(File(str(path)), tree), uproot.open(path)[tree].arrays(names)
+    reader, expected = RootReader(File(str(path)), tree), uproot.open(path)[tree].arrays(names)
     first = 0
     for segment, size in enumerate(reader.segments):
         rows = np.arange(size)[size // 3 :]

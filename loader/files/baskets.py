@@ -1,4 +1,4 @@
-"""A TTree's numbers and lists of numbers, straight from its baskets.
+"""The entries of a ROOT branch, a basket at a time. Numbers and lists of them are taken straight from it.
 
 Jets have dozens of branches in small baskets. uproot's way from each to an array, through awkward, then
 takes several times as long as decompressing it, and holds the GIL.
@@ -17,24 +17,8 @@ from loader.errors import require
 from loader.files import branches
 from loader.files.file import read_exactly
 from loader.files.memory import to_arrow
-from loader.files.reader import Scan, windows
-from loader.files.root import RootReader
 
 _KEY = struct.Struct(">ihiIh")  # Its fNbytes, version, fObjlen, date and fKeylen.
-
-
-class BasketReader(RootReader):
-    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
-        if not self._is_ttree or self._sources(columns) != columns:
-            yield from super().scan(segment, columns, rows)
-            return
-        origin, parts = int(self._starts[segment]), self._parts(columns)
-        # A part's `read` is the method `array` of its branch.
-        held = [_Baskets(parts[name].read.__self__, parts[name].edges) for name in columns]  # type: ignore
-        for start, stop in windows(range(origin + rows.start, origin + rows.stop, rows.step)):
-            with self.file.open(exact=True) as stream:
-                table = pa.table([baskets.entries(stream, start, stop) for baskets in held], columns)
-            yield start - origin, self._fields.pick(table, columns)
 
 
 class _Form(NamedTuple):
@@ -46,7 +30,7 @@ class _Form(NamedTuple):
 
 def _form(branch: Any) -> _Form | None:
     uproot = require("uproot", "root")
-    meaning = branch.interpretation
+    meaning: Any = getattr(branch, "interpretation", None)
     jagged = type(meaning) is uproot.AsJagged
     item = meaning.content if jagged else meaning
     if type(item) is not uproot.AsDtype or item.from_dtype.kind not in "biuf":
@@ -56,8 +40,11 @@ def _form(branch: Any) -> _Form | None:
     return _Form(item.from_dtype, meaning.header_bytes if jagged else None)
 
 
-class _Baskets:
-    """Gives ever later entries of one branch, and holds the basket that the last of them was in."""
+class Baskets:
+    """Gives ever later entries of one branch, and holds the basket that the last of them was in.
+
+    An RNTuple's field serves as a branch too, with clusters for baskets.
+    """
 
     def __init__(self, branch: Any, edges: np.ndarray) -> None:
         self._branch, self._edges, self._form = branch, edges, _form(branch)
