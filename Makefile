@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
@@ -25,8 +25,8 @@ lowest:
 	grep -oE '"[a-z0-9-]+(\[http\])?>=[0-9.]+' pyproject.toml | sed -E 's/"//; s/\[http\]//; s/>=/==/' \
 		| grep -vE '^(setuptools|torch)=' > build/lowest.txt
 	grep ^torch== constraints.txt >> build/lowest.txt
-	build/lowest/bin/pip install --quiet --constraint build/lowest.txt s3fs --editable ".[dev]"
-	NUMBA_CACHE_DIR=build/lowest/kernels build/lowest/bin/pytest -q
+	build/lowest/bin/pip install --quiet --constraint build/lowest.txt --editable ".[dev]"
+	NUMBA_CACHE_DIR=build/lowest/kernels OMP_NUM_THREADS=1 build/lowest/bin/pytest -q --numprocesses 2
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,5 @@
 """From a chunk in memory to its batches."""
 
-import math
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -47,9 +46,13 @@ def ready(load: Load, data: Block, order: np.ndarray) -> Ready:
     ids = data[IDS]
     gapless = load.blocks[0].repeats is None and ids[-1] - ids[0] == len(ids) - 1
     targets = {name: data[name] for name in (LABELS, WEIGHTS) if name in data}
-    ordered = {name: values.take(order) for name, values in targets.items() if values.ndim == 1}
+    ordered = {
+        name: values.take(order)
+        for name, values in targets.items()
+        if values.ndim == 1 and values.dtype.kind in "iuf"
+    }
     ordered[IDS] = order + ids[0] if gapless else ids.take(order)
-    wide = {name: values for name, values in targets.items() if values.ndim > 1}
+    wide = {name: values for name, values in targets.items() if name not in ordered}
     columns = {name.removeprefix(KEPT): values for name, values in data.items() if name.startswith(KEPT)}
     return Ready(load, data, order, ordered, wide, columns)
 
@@ -71,16 +74,15 @@ class Builder:
 
     def batches(self, chunk: Ready, size: int, pool: Executor) -> Iterator[Delivery]:
         """The chunk's batches in order. While they are slow to build, runs of `size` are shared out."""
-        numbers, make = chunk.load.chunk.batches, self._maker(chunk)
+        numbers, seconds = chunk.load.chunk.batches, list[float]()
+        make = self._maker(chunk, seconds)
         for start in range(0, len(numbers), size):
-            run, quickest = numbers[start : start + size], math.inf
-            for delivery, seconds in pool.map(make, run) if self._slow else map(make, run):
-                quickest = seconds if seconds < quickest else quickest
-                yield delivery
-            self._slow = quickest > _SECONDS_WORTH_SHARING
+            yield from (pool.map if self._slow else map)(make, numbers[start : start + size])
+            self._slow = min(seconds) > _SECONDS_WORTH_SHARING
+            seconds.clear()
 
-    def _maker(self, chunk: Ready) -> Callable[[int], tuple[Delivery, float]]:
-        """A function from a batch's number to the batch, and the seconds that it took.
+    def _maker(self, chunk: Ready, seconds: list[float]) -> Callable[[int], Delivery]:
+        """A function from a batch's number to the batch, which notes the `seconds` that it took.
 
         It runs for every batch, so whatever can be looked up beforehand is. Every field is a new array,
         so that a batch that is kept does not hold on to its chunk.
@@ -93,16 +95,17 @@ class Builder:
         if WEIGHTS not in data:
             ones[WEIGHTS] = ones["mask"].astype(np.float32)
 
-        def make(number: int) -> tuple[Delivery, float]:
+        def make(number: int) -> Delivery:
             began = perf_counter()
             stretch = slice((number - first) * size, (number - first + 1) * size)
             rows = order[stretch]
             real = len(rows)
             header: dict[str, Any] = {}
+            # numpy's own copy would give up the GIL, and winning it back takes far longer than copying.
             for name, values in ordered.items():
-                header[name] = values[stretch].copy()
+                header[name] = np.frombuffer(bytearray(values[stretch]), values.dtype)
             for name, values in ones.items():
-                header[name] = values.copy() if real == size else values[:real].copy()
+                header[name] = np.frombuffer(bytearray(values[:real]), values.dtype)
             for name, values in wide.items():
                 header[name] = values.take(rows, 0)
             columns = {name: values.take(rows, 0) for name, values in kept.items()} if kept else {}
@@ -124,7 +127,8 @@ class Builder:
                 stream = key(load.position.schedule.seed, "transform", epoch, self._rank, before + number)
                 changed = self._transform(delivery.batch, np.random.default_rng(stream))
                 delivery = self._transfer.send(delivery.batch if changed is None else changed, None)
-            return delivery, perf_counter() - began
+            seconds.append(perf_counter() - began)
+            return delivery
 
         return make
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Protocol
 
@@ -138,16 +139,17 @@ class _ReaderThread(Feed):
             return
         try:
             with closing(self.producer.batches(position, self._run_size, wait)) as batches:
-                for delivery in batches:
-                    run.append(delivery)
-                    if len(run) == self._run_size:
-                        put_run()
+                # No name may hold a batch: if this thread freed one, torch would make it give up the GIL.
+                while True:
+                    run.extend(islice(batches, self._run_size))
+                    if not run:
+                        return
+                    put_run()
         except Abandoned:
             raise
         except BaseException as error:
             put_run()
             queue.put([error])
-        put_run()
 
 
 def feed_for(pool: Executor, producer: Producer, prefetch: int, stats: Stats) -> Feed:

@@ -64,6 +64,11 @@ class _WhenAsked(_Task):
         return super().result(timeout)
 
 
+def when_asked(work: Callable[[], Any]) -> Future[Any]:
+    """A future whose work is done by whoever first asks for its result."""
+    return _WhenAsked(work)
+
+
 class Executor:
     """Runs each task in the caller, when its result is first asked for. That is `threads=0`."""
 
@@ -72,7 +77,7 @@ class Executor:
 
     def submit(self, work: Callable[[], Any]) -> Future[Any]:
         """A task may wait for those that were submitted before it."""
-        return _WhenAsked(work)
+        return when_asked(work)
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         """The results in order. The caller works on them too, so they never queue behind a slow read."""
@@ -109,7 +114,8 @@ class Workers(Executor):
             self._tasks.put(task)
         for task in tasks:
             task.run()
-        return (task.result() for task in tasks)
+        tasks.reverse()
+        return (tasks.pop().result() for _ in range(len(tasks)))  # None is held once it is given.
 
     def close(self) -> None:
         self._closed = True

@@ -42,10 +42,11 @@ class Producer:
         try:
             ahead = next(chunks, None)
             while ahead is not None:
-                chunk = wait(ahead)
-                ahead = next(chunks, None)
+                # The last chunk has gone, so the next may start before this one is whole.
+                current, ahead = ahead, next(chunks, None)
+                chunk = wait(current)
                 yield from self._builder.batches(chunk, size, self._pool)
-                del chunk
+                del chunk, current
         finally:
             reader.cancel()
 

@@ -13,7 +13,7 @@ from loader.engine.cursors import Cursors
 from loader.engine.epochs import Kept, Load, Rows
 from loader.engine.joining import Assembly, Recycler
 from loader.engine.kind import Cursor, Scaling
-from loader.engine.pool import Executor
+from loader.engine.pool import Executor, when_asked
 from loader.engine.selection import Selection, as_index
 from loader.engine.stats import Stats
 from loader.errors import DataError
@@ -137,7 +137,10 @@ class ChunkReader:
         self._start_over(0)
 
     def submit(self, load: Load) -> Future[Block]:
-        """Start reading. The future gives the blocks joined, with "ids" among the entries."""
+        """Start reading. The future gives the blocks joined, with "ids" among the entries.
+
+        Whoever asks for it does the joining, so no worker waits for another to do that.
+        """
         source, position = self._source, load.position
         finish = partial(source.finish, stream=key(position.schedule.seed, "augment", position.epoch))
         if position.epoch != self._epoch:
@@ -153,7 +156,7 @@ class ChunkReader:
             self._start(partial(self._recall, held, rows), rows, finish, partial(assembly.add, first))
             for first, rows in _placed(load.blocks)
         ]
-        return self._pool.submit(partial(self._join, tasks, assembly))
+        return when_asked(partial(self._join, tasks, assembly))
 
     def cancel(self) -> None:
         """Skip the reads that have not started. Nothing raises: a traceback would keep files open."""
@@ -193,7 +196,7 @@ class ChunkReader:
             if not sequential[rows.segment]:
                 start(first, rows, partial(self._decode, rows, partial(_once, source, rows.segment)))
         self._tails = {piece: (last, task) for (piece, last), task in tails.items() if piece in unfinished}
-        return self._pool.submit(partial(self._join, tasks, assembly))
+        return when_asked(partial(self._join, tasks, assembly))
 
     def _start(
         self, fetch: Callable[[], Block], rows: Rows, finish: Finish, deliver: Callable[[Block], None]

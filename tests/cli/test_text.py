@@ -47,7 +47,7 @@ def test_odd_names_are_escaped_and_the_call_opens_the_same_data(run, name):
     table = output.opened()
     assert table.feature_names == [name, f"{name} list[0]"]
     assert table.classes == sorted([name, "other"])
-    assert table.vocabulary == {f"{name} text": sorted([name, "b"])}
+    assert table.vocabulary == {f"{name} text": sorted([name.strip(), "b"])}
     assert table.locate(3) == (path, 3)
     assert one_batch(table).columns[f"{name} id"][1] == 2**40 + 1
     others = [

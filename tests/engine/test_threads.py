@@ -119,7 +119,9 @@ def test_a_kept_batch_holds_only_its_own_bytes():
         next(iter(loader.BatchLoader(table, threads=0)))
     arrays = {name: value for name, value in seen.items() if isinstance(value, np.ndarray)}
     assert sorted(arrays) == ["e", "features", "ids", "labels", "mask", "t", "weights"]
-    assert all(value.base is None for value in arrays.values())
+    for value in arrays.values():
+        owner = value if value.base is None else getattr(value.base, "obj", value.base)
+        assert getattr(owner, "nbytes", None) == value.nbytes or len(owner) == value.nbytes
 
 
 def noisy(batch, rng):
