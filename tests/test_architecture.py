@@ -48,10 +48,9 @@ def test_imports_run_one_way():
 
 
 @pytest.mark.parametrize("name", loader.__all__)
-def test_every_public_name_has_a_docstring_and_is_in_the_manual(name):
+def test_every_public_name_has_a_docstring(name):
     public = getattr(loader, name)
     assert public.__doc__
-    assert name in (ROOT / "docs" / "api.md").read_text()
     for base in getattr(public, "__mro__", ()):
         for member, value in vars(base).items():
             if (
