@@ -103,7 +103,7 @@ def main():
             schedule.step()
             auc = roc_auc_score(*labels_and_scores(score, batches.validation))
             print(f"epoch {epoch:2}: loss {torch.stack(losses).mean():.4f}, validation AUC {auc:.4f}")
-            if auc > best_auc:
+            if auc >= best_auc:  # Of equal ones, the later has trained longer.
                 best_auc, best_weights = auc, copy.deepcopy(model.state_dict())
         seconds = time.perf_counter() - began
         waited = batches.stats()["wait_seconds"] / seconds

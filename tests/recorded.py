@@ -1,6 +1,7 @@
 """Seeded datasets and loaders whose splits and orders are recorded in tests/fixtures. Never change them."""
 
 import hashlib
+import itertools
 import json
 import random
 
@@ -40,6 +41,22 @@ def random_loader(seed):
         world_size=world_size,
         threads=below(3),
     )
+
+
+def resumed_loader(seed):
+    """As `random_loader`, often resampled, and often resumed in mid-epoch from other ranks and batch sizes."""
+    with random_loader(seed) as plain:
+        (train, _), options = plain._datasets, vars(plain._options)
+    if seed % 3 == 0:
+        train._selection.kind.cursor_bytes = 2**26
+    if seed % 2:
+        train = train.balanced(by="weight").resampled(len(train) * (1 + seed % 5) // 2)
+    batches = loader.BatchLoader(train, **options)
+    if seed % 4 < 2:
+        with loader.BatchLoader(train, **options | {"batch_size": 3, "rank": 0, "world_size": 3}) as earlier:
+            list(itertools.islice(earlier, len(earlier) // 3))
+            batches.load_state_dict(earlier.state_dict())
+    return batches
 
 
 def two_loops(batches):

@@ -57,10 +57,14 @@ def test_a_state_of_version_1_is_followed_by_the_batches_that_followed_it_then(n
         assert ids_of(batches) == saved["rest"]
 
 
-@pytest.mark.parametrize("fixture", ["orders_v1.json"])
-def test_recorded_states_go_on_in_the_recorded_order_into_the_next_epoch(fixture):
+@pytest.mark.filterwarnings("ignore:The batches are not well mixed")
+@pytest.mark.parametrize(
+    ("fixture", "make"),
+    [("orders_v1.json", recorded.random_loader), ("orders_v2.json", recorded.resumed_loader)],
+)
+def test_recorded_states_go_on_in_the_recorded_order_into_the_next_epoch(fixture, make):
     for seed, saved in enumerate(json.loads((FIXTURES / fixture).read_text())):
-        with recorded.random_loader(seed) as batches:
+        with make(seed) as batches:
             batches.load_state_dict(saved["state"])
             assert batches.state_dict() == saved["state"]
             assert recorded.two_loops(batches) == saved["then"], seed
