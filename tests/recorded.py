@@ -44,7 +44,7 @@ def random_loader(seed):
 
 
 def resumed_loader(seed):
-    """As `random_loader`, often resampled, and often resumed in mid-epoch from other ranks and batch sizes."""
+    """As `random_loader`, often resampled, and often resumed from other ranks and batch sizes."""
     with random_loader(seed) as plain:
         (train, _), options = plain._datasets, vars(plain._options)
     if seed % 3 == 0:

@@ -26,7 +26,7 @@ SORTED = np.arange(ROWS) * 3 // ROWS
         (np.array(["c", "a", "b"])[SORTED], ROWS, 6000, True),
         (np.arange(ROWS) // 40, ROWS, 1000, True),
         (np.arange(ROWS) >= ROWS - 5, ROWS, 1000, False),
-        (pa.FixedSizeListArray.from_arrays(np.tri(3)[SORTED].ravel(), 3), ROWS, 1000, True),
+        (pa.FixedSizeListArray.from_arrays(2 * np.eye(3)[SORTED].ravel(), 3), ROWS, 1000, True),
     ],
 )
 def test_the_report_agrees_with_a_real_loader(run, labels, row_group, chunk, poor):
