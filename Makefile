@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
@@ -26,7 +26,7 @@ lowest:
 		| grep -vE '^(setuptools|torch)=' > build/lowest.txt
 	grep ^torch== constraints.txt >> build/lowest.txt
 	build/lowest/bin/pip install --quiet --constraint build/lowest.txt --editable ".[dev]"
-	NUMBA_CACHE_DIR=build/lowest/kernels OMP_NUM_THREADS=1 build/lowest/bin/pytest -q --numprocesses 2
+	NUMBA_CACHE_DIR=build/lowest/kernels OMP_NUM_THREADS=1 build/lowest/bin/pytest -q --numprocesses 2 --dist worksteal
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -15,7 +15,7 @@ class Fake(loader.Kind):
     def read(self, segment, rows):
         return {}
 
-list(loader.BatchLoader(loader.Table([1.0]), device="cpu"))  # Loads the kernels.
+list(loader.BatchLoader(loader.Table({"x": [1.0]}), device="cpu"))  # Loads the kernels.
 began = time.perf_counter()
 batches = loader.BatchLoader(loader.Dataset(Fake()), rank=37, world_size=64, device="cpu")
 loads = batches._epochs.loads(batches._loops.upcoming)

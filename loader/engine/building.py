@@ -18,8 +18,8 @@ from loader.engine.pool import Executor
 Transform = Callable[[Any, np.random.Generator], Any]
 
 _RESERVED = frozenset(Batch.__annotations__)
-# A batch that is quicker than this is built sooner than another thread wakes up.
-_SECONDS_WORTH_SHARING = 150e-6
+# Quicker batches gain less from a second thread than waking it and handing the GIL back and forth costs.
+_SECONDS_WORTH_SHARING = 1e-3
 
 
 class Ready(NamedTuple):
