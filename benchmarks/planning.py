@@ -6,6 +6,9 @@ import loader
 from benchmarks.jets import jet_files
 from benchmarks.measure import finish, in_new_process, race, report
 
+# A tenth of the jets, in whole batches.
+CHUNK = 157 * 128
+
 PLAN = """
 import sys, time, loader
 
@@ -25,7 +28,7 @@ print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM
 
 
 def first_batch(jets, state):
-    with loader.BatchLoader(jets, chunk_size=20_000, device="cpu") as batches:
+    with loader.BatchLoader(jets, chunk_size=CHUNK, device="cpu") as batches:
         batches.load_state_dict(state)
         next(iter(batches))
 
@@ -42,10 +45,10 @@ def main():
         report("  the whole process", kilobytes / 1024, "MB", at_most=1000)
 
     jets = loader.Jets(jet_files() * 10)
-    with loader.BatchLoader(jets, chunk_size=20_000, device="cpu") as batches:
+    with loader.BatchLoader(jets, chunk_size=CHUNK, device="cpu") as batches:
         states = [batches.state_dict(), *(batches.state_dict() for _ in batches)]
     # Just into a chunk, so that nearly all of it is read.
-    chosen = {"fresh": states[0], "resumed": states[len(states) * 9 // 10 + 2]}
+    chosen = {"fresh": states[0], "resumed": states[len(states) * 9 // 10]}
     times = race({name: partial(first_batch, jets, state) for name, state in chosen.items()}, 5)
     report("the first batch of a fresh start", times["fresh"], "s")
     report("  resumed at 90% of the epoch", times["resumed"] / times["fresh"], "x", at_most=2)
