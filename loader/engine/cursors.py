@@ -71,6 +71,11 @@ class Cursors:
         self._start = start
         self._seats = [_Seat() for _ in range(count)]
 
+    def rewind(self) -> None:
+        """Let every piece begin anew. The seats stay, since turns that were booked may still be in them."""
+        for seat in self._seats:
+            seat.piece = None
+
     def book(
         self, blocks: Sequence[tuple[int, Rows]], unfinished: frozenset[int]
     ) -> Iterator[tuple[int, Rows, Turn]]:

@@ -143,9 +143,12 @@ class ChunkReader:
         """
         source, position = self._source, load.position
         finish = partial(source.finish, stream=key(position.schedule.seed, "augment", position.epoch))
-        if position.epoch != self._epoch:
-            self._epoch = position.epoch
+        if self._epoch is None:
             self._start_over(position.schedule.cursors)
+        elif position.epoch != self._epoch:
+            self._cursors.rewind()
+            self._tails = {}
+        self._epoch = position.epoch
         if load.kept is None or self._residence is None:
             return self._read(load.blocks, load.chunk.unfinished, finish)
         held = self._residence.get(load.kept.name, partial(self._keep, load.kept, position.schedule.cursors))

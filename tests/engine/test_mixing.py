@@ -111,7 +111,7 @@ def test_no_more_cursors_are_open_than_the_budget_allows(cursors, chunk_size, th
     kind = Streamed([1000] * 10, cursor_bytes=2**28 // cursors, block_size=50, label=lambda ids: ids // 1000)
     kind.chunk_size = chunk_size
     with loader.BatchLoader(loader.Dataset(kind), threads=threads) as batches:
-        epoch = list(batches)
+        *_, epoch = (list(batches) for _ in range(4))
     assert sorted(flat(epoch)) == list(range(10_000))
     assert len(set(epoch[0].labels.tolist())) == 10
     assert kind.most_open <= cursors
