@@ -63,7 +63,9 @@ def write_all(folder):
     towns, visits = ["b", None, "a", "c"] * (COUNT // 4), [[0.5] * (i % 4) for i in range(COUNT)]
     rows = pa.table({"x": np.arange(COUNT) % 7, "town": towns, "visits": visits, **columns})
     pq.write_table(rows, folder / "categories.parquet", row_group_size=50)
-    scipy.sparse.save_npz(folder / "sparse.npz", scipy.sparse.random_array((COUNT, 9), density=0.3, rng=0))
+    scipy.sparse.save_npz(
+        folder / "sparse.npz", scipy.sparse.random_array((COUNT, 9), density=0.3, random_state=0)
+    )
     (folder / "factors").mkdir()
     write_random_graph(folder / "factors", 0, variables=COUNT)
 
