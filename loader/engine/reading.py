@@ -147,7 +147,7 @@ class ChunkReader:
             self._start_over(position.schedule.cursors)
         elif position.epoch != self._epoch:
             self._cursors.rewind()
-            self._tails = {}
+            self._tails.clear()
         self._epoch = position.epoch
         if load.kept is None or self._residence is None:
             return self._read(load.blocks, load.chunk.unfinished, finish)
