@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pyarrow.compute as pc
 
-from loader import cuts, per_example, views, weighting
+from loader import cuts, lookup, per_example, views, weighting
 from loader.engine.batch import Batch
-from loader.engine.block import KEPT, LABELS, LAST, WEIGHTS, is_header, owner
 from loader.engine.chance import key
 from loader.engine.draw import MAX_DRAWN, Resampling
 from loader.engine.kind import Kind
@@ -41,23 +40,9 @@ class Dataset:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """Example `index` of this view, unscaled: its fields, `id`, `label`, `weight` and kept columns."""
-        selection = self._selection
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"index {index} is out of range for {len(self)} examples")
-        position = operator.index(index) % len(self)
-        ids = selection.ids(range(position, position + 1))
-        segment = owner(selection.first_ids, ids[0])
-        block = selection.kind.cursor(segment)(ids - selection.first_ids[segment])()
-        factor = 1 if selection.weights is None else selection.weights[position]
-        return {
-            **{name.removeprefix(KEPT): values[0] for name, values in block.items() if name.startswith(KEPT)},
-            **copy.deepcopy(
-                selection.kind.example({k: v for k, v in block.items() if not is_header(k) and k != LAST})
-            ),
-            "id": int(ids[0]),
-            "label": block[LABELS][0].copy() if LABELS in block else None,
-            "weight": float(block.get(WEIGHTS, [1])[0] * factor),
-        }
+        return lookup.example(self._selection, operator.index(index) % len(self))
 
     def __repr__(self) -> str:
         total = int(self._selection.first_ids[-1])
@@ -91,24 +76,11 @@ class Dataset:
 
         Rows count from 0 in each file. The file is `None` for data in memory.
         """
-        wanted = np.asarray(ids.tolist() if hasattr(ids, "tolist") else ids)
-        firsts = self._selection.first_ids
-        places = []
-        for number in map(operator.index, wanted.reshape(-1).tolist()):
-            if not 0 <= number < firsts[-1]:
-                hint = "; -1 marks a filler row, so pass batch.ids[batch.mask]" if number == -1 else ""
-                raise IndexError(f"there is no id {number} among {firsts[-1]} examples{hint}")
-            places.append(per_example.locate(self._selection, number))
-        return places if wanted.ndim else places[0]
+        return lookup.locate(self._selection, ids)
 
     def select(self, ids: Any) -> Self:
         """The view of these ids, given in any order. Each must be in this view, and be given once."""
-        selection = self._choosable()
-        wanted = np.asarray(ids.cpu() if hasattr(ids, "cpu") else list(ids) if isinstance(ids, set) else ids)
-        if wanted.size and wanted.dtype.kind not in "iu":
-            hint = "; for a mask, pass dataset.ids[mask]" if wanted.dtype == bool else ""
-            raise TypeError(f"select takes integer ids, not {wanted.dtype}{hint}")
-        return self._view(selection.subset(per_example.mask_of(selection, wanted.reshape(-1))))
+        return self._view(self._selection.subset(lookup.mask_of(self._choosable(), ids)))
 
     def split(self, *fractions: float, seed: int = 0, by: str | None = None) -> tuple[Self, ...]:
         """Disjoint random views, one a fraction, which cover this one if the fractions sum to 1.

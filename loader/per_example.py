@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader import views
-from loader.engine.block import LABELS, WEIGHTS, owner
-from loader.engine.selection import Selection, as_index, steps
+from loader import lookup, views
+from loader.engine.block import LABELS, WEIGHTS
+from loader.engine.selection import Selection, as_index
 from loader.errors import DataError
 
 
@@ -20,10 +20,16 @@ class Targets(NamedTuple):
 
 
 def labels(selection: Selection) -> np.ndarray | None:
-    parts = [part[LABELS] for _, part in selection.targets() if LABELS in part]
-    if not parts:
-        return None
-    return np.concatenate(parts, dtype=np.int64 if parts[0].dtype.kind in "biu" else None, casting="unsafe")
+    """Whole numbers become int64, as in a batch."""
+    parts = []
+    for positions, part in selection.targets():
+        if (found := part.get(LABELS)) is None:
+            return None
+        if found.dtype == np.uint64:
+            too_large = (found >= 2**63).reshape(len(found), -1).any(axis=1)
+            _refuse(selection, positions, too_large, "the label is too large for int64")
+        parts.append(found.astype(np.int64, copy=False) if found.dtype.kind in "biu" else found)
+    return np.concatenate(parts) if parts else None
 
 
 def targets(selection: Selection, classes: bool = True, weights: bool = False) -> Targets:
@@ -53,7 +59,10 @@ def targets(selection: Selection, classes: bool = True, weights: bool = False) -
 def columns(
     selection: Selection, names: Sequence[str], finite: bool = False
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """Per-example columns with the positions that they cover. Nulls are refused, and so may others be."""
+    """Per-example columns with the positions that they cover. Nulls are refused.
+
+    With `finite` they come as float64, and all that is no finite number is refused too.
+    """
     for positions, table in selection.tables(list(dict.fromkeys(names))):
         found = []
         for name in names:
@@ -61,35 +70,15 @@ def columns(
                 _refuse(selection, positions, table[name].is_null().to_numpy(), f"column {name!r} is null")
             found.append(table[name].to_numpy())
             if finite:
-                found[-1] = found[-1].astype(np.float64, copy=False)
+                try:
+                    found[-1] = found[-1].astype(np.float64, copy=False)
+                except (TypeError, ValueError):
+                    raise DataError(f"column {name!r} holds {table[name].type}, not numbers") from None
                 _refuse(selection, positions, ~np.isfinite(found[-1]), f"column {name!r} is not finite")
         yield slice(positions.start, positions.stop), found
 
 
-def mask_of(selection: Selection, ids: np.ndarray) -> np.ndarray:
-    """Which examples have these ids. Ids that are missing or repeated are refused."""
-    mask = np.zeros(len(selection), bool)
-    for step in steps(len(ids)):
-        positions = selection.positions(ids[step])
-        if (positions < 0).any():
-            missing = ids[step][positions.argmin()]
-            hint = "; -1 marks a filler row, so pass batch.ids[batch.mask]" if missing == -1 else ""
-            raise ValueError(f"this view has no example with the id {missing}{hint}")
-        mask[positions] = True
-    if np.count_nonzero(mask) < len(ids):
-        raise ValueError(
-            "an id is repeated, but a view holds each example once. Pass np.unique(ids), or to repeat "
-            "examples give them weights and use resampled()."
-        )
-    return mask
-
-
-def locate(selection: Selection, number: int) -> tuple[str | None, int]:
-    segment = owner(selection.first_ids, number)
-    return selection.kind.locate(segment, number - int(selection.first_ids[segment]))
-
-
 def _refuse(selection: Selection, positions: range, faulty: np.ndarray, cause: str) -> None:
     if faulty.any():
-        file, row = locate(selection, int(selection.ids(positions)[faulty.argmax()]))
+        file, row = lookup.locate(selection, selection.ids(positions)[faulty.argmax()])
         raise DataError(f"{file or 'data in memory'}, row {row}: {cause}")

@@ -56,6 +56,26 @@ def test_select_refuses_what_is_no_set_of_this_views_ids(ids, error, words):
             view.select(ids)
 
 
+def test_locate_takes_ids_as_select_does_and_also_those_outside_the_view():
+    view = numbers(4, 5).head(3)
+    for ids in ([7], {7}, torch.tensor([7]), np.array([[7]], np.uint8), np.array([7], object)):
+        assert view.locate(ids) == [(None, 7)]
+    assert view.locate(torch.tensor(7)) == (None, 7)
+    with pytest.raises(TypeError, match="for a mask"):
+        view.locate(np.array([True, False, True]))
+    with pytest.raises(IndexError, match=f"no id {2**64 - 1} among 9 examples"):
+        view.locate(np.array([2**64 - 1], np.uint64))
+
+
+def test_labels_past_int64_and_bins_of_text_are_refused_with_their_cause():
+    hashed = numbers(3, label=lambda ids: np.array([1, 2, 2**63], np.uint64)[ids])
+    assert hashed.head(2).labels.dtype == np.int64
+    with pytest.raises(loader.DataError, match="row 2: the label is too large for int64"):
+        _ = hashed.labels
+    with pytest.raises(loader.DataError, match="column 'town' holds string, not numbers"):
+        loader.Table({"x": [1.0], "town": ["Bonn"]}, columns="x").reweighted("town", 2)
+
+
 @pytest.mark.parametrize("by", [None, "event"])
 def test_folds_validate_each_example_once_and_keep_class_shares(by):
     folds = rows().folds(5, seed=1, by=by)
