@@ -1,4 +1,4 @@
-"""The arithmetic of splitting, balancing and reweighting, on plain arrays with an entry an example.
+"""The arithmetic of choosing examples by class and group, on plain arrays with an entry an example.
 
 They may have 100 million entries, so whatever would widen one to 8 bytes goes through it in `steps`.
 """
@@ -11,8 +11,6 @@ import numpy as np
 
 from loader.engine.chance import apportion, deal, key
 from loader.engine.selection import steps
-
-_MOST_CELLS = 2**27
 
 
 def check_fractions(fractions: Sequence[float]) -> None:
@@ -55,17 +53,14 @@ def _distinct(values: np.ndarray, in_place: bool = False) -> np.ndarray:
 def _places(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values.ndim == 1:
         return np.searchsorted(distinct, values)
-    return np.unique(np.concatenate([distinct, values]), axis=0, return_inverse=True)[1].reshape(-1)[
-        len(distinct) :
-    ]
+    _, places = np.unique(np.concatenate([distinct, values]), axis=0, return_inverse=True)
+    return places.reshape(-1)[len(distinct) :]
 
 
 def totals(numbers: np.ndarray, weights: np.ndarray | None = None, length: int = 0) -> np.ndarray:
     """`np.bincount`, without its 8-byte copies."""
-    found = np.zeros(
-        max(int(numbers.max()) + 1 if len(numbers) else 0, length),
-        np.int64 if weights is None else np.float64,
-    )
+    length = max(int(numbers.max()) + 1 if len(numbers) else 0, length)
+    found = np.zeros(length, np.int64 if weights is None else np.float64)
     for step in steps(len(numbers)):
         np.add.at(found, numbers[step], 1 if weights is None else weights[step].astype(np.float64))
     return found
@@ -122,32 +117,3 @@ def first_of_each(classes: np.ndarray, count: int) -> np.ndarray:
         chosen[step][np.argsort(classes[step], kind="stable")] = places < count
         seen += sizes
     return chosen
-
-
-def count_cells(classes: int, edges: Sequence[np.ndarray]) -> int:
-    """The bins of all classes together."""
-    count = classes * math.prod(len(each) - 1 for each in edges)
-    if count > _MOST_CELLS:
-        raise ValueError(f"the classes have {count:,} bins together, past the limit of {_MOST_CELLS:,}")
-    return count
-
-
-def cells_of(
-    classes: np.ndarray, values: Sequence[np.ndarray], edges: Sequence[np.ndarray], outside: int
-) -> np.ndarray:
-    """Each example's class and bin as one number. As in `np.histogram`, the last bin has its upper edge."""
-    cells, inside = classes.astype(np.int64), np.ones(len(classes), bool)
-    for column, bounds in zip(values, edges, strict=True):
-        inside &= (column >= bounds[0]) & (column <= bounds[-1])
-        cells = cells * (len(bounds) - 1) + np.clip(
-            np.searchsorted(bounds, column, "right") - 1, 0, len(bounds) - 2
-        )
-    return np.where(inside, cells, outside)
-
-
-def flattening(weights: np.ndarray) -> np.ndarray:
-    """Factors that give all filled bins of a class, a row of `weights`, the same, and keep its total."""
-    if (weights < 0).any():
-        raise ValueError("a bin's weights sum to less than zero, so it cannot be flattened; use wider bins")
-    level = weights.sum(axis=1, keepdims=True) / np.maximum((weights > 0).sum(axis=1, keepdims=True), 1)
-    return np.divide(level, weights, out=np.zeros_like(weights), where=weights > 0)

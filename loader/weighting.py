@@ -1,6 +1,6 @@
 """Factors for a view's weights, which even out its classes or flatten its histograms."""
 
-import warnings
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -9,6 +9,9 @@ import numpy as np
 
 from loader import per_example, views
 from loader.engine.selection import Selection
+from loader.errors import warn
+
+_MOST_CELLS = 2**27
 
 
 def balancing(classes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -25,25 +28,44 @@ def flattening(selection: Selection, names: Sequence[str], bins: Sequence[Any]) 
     cells, weights = per_example.targets(selection, weights=True)
     cells = np.zeros(len(selection), np.int32) if cells is None else cells
     classes = int(cells.max()) + 1
-    count = views.count_cells(classes, edges)
+    count = classes * math.prod(len(each) - 1 for each in edges)
+    if count > _MOST_CELLS:
+        raise ValueError(f"the classes have {count:,} bins together, past the limit of {_MOST_CELLS:,}")
     outside = 0
     for stretch, values in per_example.columns(selection, names, finite=True):
-        cells[stretch] = views.cells_of(cells[stretch], values, edges, count)
+        cells[stretch] = _cells_of(cells[stretch], values, edges, count)
         outside += int(np.count_nonzero(cells[stretch] == count))
     if outside:
         ranges = " or ".join(
             f"{name} outside [{e[0]:g}, {e[-1]:g}]" for name, e in zip(names, edges, strict=True)
         )
-        warnings.warn(
+        warn(
             f"{outside:,} of {len(selection):,} examples have {ranges} and get weight 0. "
-            "Cut them with where(), or widen the bins.",
-            stacklevel=3,
+            "Cut them with where(), or widen the bins."
         )
     totals = views.totals(cells, weights, count + 1)[:count].astype(np.float64)
     del weights
-    return views.looked_up(
-        np.append(views.flattening(totals.reshape(classes, -1)), 0).astype(np.float32), cells
-    )
+    factors = np.append(_levelling(totals.reshape(classes, -1)), 0)
+    return views.looked_up(factors.astype(np.float32), cells)
+
+
+def _cells_of(
+    classes: np.ndarray, values: Sequence[np.ndarray], edges: Sequence[np.ndarray], outside: int
+) -> np.ndarray:
+    """Each example's class and bin as one number. As in `np.histogram`, the last bin has its upper edge."""
+    cells, inside = classes.astype(np.int64), np.ones(len(classes), bool)
+    for column, bounds in zip(values, edges, strict=True):
+        inside &= (column >= bounds[0]) & (column <= bounds[-1])
+        cells = cells * (len(bounds) - 1) + np.searchsorted(bounds[1:-1], column, "right")
+    return np.where(inside, cells, outside)
+
+
+def _levelling(totals: np.ndarray) -> np.ndarray:
+    """Factors that give all filled bins of a class, a row of `totals`, the same weight, and keep its sum."""
+    if (totals < 0).any():
+        raise ValueError("a bin's weights sum to less than zero, so it cannot be flattened; use wider bins")
+    level = totals.sum(axis=1, keepdims=True) / np.maximum((totals > 0).sum(axis=1, keepdims=True), 1)
+    return np.divide(level, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
 def _edges(selection: Selection, name: str, bins: Any) -> np.ndarray:
