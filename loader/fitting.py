@@ -21,6 +21,10 @@ def fit_scaler(dataset: Dataset, method: str = "robust", *, per_node: bool = Fal
     With `per_node`, each node of a `GraphSeries` gets numbers of its own. A node without a reading
     gets those of all nodes together.
     """
+    if not isinstance(dataset, Dataset):
+        raise TypeError(
+            f"fit_scaler takes a dataset, such as loader.Table(...), not {type(dataset).__name__}"
+        )
     if method not in METHODS:
         raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
     if not len(dataset):

@@ -153,7 +153,7 @@ class Scaler:
             tile: Any = torch.tile
         else:
             framed = hasattr(values, "iloc") and values.ndim == 2 and self.scale.ndim == 1
-            scaler = self.matched(values.columns) if framed else self
+            scaler = _matched_aloud(self, list(map(str, values.columns))) if framed else self
             values, center, scale, tile = np.asarray(values), scaler.center, scaler.scale, np.tile
         if center.ndim == 2 and values.shape[-2] != len(center):
             repeats = values.shape[-2] // len(center), 1
@@ -228,7 +228,20 @@ def scaler_for(scaler: Any, names: list[str]) -> Scaler | None:
         if scaler.names and scaler.names != names and sorted(scaler.names) == sorted(names):
             # As scikit-learn's own transform does.
             raise ValueError("the scaler has the features in another order; set the order with columns=")
-    return scaler.matched(names)
+    return _matched_aloud(scaler, names)
+
+
+def _matched_aloud(scaler: Scaler, names: list[str]) -> Scaler:
+    """`scaler.matched(names)`, with a warning if the order differs, since the features stay in theirs."""
+    matched = scaler.matched(names)
+    theirs, ours = (list(map(str.casefold, listed)) for listed in (names, scaler.names or ()))
+    if matched is not scaler and theirs != ours:
+        warn(
+            "The data has the scaler's features in another order. They are scaled by name but not reordered, "
+            "so a model that was trained with this scaler gets them mixed up. Give them in the order of "
+            "scaler.names (for a Table, with columns=), or use scaler.matched(names) if this order is meant."
+        )
+    return matched
 
 
 def from_sklearn(fitted: Any) -> Scaler:

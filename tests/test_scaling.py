@@ -113,6 +113,11 @@ def test_tensors_follow_a_changed_scaler_and_train_after_inference():
     assert tensor.grad.tolist() == [0.5, 0.25]
 
 
+def test_only_a_dataset_is_fitted_on():
+    with pytest.raises(TypeError, match=r"takes a dataset.*not ndarray"):
+        loader.fit_scaler(MATRIX)
+
+
 def test_a_scaler_of_another_width_is_refused():
     for dataset in (loader.Table(MATRIX), loader.sample_jets().head(3)):
         with pytest.raises(ValueError, match="the scaler has 1 features"):
@@ -158,10 +163,18 @@ def test_a_saved_scaler_is_matched_by_name(tmp_path, order):
     loader.fit_scaler(loader.Table(FRAME), "zscore").save(tmp_path / "a.json")
     scaler, frame = loader.Scaler.load(tmp_path / "a.json"), FRAME[list(order)]
     expected = preprocessing.StandardScaler().fit_transform(frame)
-    with warnings.catch_warnings(action="error"):
-        for table in (loader.Table(frame), loader.Table(frame.rename(columns=str.upper))):
-            np.testing.assert_allclose(one_batch(table, scaler=scaler).features, expected, atol=1e-5)
-        np.testing.assert_allclose(scaler.transform(frame), expected, atol=1e-5)
+    tables = loader.Table(frame), loader.Table(frame.rename(columns=str.upper))
+    for scale in (
+        lambda scaler: one_batch(tables[0], scaler=scaler).features,
+        lambda scaler: tables[1].batch(scaler=scaler).features,
+        lambda scaler: scaler.transform(frame),
+    ):
+        with warnings.catch_warnings(action="error"):
+            np.testing.assert_allclose(scale(scaler.matched(order)), expected, atol=1e-5)
+        if order != "abc":
+            with pytest.warns(UserWarning, match="not reordered.*columns=") as caught:
+                np.testing.assert_allclose(scale(scaler), expected, atol=1e-5)
+            assert "tests" in caught[0].filename
     scaler.transform(torch.ones(3))
     restored = scaler.matched(order).inverse_transform(torch.tensor(expected))
     np.testing.assert_allclose(restored, frame, atol=1e-2)

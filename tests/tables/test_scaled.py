@@ -36,7 +36,8 @@ def test_a_scaler_of_a_and_b_is_right_on_b_and_a(lists, tmp_path):
     loader.fit_scaler(loader.Table(frame, max_lengths=lengths), "zscore").save(tmp_path / "scaler.json")
     frame[["b", "a"]].to_parquet(tmp_path / "later.parquet")
     later = loader.Table(tmp_path / "later.parquet", max_lengths=lengths)
-    found = streamed(later, scaler=loader.Scaler.load(tmp_path / "scaler.json"))
+    with pytest.warns(UserWarning, match="in another order"):
+        found = streamed(later, scaler=loader.Scaler.load(tmp_path / "scaler.json"))
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
