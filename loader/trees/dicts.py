@@ -121,6 +121,8 @@ def _parents(given: Any, nodes: int) -> np.ndarray:
 def _whole(rows: np.ndarray, what: str) -> np.ndarray:
     if rows.dtype.kind == "f" and not ((rows == np.rint(rows)) & (np.abs(rows) < 2**53)).all():
         raise ValueError(f"{what} must hold whole numbers")
+    if rows.dtype == np.uint64 and rows.max() >= 2**63:
+        raise ValueError(f"{what} is too large for int64")
     return rows.astype(np.int64, copy=False)
 
 
@@ -134,10 +136,14 @@ def _content(given: Any, nodes: int, floats: bool) -> np.ndarray:
     if floats:
         content = content.astype(np.float64, copy=False)
     elif content.dtype.kind != "f":
-        if content.dtype == np.uint64 and content.max() >= 2**63:
-            raise ValueError(f"{CONTENT} is too large for int64")
-        content = content.astype(np.int64, copy=False)
+        content = _whole(content, CONTENT)
+    elif isinstance(given, list | tuple) and content.max() >= 2**63 and _all_integers(given):
+        raise ValueError(f"{CONTENT} is too large for int64")  # numpy has made floats of them.
     return content.reshape(nodes, -1)
+
+
+def _all_integers(given: Any) -> bool:
+    return all(isinstance(value, int) for value in np.array(given, object).flat)
 
 
 def _root(given: Any) -> int:

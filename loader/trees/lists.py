@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.errors import DataError, RowError
+from loader.errors import DataError, RowError, listing
 from loader.files.reader import Cursor, Reader
 from loader.trees.dicts import CONTENT, PARENTS, ROOT, TREE
 from loader.trees.forest import Forest, GeneralForest, Walk, sum_upward
@@ -30,7 +30,7 @@ def form_of(reader: Reader, general: bool) -> tuple[int, str]:
     if not reader.has(PARENTS) and not reader.has(TREE):
         raise DataError(
             f"{reader.name}: no column {PARENTS!r} or {TREE!r}, so it holds no trees (for particles, use "
-            f"loader.Jets). It has: {', '.join(reader.schema.names[:60])}"
+            f"loader.Jets). It has: {listing(reader.names)}"
         )
     name = PARENTS if general else TREE
     kind = check_per_node(reader, name)
@@ -70,26 +70,41 @@ def read(table: pa.Table, general: bool, width: int) -> tuple[Forest | GeneralFo
     if features.shape[1] != width:
         raise RowError(0, f"the tree has {features.shape[1]} features, and the first had {width}")
     # Writable copies, so that the kernels are compiled for one sort of array.
-    links = links.astype(np.int64)
+    links = values.as_int64(links, name, offsets).copy()
     if general:
         return GeneralForest(links, offsets), features
     if links.shape[1] != 2:
         raise RowError(0, f"{TREE} must have the shape (n, 2)")
-    return Forest(links, offsets, values.numbers(table[ROOT], ROOT).astype(np.int64)), features
+    roots = values.numbers(table[ROOT], ROOT).astype(np.float64)
+    values.refuse((roots != np.rint(roots)) | (np.abs(roots) >= 2**53), f"{ROOT} must be the number of a row")
+    return Forest(links, offsets, roots.astype(np.int64)), features
 
 
-def extra_values(table: pa.Table, name: str, forest: Forest | GeneralForest, order: Walk) -> np.ndarray:
+def extras(table: pa.Table, names: list[str], forest: Forest | GeneralForest, order: Walk) -> np.ndarray:
+    """These per-node columns as (nodes, K). Integers stay int64, unless there are floats beside them."""
+    found = [_extra(table, name, forest, order) for name in names]
+    if all(part.dtype.kind != "f" for part in found):
+        found = [values.as_int64(part, "a feature", forest.offsets) for part in found]
+    else:
+        for part in found:
+            values.refuse(
+                values.inexact(part), "an integer in extra is too large for float32", forest.offsets
+            )
+    return np.column_stack(found) if found else np.empty((len(order.rows), 0))
+
+
+def _extra(table: pa.Table, name: str, forest: Forest | GeneralForest, order: Walk) -> np.ndarray:
     """In a binary tree, a null on an inner node (TreeNiN writes "inner") stands for its children's sum."""
     if isinstance(forest, GeneralForest):
-        return _per_node(table, name, forest.offsets)[:, None]
+        return _per_node(table, name, forest.offsets)
     absent = values.unwrapped(table[name]).flatten().is_null().to_numpy(zero_copy_only=False)
-    found = _per_node(table, name, forest.offsets, fill=True)[:, None].copy()
-    if absent.any():
-        values.refuse(
-            absent & (forest.children[:, 0] < 0), f"a leaf has no value of {name!r}", forest.offsets
-        )
-        sum_upward(forest.children, order.rows, order.nodes, found, absent[:, None].copy())
-    return found.astype(np.int64) if absent.any() and values.is_whole(table[name].type) else found
+    found = _per_node(table, name, forest.offsets, fill=True)
+    if not absent.any():
+        return found
+    values.refuse(absent & (forest.children[:, 0] < 0), f"a leaf has no value of {name!r}", forest.offsets)
+    found = found[:, None].copy()
+    sum_upward(forest.children, order.rows, order.nodes, found, absent[:, None].copy())
+    return found.astype(np.int64) if values.is_whole(table[name].type) else found
 
 
 def node_labels(table: pa.Table, name: str, offsets: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from loader.files.memory import MemoryReader
 from loader.trees import dicts
 
 
-def open_pickle(file: File, member: str | None = None) -> MemoryReader:
+def open_pickle(file: File) -> MemoryReader:
     jets: list[Any] = []
     labels: list[Any] = []
     weights: list[Any] = []

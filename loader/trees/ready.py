@@ -34,7 +34,7 @@ class Trees(TreeDataset):
             such columns, treebank text, .dat files, pickles and folders written by `save`.
         label: a column, a list of one-hot columns, or an array. By default the source's own.
         weight: a column or an array. By default the source's own.
-        features: `None` for the contents as they are. For binary trees, "kinematic", "lund" and "momentum"
+        features: `None` for the contents as they are. For binary trees, the named sets of `Jets`
             take them as (px, py, pz, E), sum the leaves upward and put the harder child left. A function
             maps one tree's (n, F) contents, as they are, to its features.
         extra: per-node columns to append, such as "charge", "abs_charge" and "muon".
@@ -109,6 +109,12 @@ class _ReadyKind(TreeKind):
         self._extra = extra
         self._node_label = node_label = node_label or (TAG if self._bank.files else None)
         self._stores = [store.opened(reader) for reader in self.readers]
+        saved_at = next((r.name for r, saved in zip(self.readers, self._stores, strict=True) if saved), None)
+        if saved_at and (extra or node_label not in (None, store.NODE_LABEL)):
+            raise DataError(
+                f"{saved_at}: saved trees have no per-node columns to choose from. Give extra= and "
+                "node_label= to the dataset that is saved."
+            )
         self._choose_shape()
         per_node = [*extra, *([node_label] if node_label else [])]
         self._needs = [
@@ -188,8 +194,8 @@ class _ReadyKind(TreeKind):
         else:
             forest, content, labels = from_levels(store.decode(table))
         order = walk(forest)
-        extra = [lists.extra_values(table, name, forest, order) for name in self._extra]
-        if self._node_label:
+        extra = lists.extras(table, self._extra, forest, order)
+        if self._node_label and labels is None:
             labels = lists.node_labels(table, self._node_label, forest.offsets)
         if isinstance(self._features_of, str):
             assert isinstance(forest, Forest)
@@ -200,5 +206,4 @@ class _ReadyKind(TreeKind):
             order, content = walk(forest), feature_sets.compute(self._features_of, forest, content)
         elif self._features_of is not None:
             content = feature_sets.of_each_tree(self._features_of, forest.offsets, content)
-        appended = np.column_stack(extra) if extra else np.empty((len(content), 0))
-        return self.finish(order, forest.offsets, content, appended, labels)
+        return self.finish(order, forest.offsets, content, extra, labels)

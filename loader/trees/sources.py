@@ -1,7 +1,6 @@
 """What ready-made trees are read from, and which reader opens it."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.errors import DataError, RowError
+from loader.errors import DataError, RowError, warn
 from loader.files.file import File
 from loader.files.finding import find, labelled
 from loader.files.formats import ARROW, NESTED, PICKLE_SUFFIXES, Formats
@@ -63,6 +62,4 @@ def _pickle_or_treebank(bank: Treebank, file: File, member: str | None = None) -
 def _warn_of_several_jets(places: list[str], where: str) -> None:
     if not places:
         places.append(where)
-        warnings.warn(
-            f"{where}: the event has several jets. Only the first of each event is used.", stacklevel=1
-        )
+        warn(f"{where}: the event has several jets. Only the first of each event is used.")

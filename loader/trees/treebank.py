@@ -69,7 +69,7 @@ class Treebank:
     def vocabulary(self) -> Vocabulary:
         return {_WORDS: self._words.names} | ({} if self._numbered else {_TAGS: self._tags.names})
 
-    def open(self, file: File, member: str | None = None) -> MemoryReader:
+    def open(self, file: File) -> MemoryReader:
         with file.contents() as stream:
             text = stream.read().removeprefix(codecs.BOM_UTF8).decode()
         parents, words, tags, lines, sizes = (array("q") for _ in range(5))

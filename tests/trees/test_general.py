@@ -173,6 +173,45 @@ def test_a_bad_tree_is_named_with_its_row_and_cause(tmp_path, parents, cause):
             loader.Trees(source).batch("packed")
 
 
+@pytest.mark.parametrize(
+    ("tree", "cause"),
+    [
+        ({"parents": np.array([2**64 - 1], np.uint64)}, "parents is too large for int64"),
+        ({"tree": np.full((1, 2), 2**64 - 1, np.uint64), "root_id": 0}, "tree is too large for int64"),
+        (
+            {"tree": np.full((1, 2), -1), "root_id": np.uint64(2**64 - 1)},
+            "root_id must be the number of a row",
+        ),
+        ({"tree": np.full((1, 2), -1), "root_id": 0.5}, "root_id must be the number of a row"),
+    ],
+)
+def test_no_row_number_changes_on_its_way_to_int64(tree, cause):
+    tree = {**tree, "content": [1.0]}
+    for source in ([tree], ak.Array({name: np.array([value]) for name, value in tree.items()})):
+        with pytest.raises(loader.DataError, match=f"row 0: {cause}"):
+            loader.Trees(source).batch("packed")
+
+
+def test_large_integers_stay_exact_or_are_refused():
+    with pytest.raises(loader.DataError, match="content is too large for int64"):
+        loader.Trees([{"parents": [-1, 0], "content": [2**63 + 1, 1]}])
+    columns = {"parents": [[-1]], "big": [[2**53 + 1]], "unsigned": [np.ones(1, np.uint64)], "half": [[0.5]]}
+    tokens = loader.Trees(pa.table({**columns, "content": [[7]]}), extra=["big", "unsigned"])
+    assert tokens[0]["content"].tolist() == [[7, 2**53 + 1, 1]]
+    with pytest.raises(loader.DataError, match="an integer in extra is too large for float32"):
+        loader.Trees(pa.table({**columns, "content": [[7.0]]}), extra=["big", "half"]).batch("packed")
+
+
+def test_a_stores_node_labels_stay_with_their_nodes_and_are_no_extra(tmp_path):
+    trees = [{"parents": [2, 2, -1], "content": [1.0, 2, 3], "y": [10, 20, 30]}]
+    loader.Trees(trees, node_label="y").save(tmp_path)
+    (tree,) = loader.Trees(tmp_path, features=np.negative, node_label="tree.node_labels")
+    assert (tree["content"][:, 0].tolist(), tree["node_labels"].tolist()) == ([-1, -2, -3], [10, 20, 30])
+    for options in ({"extra": "tree.node_labels"}, {"node_label": "y"}):
+        with pytest.raises(loader.DataError, match="to the dataset that is saved"):
+            loader.Trees(tmp_path, **options)
+
+
 def test_what_needs_binary_trees_is_refused():
     trees = random_general_trees(0, 3, width=4)
     for attempt in (lambda: loader.BatchLoader(loader.Trees(trees)), lambda: loader.batch_trees(trees)):
