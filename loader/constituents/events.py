@@ -169,8 +169,11 @@ class EventReader(Reader):
         return self._events.row_bytes(self._sources(columns)) * len(self._counts) // (sum(self.segments) or 1)
 
     def likeness(self, column: str) -> list[Hashable]:
-        of_events = column not in self._per and column != JET_IN_EVENT
-        return self._events.likeness(column) if of_events else super().likeness(column)
+        return self._events.likeness(column) if self.is_of_events(column) else super().likeness(column)
+
+    def is_of_events(self, column: str) -> bool:
+        """Whether all jets of an event get the same entry of this column."""
+        return column not in self._per and column != JET_IN_EVENT
 
     def place(self, row: int) -> str:
         (event,), (jet,) = self.events_of(np.array([row]))
@@ -249,7 +252,8 @@ class _Pairs:
         self._lengths = np.diff(offsets)
         self._same_lengths(links[1], np.diff(others))
         events = np.repeat(np.arange(len(counts)), self._lengths)
-        jets, particles = jets.astype(np.int64), particles.astype(np.int64)
+        jets = values.as_int64(jets, f"an index in {links[0]!r}", offsets)
+        particles = values.as_int64(particles, f"an index in {links[1]!r}", offsets)
         tied = np.flatnonzero((jets != -1) & (particles != -1))
         owners = _positions(jets[tied], events[tied], counts, links[0], "the jets")
         self._order = tied[np.argsort(owners, kind="stable")]

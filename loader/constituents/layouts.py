@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import store, values
+from loader.constituents.events import EventReader
 from loader.constituents.momenta import check_particles, is_sound, to_cartesian
 from loader.constituents.naming import CARTESIAN, MARKS, MASSLESS, Naming, Value
 from loader.engine.block import Ragged, allocate, offsets_of
@@ -130,8 +131,9 @@ class Lists(Layout):
 
     def __init__(self, reader: Reader, naming: Naming, wanted: Sequence[Value]) -> None:
         named = naming.momenta(reader)
-        self.coordinates, self.wanted = list(named), wanted
-        self.sources = [*named.values(), *(naming.column_of(reader, value) for value in wanted)]
+        others = [naming.column_of(reader, value) for value in wanted]
+        self.coordinates, self.sources = list(named), [*named.values(), *others]
+        self.wanted = [value.read_from(column) for value, column in zip(wanted, others, strict=True)]
         masks = [f"{naming.particles}{mark}valid" for mark in MARKS] if naming.particles else []
         self.valid = next(filter(reader.has, masks), None)
         if naming.valid:
@@ -141,6 +143,14 @@ class Lists(Layout):
             kind = values.plain(values.numeric_field(reader, name, "particles").type)
             if not values.is_list(kind) or values.is_list(kind.value_type):
                 raise DataError(f"{reader.name}: column {name!r} must hold a list of numbers for each jet")
+        if isinstance(events := reader.stored, EventReader):
+            inputs = reader.inputs([*named.values(), *filter(None, [self.valid])])
+            if all(events.is_of_events(events.resolve(name)) for name in inputs):
+                raise DataError(
+                    f"{reader.name}: column {self.sources[0]!r} has the particles of a whole event, and "
+                    "nothing ties them to its jets. Name their collection in particles=, and in index= the "
+                    "one whose jetIdx and pFCandsIdx do that."
+                )
 
     def slots(self, table: pa.Table) -> Slots:
         masked = self.valid is not None
@@ -166,8 +176,7 @@ class Saved(Lists):
                     raise missing_name(reader.name, "saved per-particle value", value.name, held)
                 found.append(value)
             else:
-                change = None if name == value.name else value.change
-                found.append(Value(SAVED_VALUE + name, SAVED_VALUE + name, change))
+                found.append(Value(SAVED_VALUE + name, SAVED_VALUE + name, value.read_from(name).change))
         super().__init__(reader, replace(naming, columns=SAVED_MOMENTA), found)
 
 

@@ -60,6 +60,11 @@ class Value(NamedTuple):
     def of(cls, name: str) -> "Value":
         return cls(name, _STEMS.get(name, name), np.abs if name == "abs_charge" else None)
 
+    def read_from(self, column: str) -> "Value":
+        """A column that is named for the changed value, such as `part_tanh_d0val`, is not changed again."""
+        changed = column.endswith(self.name) and self.name not in (self.stem, *_STEMS)
+        return self._replace(change=None) if changed else self
+
 
 @dataclass(frozen=True)
 class Naming:

@@ -244,3 +244,24 @@ def test_an_index_that_is_named_for_other_jets_gives_a_warning():
     events = pa.Table.from_pylist([row | {"FatJet_pt": row["Jet_pt"]} for row in ROWS[:20]])
     with pytest.warns(UserWarning, match="numbers the jets of 'Jet', not those of 'FatJet'"):
         loader.Particles(events, **INDEXED | {"jets": "FatJet"})
+
+
+ONE_EVENT = {"Jet_pt": [[9.0, 4]], "Cand_pt": [[5.0, 4, 3]], "Cand_eta": [[0.1] * 3], "Cand_phi": [[0.0] * 3]}
+
+
+def test_an_index_past_int64_is_not_taken_for_minus_one():
+    links = {"JetCand_jetIdx": [np.array([0, 2**64 - 1, 1], np.uint64)], "JetCand_pFCandsIdx": [[0, 1, 2]]}
+    with pytest.raises(
+        loader.DataError, match="event 0: an index in 'JetCand_jetIdx' is too large for int64"
+    ):
+        loader.Particles(ONE_EVENT | links, **INDEXED).batch()
+
+
+@pytest.mark.parametrize("dataset", [loader.Particles, loader.Jets])
+def test_a_jet_does_not_get_all_of_its_events_particles(dataset):
+    events, collections = ONE_EVENT | {"Jet_hits": [[[1], [2]]]}, {"jets": "Jet", "particles": "Cand"}
+    with pytest.raises(loader.DataError, match=r"'Cand_pt' has the particles of a whole event.*index="):
+        dataset(events, **collections)
+    define = {"own": lambda Cand_pt, Jet_pt: Cand_pt < Jet_pt}
+    tied = loader.Particles(events, **collections, define=define, valid="own")
+    assert tied.batch().particle_mask.sum(dim=1).tolist() == [3, 1]

@@ -91,6 +91,14 @@ def test_a_list_of_features_takes_columns_formulas_and_computed_ones():
         np.testing.assert_allclose(ours["features"], expected[order], 0, 1e-6)
 
 
+def test_a_column_that_is_a_changed_value_already_is_not_changed_again(tmp_path):
+    data = table([np.ones((1, 4))], part_tanh_d0val=[[0.5]], part_dzval=[[0.5]])
+    loader.Particles(data, features=["part_tanh_d0val", "dzval"]).save(tmp_path)
+    for source in (data, tmp_path):
+        (jet,) = loader.Particles(source, features=["tanh_d0val", "tanh_dzval"])
+        np.testing.assert_allclose(jet["features"], [[0.5, np.tanh(0.5)]], 1e-6)
+
+
 def test_the_files_own_axis_and_scale_are_used_for_its_own_particles_only():
     stored = {"part_deta": [np.full(len(jet), 0.3) for jet in JETS], "jet_pt": np.full(COUNT, 1e3)}
     stored |= {"part_dphi": [np.full(len(jet), -0.4) for jet in JETS], "jet_energy": np.full(COUNT, 2e3)}
