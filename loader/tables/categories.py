@@ -121,10 +121,8 @@ def settled(kind: ColumnKind, wanted: Wanted, saved: Sequence[Wanted]) -> list["
 def encode(categories: Sequence["Category"], table: pa.Table) -> np.ndarray:
     """The numbers as (rows, K), in the smallest type that holds them."""
     dtype = np.min_scalar_type(max(len(category.listed) for category in categories))
-    stacked, out = (
-        allocate((len(categories), len(table)), dtype),
-        allocate((len(table), len(categories)), dtype),
-    )
+    stacked = allocate((len(categories), len(table)), dtype)
+    out = allocate((len(table), len(categories)), dtype)
     for category, row in zip(categories, stacked, strict=True):
         category.encode(table[category.name], row)
     transpose(stacked, out, 0)
@@ -246,11 +244,13 @@ class Category:
 
     @cached_property
     def _array(self) -> pa.Array:
-        if self._text:
-            return pa.array(self.listed, pa.large_string())
-        huge = all(isinstance(value, int) and value >= 0 for value in self.listed)
-        huge = huge and int(max(self.listed)) >= 2**63
-        return to_arrow(np.array(self.listed, np.uint64 if huge else None))
+        """Numbers that no one type holds exactly become text, which matches them too."""
+        for kind in () if self._text else (None, np.uint64, np.float64):
+            with suppress(OverflowError):
+                found = np.array(self.listed, kind)
+                if found.dtype != object and found.tolist() == self.listed:
+                    return to_arrow(found)
+        return pa.array(map(str, self.listed), pa.large_string())
 
     @cached_property
     def _table(self) -> tuple[int, np.ndarray] | None:

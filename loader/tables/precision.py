@@ -1,6 +1,5 @@
 """Features that float32 would blur, such as timestamps: they lie far from zero, and close together."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,9 +38,10 @@ def far_for(scaler: Scaling) -> np.ndarray:
 
 def far_in(rows: np.ndarray) -> np.ndarray:
     """Which features a fit on these rows must get in float64. It errs on the safe side of `far_for`."""
-    with warnings.catch_warnings(action="ignore"):  # Of a feature that is all gaps.
-        low, middle, high = np.nanpercentile(rows[:: len(rows) // _SAMPLED_ROWS + 1], [25, 50, 75], axis=0)
-    return ~(np.abs(middle) <= _FAR / 4 * (high - low))
+    sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+    unseen = np.isnan(sample).all(axis=0)
+    low, middle, high = np.nanpercentile(np.where(unseen, 0, sample), [25, 50, 75], axis=0)
+    return unseen | (np.abs(middle) > _FAR / 4 * (high - low))
 
 
 def holding(columns: Stretches, far: np.ndarray) -> tuple[list[Column], np.ndarray]:

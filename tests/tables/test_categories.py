@@ -106,6 +106,8 @@ def test_categories_follow_their_rows_through_everything(layout, saved, tmp_path
     [
         (pa.array([2**62, None, -(2**62)]), [-(2**62), 2**62]),
         (pa.array([2**64 - 1, None, 1], pa.uint64()), [1, 2**64 - 1]),
+        (pa.array([2.0**100, None, 2]), [2, 2**100]),
+        (pa.array([decimal.Decimal(10**30 + 1), None, decimal.Decimal(-1)]), [-1, 10**30 + 1]),
         (pa.array([7, None, -100], pa.int8()), [-100, 7]),
         (pa.array([2, np.nan, 0.1], pa.float32()), [0.1, 2]),
         (pa.array(np.array([2, np.nan, 0.5], np.float16)), [0.5, 2]),
@@ -170,6 +172,13 @@ def test_spaces_around_text_do_not_count_unless_they_are_listed(tmp_path):
     assert table.batch().categories[:, 0].tolist() == [1, 1, 0, 2]
     listed = loader.Table(tmp_path, categorical={"town": ["Bonn", " Bonn"]})
     assert listed.batch().categories[:, 0].tolist() == [2, 1, 0, 0]
+
+
+def test_unicode_forms_are_distinct_until_they_are_normalised():
+    data, town = {"town": ["Orl\xe9ans", "Orle\u0301ans"]}, pc.utf8_normalize(pc.field("town"), "NFC")
+    assert loader.Table(data, categorical="town").batch().categories.tolist() == [[2], [1]]
+    merged = loader.Table(data, categorical="town", define={"town": town})
+    assert merged.batch().categories.tolist() == [[1], [1]]
 
 
 def test_defined_constant_and_partition_columns_can_be_categories(tmp_path):

@@ -129,6 +129,14 @@ def test_timestamps_are_scaled_before_they_are_rounded(form, method, tmp_path):
         np.testing.assert_allclose(scaled, expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error")
+def test_timestamps_that_are_nearly_all_gaps_are_still_fitted_in_float64():
+    times = np.full(3000, np.nan)
+    times[[1, 2]] = 1.7e9 + 1, 1.7e9 + 3
+    scaler = loader.fit_scaler(loader.Table({"time": times}, nan="center"), "zscore")
+    assert (scaler.center.tolist(), scaler.scale.tolist()) == ([1.7e9 + 2], [1])
+
+
 def test_large_integers_need_a_scaler_even_from_a_store(tmp_path):
     for found in both(loader.Table({"x": [1.0, 2], "time": [0, 2**24 + 1]}), tmp_path):
         with pytest.raises(loader.DataError, match=r"row 1: column 'time' has an integer.*or use a scaler"):
