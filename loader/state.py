@@ -44,7 +44,7 @@ class States:
                 f"the state has format version {state['version']!r}, and this level-loader reads versions "
                 f"up to {ORDER_VERSION}. Upgrade level-loader."
             )
-        position = self._position(state)
+        position = _position(state)
         mine, saved = self._schedule, position.schedule
         identity = self._identity_1 if saved.version == 1 else self._identity
         expected = {
@@ -67,13 +67,6 @@ class States:
         if (saved.batch_size, saved.world_size) == (mine.batch_size, mine.world_size):
             return position
         return position.handed_to(mine)
-
-    def _position(self, state: Mapping[str, Any]) -> Position:
-        try:
-            earlier = tuple(Run(_schedule(run), _count(run["batch"])) for run in state.get("earlier", ()))
-            return Position(_schedule(state), _count(state["epoch"]), _count(state["batch"]), earlier)
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"the state is damaged: {type(error).__name__}: {error}") from None
 
     def _check_range(self, position: Position) -> None:
         runs = [*position.earlier, Run(position.schedule, position.batch)]
@@ -114,6 +107,14 @@ def _fields(schedule: Schedule) -> dict[str, Any]:
     return {
         name: value for name, value in asdict(schedule).items() if name != "cursors" or schedule.version > 1
     }
+
+
+def _position(state: Mapping[str, Any]) -> Position:
+    try:
+        earlier = tuple(Run(_schedule(run), _count(run["batch"])) for run in state.get("earlier", ()))
+        return Position(_schedule(state), _count(state["epoch"]), _count(state["batch"]), earlier)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"the state is damaged: {type(error).__name__}: {error}") from None
 
 
 def _schedule(saved: Mapping[str, Any]) -> Schedule:
