@@ -284,6 +284,21 @@ def numbers_in_a_global_a_closure_and_a_setting(run):
 
 
 @replayed
+def a_key_and_a_type_that_change_under_equal_values(run):
+    weights, factor = {"ids": 2}, [1]
+    changes = iter([lambda: weights.update(mask=weights.pop("ids")), lambda: factor.__setitem__(0, 1.0)])
+    step = run.wrap(lambda batch: batch.ids * weights.get("ids", 3) * factor[0])
+    return run.epochs(step, lambda: next(changes, list)(), count=3)
+
+
+@replayed
+def unsigned_columns(run):
+    for batch in run.batches:
+        batch.columns["event"] = batch.ids.to(torch.uint64)
+    return run.epochs(run.wrap(lambda batch: batch.columns["event"].to(torch.int64)), count=1)
+
+
+@replayed
 def a_trainer_that_counts_outside_the_step(run):
     class Trainer:
         def __init__(self):

@@ -10,6 +10,7 @@ import torch
 
 import loader
 from loader.replay import deciding
+from loader.replay.tracing import Trace
 from tests.fakes import numbers
 from tests.programs import EAGER, REPLAYED, Run
 
@@ -114,6 +115,28 @@ def test_a_host_sync_is_named_with_its_line_before_any_capture(run, graph_log, f
     with pytest.raises(RuntimeError, match=rf"{fault}.*test_replay.py:{step.__code__.co_firstlineno}, `"):
         run.epochs(loader.graphed(step))
     assert not graph_log
+
+
+@mock.patch("loader.engine.device._GPU", "meta")
+def test_a_copy_to_the_host_is_refused_even_if_it_does_not_block():
+    with pytest.raises(RuntimeError, match="reads a tensor on the host"), Trace():
+        torch.ones(3, device="meta").to("cpu", non_blocking=True)
+
+
+@mock.patch("loader.engine.device._GPU", "meta")
+def test_a_seed_that_an_operation_leaves_on_the_host_does_not_make_steps_differ():
+    @torch.library.custom_op("tests::attend", mutates_args=())
+    def attend(values: torch.Tensor, seed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        raise NotImplementedError
+
+    def operations(seed, scale):
+        attend.register_fake(lambda values, _: (values.clone(), torch.tensor(seed)))
+        with Trace() as trace:
+            values, left = attend(torch.ones(3, device="meta"), torch.tensor(scale))
+            attend(values, left.detach())
+        return trace.operations
+
+    assert operations(seed=1, scale=1) == operations(seed=2, scale=1) != operations(seed=2, scale=2)
 
 
 def test_a_text_column_cannot_be_used_in_the_step(run):

@@ -59,6 +59,7 @@ class Capturer:
         # When a capture fails, torch does not go back to the caller's stream, so the outer context does.
         # In the default error mode, the loader's copies in other threads would make it fail.
         with (
+            _own_workspace(),
             torch.cuda.stream(self._side),
             torch.cuda.graph(graph, pool=pool, stream=self._side, capture_error_mode="thread_local"),
         ):
@@ -74,6 +75,20 @@ class Capturer:
         # Only the end of a capture resets the generator.
         with suppress(RuntimeError), self._capturing(torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()):
             torch.zeros(1, device=self._device)
+
+
+@contextmanager
+def _own_workspace() -> Iterator[None]:
+    """Make cuBLAS take its workspace from the graph's pool, as torch's compiler does for its graphs.
+
+    torch frees a stream's workspace along with any graph of that stream. One left from the warm-up would be
+    freed under the other graphs.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 @contextmanager

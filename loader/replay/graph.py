@@ -14,6 +14,9 @@ from loader.replay.tracing import Trace, storage_id
 
 Step = Callable[[Any], Any]
 
+# CUDA has few kernels for these. Event and run numbers are often stored so.
+_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+
 
 def is_input(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) and is_gpu(leaf.device)
@@ -103,7 +106,7 @@ class Graph:
         self._read = [(p, old) for p, old, _ in changes if old is not None and storage_id(old) in trace.used]
         self._cleared = [p for p, old, new in changes if old is not None and new is None]
         self._set = [(p, new) for p, old, new in changes if new is not None and new is not old]
-        self._memory: list[Any] = []
+        self._memory: list[int] = []  # Weak references, which the trace owns.
         self._trace = trace
         self.operations = trace.operations
 
@@ -111,13 +114,13 @@ class Graph:
         """The first replay, for the step whose Python has just run. Also why more would be wrong, if so."""
         result = self.replay(leaves)
         self._trace.held.clear()
-        self._memory = [memory for memory in self._trace.used.values() if not memory.expired()]
-        return result, self._doubt(self._trace)
+        self._memory = [memory.cdata for memory in self._trace.used.values() if not memory.expired()]
+        return result, self._doubt()
 
     @property
     def stale(self) -> bool:
         """Whether memory that the graph uses has been freed."""
-        return any(memory.expired() for memory in self._memory)
+        return any(map(torch.UntypedStorage._expired, self._memory))
 
     def replay(self, leaves: list[Any]) -> Any:
         self._inputs.fill(leaves)
@@ -136,7 +139,7 @@ class Graph:
         _copy(borrowed, saved)
         return result
 
-    def _doubt(self, trace: Trace) -> str | None:
+    def _doubt(self) -> str | None:
         results: list[Any] = []
         map_leaves(results.append, self._result)
         for leaf in results:
@@ -150,7 +153,7 @@ class Graph:
         if any(gradient.layout != torch.strided for _, gradient in self._set):
             return "it makes sparse gradients. Use dense ones"
         expected = [leaf for leaf in results if isinstance(leaf, torch.Tensor)]
-        if operation := trace.survivor(expected + [gradient for _, gradient in self._set]):
+        if operation := self._trace.survivor(expected + [gradient for _, gradient in self._set]):
             return (
                 f"it keeps a tensor that it made ({operation}). Return that tensor, or copy it into one "
                 "that exists, as in total.add_(loss)"
@@ -165,8 +168,12 @@ def _copy(targets: list[Any], sources: list[Any]) -> None:
         group = groups.setdefault(target.dtype, ([], []))
         group[0].append(target)
         group[1].append(source)
-    for group in groups.values():
-        torch._foreach_copy_(*group)
+    for dtype, group in groups.items():
+        if dtype in _UNSIGNED:
+            for target, source in zip(*group, strict=True):
+                target.copy_(source)
+        else:
+            torch._foreach_copy_(*group)
 
 
 def _clones(gradients: list[torch.Tensor]) -> list[torch.Tensor]:

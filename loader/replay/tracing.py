@@ -63,6 +63,7 @@ class Trace(TorchDispatchMode):
         self.parameters: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         self.held: list[torch.UntypedStorage] = []
         self._made: dict[int, tuple[StorageWeakRef, str]] = {}
+        self._asides: dict[int | None, torch.Tensor] = {}
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -86,15 +87,24 @@ class Trace(TorchDispatchMode):
                 if tensor.requires_grad and tensor.is_leaf and not tensor._is_view():
                     self.parameters[id(tensor)] = tensor
         result = func(*args, **kwargs)
-        outputs = _on_gpu(tree_leaves(result))
+        results = tree_leaves(result)
+        if outputs := _on_gpu(results):
+            # Attention hands its seed to the backward pass on the host, but in a capture on the GPU.
+            self._asides |= {storage_id(tensor): tensor for tensor in filter(_is_host_scalar, results)}
         for tensor in outputs:
             if (key := storage_id(tensor)) is not None and key not in self._made and key not in self.used:
                 self._made[key] = StorageWeakRef(tensor.untyped_storage()), name
         if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and not outputs:
             self.operations[name, f"on the host, draw {id(self)}"] += 1  # No two steps draw the same.
         elif name not in _UNCOUNTED:
-            self.operations[name, ", ".join(filter(None, map(_frozen, leaves)))] += 1
+            self.operations[name, ", ".join(filter(None, map(self._frozen, leaves)))] += 1
         return result
+
+    def _frozen(self, value: Any) -> str:
+        """What a graph would keep of an argument."""
+        if _is_host_scalar(value):
+            return "" if storage_id(value) in self._asides else repr(value.item())
+        return repr(value) if isinstance(value, int | float | complex | str | torch.dtype) else ""
 
     def survivor(self, expected: Iterable[torch.Tensor]) -> str | None:
         """The operation that made a tensor which has outlived the step, other than the expected ones."""
@@ -109,11 +119,10 @@ def _on_gpu(values: Iterable[Any]) -> list[torch.Tensor]:
     return [value for value in values if isinstance(value, torch.Tensor) and is_gpu(value.device)]
 
 
-def _frozen(value: Any) -> str:
-    """What a graph would keep of an argument."""
-    if isinstance(value, torch.Tensor):
-        return repr(value.item()) if value.is_cpu and not is_gpu(value.device) and value.numel() == 1 else ""
-    return repr(value) if isinstance(value, int | float | complex | str | torch.dtype) else ""
+def _is_host_scalar(value: Any) -> bool:
+    return (
+        isinstance(value, torch.Tensor) and value.is_cpu and not is_gpu(value.device) and value.numel() == 1
+    )
 
 
 def _sync(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[str, str] | None:
@@ -121,7 +130,8 @@ def _sync(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[str, str] | Non
     if not args or not isinstance(args[0], torch.Tensor):
         return None
     on_gpu = is_gpu(args[0].device)
-    if name == "_to_copy" and not kwargs.get("non_blocking"):
+    # A result on the host is copied straight after the replay, so even a `non_blocking` one has to wait.
+    if name == "_to_copy" and (on_gpu or not kwargs.get("non_blocking")):
         return _crossing(args[0].device, kwargs.get("device") or args[0].device)
     if name == "copy_" and isinstance(args[1], torch.Tensor) and not any(args[2:]) and args[1].ndim:
         return _crossing(args[1].device, args[0].device)

@@ -4,29 +4,23 @@ They are found by following the names in the step's code: its closure and global
 the functions and methods among those.
 """
 
-import enum
 import inspect
+import operator
 import random
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import starmap
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-from loader.engine.device import is_gpu
-from loader.replay.reading import ANY, SELF, is_library, names_in
+from loader.replay.names import ANY, SELF, is_library, names_in
+from loader.replay.snapshot import MOST_ITEMS, PLAIN, SEQUENCES, Snapshot
 
-# Of a larger container or array, only the identity and size are watched.
-_MOST_ITEMS = 1024
-_DEEPEST = 5
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes, complex, range, torch.dtype, torch.device))
-_SEQUENCES = (list, tuple, deque, set, frozenset)
-_DICTS = (dict, OrderedDict)
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _OF_A_MODULE = {"training", "_parameters", "_buffers", "_modules"}
 _OF_A_MODULE |= {"_forward_pre_hooks", "_forward_hooks", "_backward_hooks"}
 
@@ -54,24 +48,22 @@ class Watch:
             self._pending.append((optimizer, "optimizer", "optimizer"))
             while self._pending:
                 self._visit(*self._pending.popleft())
-        self._places = [
-            (*place, _state(place[0](place[1], place[2], None))) for place in self._found.values()
-        ]
+        self._places = [(get, holder, key, None) for get, holder, key, _ in self._found.values()]
+        self._snapshot = Snapshot(self._values(), [label for *_, label in self._found.values()])
 
     def changed(self) -> str | None:
         """The name of a value that is no longer what it was."""
-        for get, holder, key, label, state in self._places:
-            value = get(holder, key, None)
-            if value is not state and _state(value) != state:
-                return label
-        return None
+        return self._snapshot.changed(self._values())
+
+    def _values(self) -> list[Any]:
+        return list(starmap(operator.call, self._places))
 
     def _watch(self, get: Getter, holder: Any, key: str, label: str, name: str | None = None) -> None:
         self._found.setdefault((id(holder), key), (get, holder, key, label))
         self._pending.append((get(holder, key, None), name or key, label))
 
     def _visit(self, value: Any, name: str, label: str) -> None:
-        if type(value) in _PLAIN or isinstance(value, np.ndarray) or (id(value), name) in self._seen:
+        if type(value) in PLAIN or isinstance(value, np.ndarray) or (id(value), name) in self._seen:
             return
         self._seen.add((id(value), name))
         if isinstance(value, torch.Tensor):
@@ -79,7 +71,7 @@ class Watch:
                 self.parameters[id(value)] = value
         elif isinstance(value, dict):
             self._items(value, label, name in ("_modules", "_parameters", "_buffers"))
-        elif isinstance(value, _SEQUENCES):
+        elif isinstance(value, SEQUENCES):
             self._items(value, label, named=False)
         else:
             self.objects[id(value)] = value
@@ -90,7 +82,7 @@ class Watch:
             self._pending.extend(
                 (item, key, f"{label.rpartition('.')[0]}.{key}") for key, item in items.items()
             )
-        elif len(items) <= _MOST_ITEMS:
+        elif len(items) <= MOST_ITEMS:
             values = items.values() if isinstance(items, dict) else items
             self._pending.extend((item, ANY, f"{label}[...]") for item in values)
 
@@ -176,36 +168,3 @@ def _contents(cell: Any, name: str, default: None) -> Any:
     with suppress(ValueError):
         return cell.cell_contents
     return default
-
-
-def _state(value: Any, depth: int = 0) -> Any:
-    """What a graph would keep of a value. It holds no tensor, so that replaced ones are freed."""
-    kind = type(value)
-    if kind in _PLAIN:
-        return value
-    if kind in _DICTS and not value:  # Most of a module's are empty.
-        return None, 0
-    if kind in _TENSORS and value.layout == torch.strided:
-        if is_gpu(value.device):
-            return id(value), value.data_ptr(), value.requires_grad
-        return value.tolist() if value.is_cpu and value.numel() <= _MOST_ITEMS else id(value)
-    if isinstance(value, torch.nn.Module):
-        return id(value)
-    if isinstance(value, (dict, *_SEQUENCES)):
-        if len(value) > _MOST_ITEMS or depth == _DEEPEST:
-            return id(value), len(value)
-        return [_state(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tobytes() if value.size <= _MOST_ITEMS else id(value)
-    if isinstance(value, random.Random):
-        return hash(value.getstate())
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        bits = (
-            value.get_state(legacy=False)
-            if isinstance(value, np.random.RandomState)
-            else value.bit_generator.state
-        )
-        return _state(bits)
-    if isinstance(value, Iterator):  # Its position cannot be seen, so it counts as changed.
-        return object()
-    return value if isinstance(value, enum.Enum | MethodType) else id(value)

@@ -37,6 +37,7 @@ def pretend_gpu():
         torch._C: {
             "_host_emptyCache": lambda: None,
             "_cuda_endAllocateToPool": lambda _, pool: gpu.end_allocating(pool),
+            "_cuda_clearCublasWorkspaces": gpu.workspaces.clear,
             "_cuda_releasePool": lambda _, pool: None,
         },
         torch.Tensor: {

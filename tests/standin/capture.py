@@ -116,6 +116,7 @@ class Graph:
     def capture_begin(self, pool=None, capture_error_mode="global", **_):
         assert capture_error_mode == "thread_local", "the loader's threads would break this capture"
         assert self.gpu.current is not self.gpu.streams[0], "the default stream cannot be captured"
+        assert self.gpu.current not in self.gpu.workspaces, "another graph's end would free this workspace"
         self._pool = pool or Pool()
         assert self._pool.graphs or not self._pool.used, "this pool went with its last graph"
         assert self._pool not in self.gpu.allocating, "already recording to this pool"

@@ -65,6 +65,7 @@ class Using:
         self.earlier, self.gpu.local.stream = self.gpu.current, self.stream
 
     def __exit__(self, *_):
+        self.gpu.workspaces.add(self.stream)
         self.gpu.local.stream = self.earlier
 
 
@@ -73,6 +74,7 @@ class Gpu:
     Attributes:
         held, peak: the bytes that `record_stream` keeps from the allocator, now and at most.
         allocating: the pools that the allocator is capturing into.
+        workspaces: the streams on which work may have left a cuBLAS workspace.
         generator_captures: whether the random generator is in capture mode.
     """
 
@@ -80,7 +82,7 @@ class Gpu:
         self.lock, self.local = threading.RLock(), threading.local()
         self.streams = [Stream(self)]
         self.held = self.peak = self.captures = self.replays = 0
-        self.allocating = set()
+        self.allocating, self.workspaces = set(), set()
         self.generator_captures = False
         self._pinned, self._recorded = weakref.WeakSet(), weakref.WeakSet()
 
