@@ -83,7 +83,7 @@ def _node_attrs(file: File, nodes: int) -> np.ndarray:
     if len(rows) < nodes:
         row = int(np.setdiff1d(np.arange(nodes), rows)[0])
         raise DataError(f"{sheet.reader.place(row)}: the first column lists node {listed[row]} a second time")
-    return sheet.reals(sheet.names[1:])[rows]
+    return sheet.attributes(sheet.names[1:])[rows]
 
 
 def _edge_attrs(file: File, edges: np.ndarray, nodes: int) -> np.ndarray:
@@ -98,7 +98,7 @@ def _edge_attrs(file: File, edges: np.ndarray, nodes: int) -> np.ndarray:
             f"{sheet.reader.place(row)}: the edge is {listed[row].tolist()}, but must repeat "
             f"{edges[row].tolist()}, the graph's edge in that place"
         )
-    return sheet.reals([name for name in sheet.named() if name not in ends])
+    return sheet.attributes([name for name in sheet.named() if name not in ends])
 
 
 def _time_attrs(file: File, times: int) -> np.ndarray:

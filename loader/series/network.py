@@ -245,11 +245,11 @@ def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
 
 
 def _from_edges(sheet: Sheet, ends: list[str], nodes: _Nodes) -> Fields:
-    """The further columns are the edges' attributes."""
+    """The further columns of numbers are the edges' attributes."""
     edges = nodes.find(_ends(sheet, ends), sheet.reader.name, sheet.place(ends))
     known = (edges >= 0).all(axis=1)
-    attributes = [name for name in sheet.named() if name not in ends]
-    return {"edges": edges[known], "edge_attrs": sheet.reals(attributes)[known] if attributes else None}
+    attributes = sheet.attributes([name for name in sheet.named() if name not in ends])
+    return {"edges": edges[known], "edge_attrs": attributes[known] if attributes.shape[1] else None}
 
 
 def _ends(sheet: Sheet, names: list[str]) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.columns.values import numbers, numeric_field, plain
-from loader.errors import DataError, RowError
+from loader.columns.values import is_numeric, is_text, numbers, numeric_field, plain
+from loader.errors import DataError, RowError, listing, warn
 from loader.files.delimited import CsvReader
+from loader.files.dialect import is_number
 from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN, Reader, whole
 from loader.files.stated import Stated
@@ -40,7 +41,7 @@ def open_with_or_without_header(
 class Sheet:
     """`advice` follows the complaint about a column of text."""
 
-    def __init__(self, reader: Reader, advice: str = "") -> None:
+    def __init__(self, reader: Reader, advice: str = "; correct it, or remove the column") -> None:
         self.reader = reader
         self.names: list[str] = reader.schema.names
         self.rows = sum(reader.segments)
@@ -66,6 +67,21 @@ class Sheet:
         values = self.matrix(names)
         check_reals(values, self.place(names))
         return values.astype(np.float32)
+
+    def attributes(self, names: Sequence[str]) -> np.ndarray:
+        """The `reals` of these columns. Those of names, dates and the like are left out, with a warning."""
+        others = [name for name in names if not self._is_for_numbers(name)]
+        if others:
+            warn(f"{self.reader.name}: attributes must be numbers. Left out: {listing(map(repr, others))}.")
+        return self.reals([name for name in names if name not in others])
+
+    def _is_for_numbers(self, name: str) -> bool:
+        """Text that is half numbers is taken for numbers with a fault, which `matrix` then names."""
+        cells = self.cells(name)
+        if not is_text(cells.type):
+            return is_numeric(cells.type) or cells.type == pa.null()
+        filled = [cell for cell in cells.to_pylist() if cell and cell.strip()]
+        return 2 * sum(map(is_number, filled)) >= len(filled) > 0
 
     def nodes(self, names: Sequence[str], count: int) -> np.ndarray:
         return node_numbers(self.matrix(names), count, self.place(names))

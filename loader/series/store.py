@@ -40,8 +40,6 @@ class Store:
         missing: the value that marked a gap, or `None`. In `arrays` a gap is NaN.
     """
 
-    missing: float | None = None  # Pickles of release 0.1.0 lack it.
-
     def __init__(self, graphs: Sequence[Graph], missing: float | None = None) -> None:
         self.missing = missing
         self.node_names = [graph.readings.names for graph in graphs]
@@ -67,6 +65,10 @@ class Store:
         self.absent = [name for name in ATTRIBUTES if not getattr(self.arrays, name).shape[1]]
         for number, graph in enumerate(graphs):
             graph.readings.write(self.series(number), missing)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of release 0.1.0 lack two attributes."""
+        vars(self).update({"missing": None, "node_names": [None] * len(state["nodes"])} | state)
 
     def series(self, graph: int) -> np.ndarray:
         """A graph's observations, as a (T, N, d) view."""

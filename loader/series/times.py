@@ -9,7 +9,8 @@ from loader.errors import DataError, require, warn
 from loader.files.hdf5 import Hdf5Reader
 from loader.files.reader import Cursor, Reader
 
-_NAMES = ("time", "times", "timestamp", "timestamps", "date", "datetime", "step", "index", "unnamed: 0")
+_TIMES = ("time", "times", "timestamp", "timestamps", "date", "datetime", "step")
+_NAMES = (*_TIMES, "index", "unnamed: 0")
 _A_MONDAY = np.datetime64("1970-01-05")
 
 
@@ -22,6 +23,7 @@ def time_features(reader: Reader, member: str | None) -> np.ndarray | None:
     """float32 (T, 2): the share of the day, and of the week from Monday, that has passed in local time."""
     stamps = _stamps(reader, member)
     if stamps is None:
+        _check_undated(reader)
         return None
     _check_steps(stamps.to_numpy(zero_copy_only=False), reader)
     local = pc.local_timestamp(stamps) if getattr(stamps.type, "tz", None) else stamps
@@ -34,24 +36,40 @@ def _is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
+def _is_scalar(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
 def _stamps(reader: Reader, member: str | None) -> pa.Array | None:
     dated = [field.name for field in reader.schema if _is_date(field.type)]
     if dated:
-        name = max(dated, key=lambda name: pa.types.is_timestamp(reader.field(name).type))
-        sizes = [(segment, size) for segment, size in enumerate(reader.segments) if size]
-        tables = [Cursor(reader, segment, [name], size).take(np.arange(size)) for segment, size in sizes]
-        return pa.concat_tables(tables).column(0).combine_chunks()
-    if isinstance(reader, Hdf5Reader) and (index := _pandas_index(reader, member)) is not None:
-        return index
+        return _column(reader, max(dated, key=lambda name: pa.types.is_timestamp(reader.field(name).type)))
+    return _pandas_index(reader, member) if isinstance(reader, Hdf5Reader) else None
+
+
+def _column(reader: Reader, name: str) -> pa.Array:
+    sizes = [(segment, size) for segment, size in enumerate(reader.segments) if size]
+    tables = [Cursor(reader, segment, [name], size).take(np.arange(size)) for segment, size in sizes]
+    return pa.concat_tables(tables).column(0).combine_chunks()
+
+
+def _check_undated(reader: Reader) -> None:
+    """Numbers that do not ascend may be hours of the day, so they get a warning and not an error."""
     times = {*time_columns(reader), *(() if isinstance(reader, Hdf5Reader) else reader.incidental)}
-    for field in reader.schema:
-        if field.name in times and not is_numeric(field.type):
+    fields = [field for field in reader.schema if field.name in times]
+    if not all(is_numeric(field.type) for field in fields):
+        warn(
+            f"{reader.name}: the times are not dates like 2024-03-01 08:05, so there are no "
+            "time_attrs, and their order is not checked."
+        )
+        return
+    for name in (f.name for f in fields if f.name.casefold() in _TIMES and _is_scalar(f.type)):
+        ticks = _column(reader, name).to_numpy(zero_copy_only=False)
+        for row in np.flatnonzero(ticks[1:] <= ticks[:-1])[:1] + 1:
             warn(
-                f"{reader.name}: the times are not dates like 2024-03-01 08:05, so there are no "
-                "time_attrs, and their order is not checked."
+                f"{reader.place(row)}: {name!r} goes from {ticks[row - 1]} to {ticks[row]}, but the rows are "
+                "taken for steps in order of time. If they are not, sort or pivot the table."
             )
-            break
-    return None
 
 
 def _pandas_index(reader: Hdf5Reader, member: str | None) -> pa.Array | None:

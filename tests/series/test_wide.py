@@ -154,6 +154,26 @@ def test_ids_may_be_text_and_graphs_may_be_in_memory(tmp_path):
         assert GraphSeries(frame, graph=graph)[0]["edges"].tolist() == EDGES
 
 
+@pytest.mark.parametrize("header", ["from,to,cost,road,built\n", ""])
+def test_names_and_dates_in_an_edge_list_are_left_out(tmp_path, header):
+    roads = ["Main St", "101", "", '"Elm, north"', "I-5"]
+    lines = (f"{edge},{road},2001-02-03\n" for edge, road in zip(BY_ID.split(), roads, strict=True))
+    write(tmp_path, {"g.csv": header + "".join(lines) + "998,5,1,Ring,2001-02-03\n"})
+    with pytest.warns(UserWarning, match="Left out: 'road', 'built'" if header else "Left out: '3', '4'"):
+        example = GraphSeries(FRAME, graph=tmp_path / "g.csv")[0]
+    assert (example["edges"].tolist(), example["edge_attrs"].tolist()) == (EDGES, WEIGHTS)
+
+
+def test_attributes_in_a_folder_may_have_names_too(tmp_path):
+    named = {
+        "node-attrs.csv": "node,town,size\n0,Ely,0.5\n1,Rye,2\n",
+        "edge-attrs.csv": "a,b,road\n0,1,A\n1,1,B\n1,0,C\n",
+    }
+    with pytest.warns(UserWarning, match="Left out: '(town|road)'"):
+        example = GraphSeries(write(tmp_path, FOLDER | named))[0]
+    assert (example["node_attrs"].tolist(), example["edge_attrs"]) == ([[0.5], [2]], None)
+
+
 def test_a_pems_archive_keeps_its_dimensions(tmp_path):
     data = np.random.default_rng(0).random((50, 4, 3))
     np.savez(tmp_path / "pems.npz", data=data, mean=data.mean(0))
@@ -201,6 +221,7 @@ def test_folders_and_json_take_gaps_too(tmp_path):
         ("a,b\n1,2\n", "from,to\nx,y\n", "g.csv: no id in it, such as 'x', is a node"),
         ("a,b\n1,2\n", "from,to\na,b\nb,\n", "g.csv, line 3: column 'to' is empty"),
         ("1.5,2\n", "0,1,n/a\n1,0,2\n", "g.csv, line 1: column '2' has a null"),
+        ("1.5,2\n", "from,to,km\n0,1,2\n1,0,?\n", "(line 3 has '?'), but its cells must be numbers; correct"),
         ("1.5,2\n", "from,to\n0,1\n0,2\n", "g.csv, line 3: column 'to' is 2 but must be one of the node"),
         (",1,2,3\n0,1,1,1\n", "from,to\n0,1\n1,2\n", "all could be their positions"),
         ("1.5,2,3\n", "0,1,0\n1,0,1\n0,1,0\n", "could be an edge list or a matrix"),
@@ -219,6 +240,8 @@ def test_doubtful_times_and_ids_get_a_warning(tmp_path):
         GraphSeries(FRAME.drop(TIMES[7]))
     with pytest.warns(UserWarning, match="the times are not dates"):
         assert_series(GraphSeries(FRAME.set_axis(TIMES.strftime("%d/%m/%Y %H:%M")), missing=0), None)
+    with pytest.warns(UserWarning, match="row 2: 'timestamp' goes from 1700000300 to 1700000000"):
+        GraphSeries(pd.DataFrame({"timestamp": 1_700_000_000 + np.uint32([0, 300, 0]), "a": 1.0}))
     FRAME.tz_localize("Asia/Tokyo").to_hdf(tmp_path / "a.h5", key="df", format="table")
     with pytest.warns(UserWarning, match="time of day is in UTC"):
         assert_series(GraphSeries(tmp_path / "a.h5", missing=0), TIMES - pd.Timedelta(hours=9))
