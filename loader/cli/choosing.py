@@ -1,5 +1,6 @@
 """The options that a table needs and the user did not give, chosen from what its columns hold."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,19 +17,20 @@ from loader.files.reader import Reader
 
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _LONGEST_PADDED = 1024
+_THOUSANDS_MARK = re.compile(r"(?<=\d)[.,'\s](?=\d{3}\b)")
 # The values that it takes to tell an identifier from a category.
 _FEWEST_TO_JUDGE = 8
 
 
 def named_columns(options: dict[str, Any]) -> list[str]:
     """The columns that these options name, in the order in which a dataset looks for them."""
-    given = (
-        options.get(role) or ()
-        for role in ("label", "columns", "max_lengths", "categorical", "weight", "keep")
-    )
-    columns = options.get("columns")
-    given = (names.values() if names is columns and isinstance(names, dict) else names for names in given)
-    return [name for names in given for name in ([names] if isinstance(names, str) else names)]
+    found: list[str] = []
+    for role in ("label", "columns", "max_lengths", "categorical", "weight", "keep"):
+        names = options.get(role) or ()
+        if role == "columns" and isinstance(names, dict):
+            names = names.values()
+        found += [names] if isinstance(names, str) else names
+    return found
 
 
 def readers_of(call: Call) -> list[Reader]:
@@ -138,11 +140,11 @@ def _unfit(column: Column, first: Reader, call: Call) -> str:
 def _unfit_text(column: Column, reader: Reader, open_to_more: bool) -> str:
     present = column.items - column.gaps
     seldom = column.counts is None or (present >= _FEWEST_TO_JUDGE and 2 * len(column.counts) > present)
-    numbers = (seldom or len(column.counts or ()) > MOST_NUMBERS) and 2 * sum(
-        map(is_number, column.examples)
-    ) > len(column.examples)
-    if numbers and (stray := reader.first_text(column.name)):
-        return f"numbers, but {stray}; if that marks a gap, pass --csv nulls=..."
+    varied = seldom or len(column.counts or ()) > MOST_NUMBERS
+    numbers = sum(is_number(_THOUSANDS_MARK.sub("", text.strip())) for text in column.examples)
+    if varied and 2 * numbers > len(column.examples) and (stray := reader.first_text(column.name)):
+        cures = "; --csv nulls=... names what marks a gap, and --csv thousands=... what marks thousands"
+        return f"numbers, but {stray}{'' if 'thousands' in stray else cures}"
     if column.counts is None:
         return f"text with more than {MOST_TEXTS:,} values"
     if seldom:

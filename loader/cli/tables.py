@@ -9,6 +9,7 @@ import numpy as np
 
 from loader.cli import labels, plots
 from loader.cli.opening import Opened
+from loader.cli.profile import MOST_NUMBERS
 from loader.cli.terminal import extent, line, some
 from loader.columns import values
 from loader.engine.block import FEATURES, Block
@@ -33,6 +34,8 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
         line("category", some([f"{name} ({len(listed):,})" for name, listed in vocabulary.items()], 12))
     if _could_be_a_series(opened):
         line("note", "If the rows are times and the columns nodes, --window or --graph opens a graph series.")
+    elif not kind.labels[0] and (likely := _like_labels(opened)):
+        line("note", f"There is no label; --label names one, such as {some(likely, 3)}.")
     return partial(_draw_dense, opened, block)
 
 
@@ -48,6 +51,19 @@ def _could_be_a_series(opened: Opened) -> bool:
         alike = len({kind.column_type(column.name) for column in kind.feature_columns}) == 1
         return alike and time_features(reader, None) is not None
     return False
+
+
+def _like_labels(opened: Opened) -> list[str]:
+    """The columns without gaps whose values repeat: the last if it has a few, and any that have two."""
+    assert opened.columns
+    columns = opened.columns.columns
+    return [
+        repr(column.name)
+        for column in reversed(columns)
+        if column.counts
+        and not (column.gaps or column.lengths or column.fault)
+        and 2 <= len(column.counts) <= min(MOST_NUMBERS if column is columns[-1] else 2, column.items // 2)
+    ]
 
 
 def _draw_dense(opened: Opened, block: Block, figure: Any) -> None:
@@ -79,9 +95,8 @@ def _draw_dense(opened: Opened, block: Block, figure: Any) -> None:
         axes.set_title(_title(column.name, column.gaps / column.items), fontsize="medium")
     more = f"; {count} of {total:,} shown" if count < total else ""
     within = ", as shares of each class" if groups else ""
-    parts = [f"features in {len(features):,} rows{within}"] * bool(outlines) + ["bars count all rows"] * bool(
-        texts
-    )
+    parts = [f"features in {len(features):,} rows{within}"] if outlines else []
+    parts += ["bars count all rows"] if texts else []
     figure.suptitle("; ".join(parts) + more)
     if groups and outlines:
         plots.legend(figure, outlines, list(groups), loc="outside lower center", ncols=5)

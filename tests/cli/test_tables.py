@@ -168,6 +168,26 @@ def test_a_stray_word_among_numbers_is_named_with_its_cure(run):
     assert run("inspect t.csv --csv nulls=?").column("b")[:2] == ["float64", "1 (2.0%)"]
 
 
+@pytest.mark.parametrize(
+    ("numbers", "mark"), [(10**6 + 977 * np.arange(40), ","), (np.arange(40) * 1000.25 + 1000, " ")]
+)
+def test_numbers_with_thousands_marks_are_named_with_their_cure(run, numbers, mark):
+    cells = (f"{number:,}".replace(",", mark) for number in numbers)
+    Path("t.csv").write_text("a,b\n" + "".join(f'1,"{cell}"\n' for cell in cells))
+    assert f"csv={{'thousands': {mark!r}}}" in run("inspect t.csv").line("note")
+    table = run("inspect t.csv --csv", f"thousands={mark}").opened()
+    assert one_batch(table).features[:, 1].tolist() == numbers.tolist()
+
+
+def test_columns_that_could_be_the_label_are_suggested_and_not_chosen(run):
+    rows = (f"{i % 2},{i % 3},{i},{i % 2 or ''},{i % 4}\n" for i in range(40))
+    Path("t.csv").write_text("won,shift,age,gappy,grade\n" + "".join(rows))
+    output = run("inspect t.csv")
+    assert "--label names one, such as 'grade', 'won'.\n" in output.out
+    assert output.line("classes") == "none"
+    assert "such as" not in run("inspect t.csv --label won").out + run("inspect t.csv=1").out
+
+
 def test_csv_options_reach_the_parser_and_the_call(run):
     Path("t.data").write_bytes("1,5\t2\n3,5\t4\n".encode("utf-16"))
     line = "inspect t.data --csv names=a,b --csv delimiter=tab --csv decimal=, --csv encoding=utf-16"
