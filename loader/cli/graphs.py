@@ -7,8 +7,7 @@ import numpy as np
 
 from loader.cli import plots, terminal
 from loader.cli.opening import Opened
-from loader.cli.terminal import extent, line, share, shares
-from loader.engine.chance import permutation
+from loader.cli.terminal import extent, line, padded_fill, share, shares
 from loader.engine.selection import steps
 from loader.series.store import ATTRIBUTES, EDGES, NODES, Store
 
@@ -16,7 +15,6 @@ _DIMENSIONS_SHOWN = 20
 _MANY_ZEROS = 0.01
 _ROLES = ("query", "evidence", "observation")
 _TYPES = ("Boolean", "categorical")
-_FILL_BATCHES = 1000
 _LINES = 3
 _LINE_STEPS = 600
 _MOST_PIXELS = 1000
@@ -98,14 +96,9 @@ def report_factors(opened: Opened, batch_size: int) -> plots.Draw:
         shares(*np.unique(np.delete(graph.factors["factorFunction"], graph.skipped), return_counts=True)),
     )
     line("weights", f"{len(graph.weights):,}, of which {np.count_nonzero(graph.weights['isFixed']):,} fixed")
-    size = min(batch_size, len(ids))
-    batches = degrees[permutation(len(ids), 0)[: min(len(ids) // size, _FILL_BATCHES) * size]].reshape(
-        -1, size
-    )
-    if slots := batches.max(axis=1).sum() * size:
+    if degrees.any():
         line(
-            "fill",
-            f"padded {batches.sum() / slots:.0%}, packed 100%, by factors at batch size {batch_size}",
+            "fill", f"{padded_fill(degrees, batch_size)}, packed 100%, by factors at batch size {batch_size}"
         )
     if roles[0]:
         line("note", "The classes are initial values, which for query variables are no observations.")

@@ -7,9 +7,8 @@ import numpy as np
 
 from loader.cli import labels, plots
 from loader.cli.opening import Opened
-from loader.cli.terminal import extent, line, share, some
+from loader.cli.terminal import extent, line, padded_fill, share, some
 from loader.engine.block import FEATURES, Block
-from loader.engine.chance import permutation
 from loader.engine.passes import sample
 from loader.particles.features import POINTS, VECTORS
 
@@ -24,11 +23,8 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
     line("features", f"{len(names)} a particle: {some(names)}")
     full = f"; {share(int((sizes == most).sum()), len(sizes))} reach max_particles" if most else ""
     line("particles", f"{extent(sizes)}, in {len(sizes):,} jets{full}")
-    size = min(batch_size, len(sizes))
-    batches = sizes[permutation(len(sizes), 0)[: len(sizes) // size * size]].reshape(-1, size)
-    padded = batches.sum() / max(batches.max(axis=1).sum() * size, 1)
     fixed = f"fixed {sizes.mean() / most:.0%}, " if most else ""
-    line("fill", f"padded {padded:.0%}, {fixed}packed 100%, at batch size {batch_size}")
+    line("fill", f"{padded_fill(sizes, batch_size)}, {fixed}packed 100%, at batch size {batch_size}")
     return partial(_draw, block, labels.groups(selection, block, plots.MOST_CLASSES))
 
 

@@ -7,6 +7,9 @@ from typing import TextIO
 
 import numpy as np
 
+from loader.engine.chance import permutation
+
+_FILL_BATCHES = 4096
 _MOST_SHOWN = 20
 _WIDEST_COLUMN = 40
 
@@ -64,3 +67,11 @@ def shares(names: Iterable[object], counts: np.ndarray) -> str:
 def extent(values: np.ndarray) -> str:
     """Of whole numbers."""
     return f"mean {values.mean():.1f}, from {values.min()} to {values.max()}" if len(values) else "none"
+
+
+def padded_fill(sizes: np.ndarray, batch_size: int) -> str:
+    """How full shuffled batches are, when each is padded to its largest example."""
+    size = min(batch_size, len(sizes))
+    chosen = permutation(len(sizes), 0)[: min(len(sizes) // size, _FILL_BATCHES) * size]
+    batches = sizes[chosen].reshape(-1, size)
+    return f"padded {batches.sum() / max(batches.max(axis=1).sum() * size, 1):.0%}"
