@@ -64,7 +64,10 @@ def _check_undated(reader: Reader) -> None:
         )
         return
     for name in (f.name for f in fields if f.name.casefold() in _TIMES and _is_scalar(f.type)):
-        ticks = _column(reader, name).to_numpy(zero_copy_only=False)
+        try:
+            ticks = _column(reader, name).to_numpy(zero_copy_only=False)
+        except DataError:  # An archive's other arrays may have any length.
+            continue
         for row in np.flatnonzero(ticks[1:] <= ticks[:-1])[:1] + 1:
             warn(
                 f"{reader.place(row)}: {name!r} goes from {ticks[row - 1]} to {ticks[row]}, but the rows are "

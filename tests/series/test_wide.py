@@ -176,7 +176,7 @@ def test_attributes_in_a_folder_may_have_names_too(tmp_path):
 
 def test_a_pems_archive_keeps_its_dimensions(tmp_path):
     data = np.random.default_rng(0).random((50, 4, 3))
-    np.savez(tmp_path / "pems.npz", data=data, mean=data.mean(0))
+    np.savez(tmp_path / "pems.npz", data=data, mean=data.mean(0), time=np.arange(7))
     (tmp_path / "distance.csv").write_text("from,to,cost\n0,1,0.5\n1,3,2\n2,0,1.5\n3,2,3\n")
     batch = GraphSeries(tmp_path, graph=tmp_path / "distance.csv", horizon=2).batch()
     np.testing.assert_array_equal(batch.targets[:, 0], np.float32(data[-2:]))
