@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, require
 from loader.files import hdf5_columns as survey
+from loader.files import hdf5_pandas
 from loader.files.file import File, NoSuchMember
 from loader.files.hdf5_columns import Column, Place
-from loader.files.memory import no_column, to_arrow
+from loader.files.memory import no_column
 from loader.files.naming import aliases_of, name_columns
 from loader.files.reader import Reader, Scan, windows
 from loader.files.recent import DECODED
@@ -75,13 +76,8 @@ class Hdf5Reader(Reader):
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         with ExitStack() as stack:
-            opened: dict[str, Any] = {}
-
-            def dataset(path: str) -> Any:
-                if not opened:
-                    opened[""] = stack.enter_context(self._open())
-                return opened[path] if path in opened else opened.setdefault(path, opened[""][path])
-
+            root = cache(lambda: stack.enter_context(self._open()))  # Rows that are kept need no file.
+            dataset = cache(lambda path: root()[path])
             paths = {self._places[name].dataset for name in columns}
             for start, stop in windows(rows):
                 found = {path: self._rows(dataset, path, start, stop) for path in paths}
@@ -157,7 +153,7 @@ class Hdf5Reader(Reader):
             raise NoSuchMember.of(self.name, "key", member, nodes)
         self._choices = frames if member is None else [member]
         if len(self._choices) == 1 and self._choices[0] in frames:
-            found = survey.pandas_columns(self._choices[0], nodes[self._choices[0]], self.name)
+            found = hdf5_pandas.columns(self._choices[0], nodes[self._choices[0]], self.name)
             return found, found
         if frames and member is None:
             raise DataError(
@@ -186,7 +182,8 @@ class Hdf5Reader(Reader):
             if place.dataset not in gaps:
                 node = root[place.dataset]
                 band = node.chunks[0] if node.chunks and node.id.get_create_plist().get_nfilters() else 0
-                self._datasets[place.dataset] = _Dataset(node.shape, node.dtype, band)
+                shape = (0,) if hdf5_pandas.is_placeholder(node) else node.shape
+                self._datasets[place.dataset] = _Dataset(shape, node.dtype, band)
                 gaps[place.dataset] = self._gap(node)
             shape, dtype, _ = self._datasets[place.dataset]
             try:
@@ -241,11 +238,4 @@ def _column(datasets: dict[str, np.ndarray], blocks: dict[Any, np.ndarray], plac
         if place[:2] not in blocks:
             blocks[place[:2]] = np.ascontiguousarray(values.T)
         values = blocks[place[:2]][place.position]
-    if place.categories is not None:
-        return pa.array(place.categories, pa.string()).take(pa.array(values, mask=values < 0))
-    if values.dtype != object:
-        return to_arrow(values)
-    item = require("h5py", "hdf5").check_vlen_dtype(values.dtype)
-    if item is None:
-        raise TypeError("it holds references")
-    return pa.array(values, pa.string() if item in (str, bytes) else pa.large_list(pa.from_numpy_dtype(item)))
+    return place.decode(values)

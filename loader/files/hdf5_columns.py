@@ -1,25 +1,35 @@
-"""Which columns an HDF5 file has: in pandas' table and fixed formats, or as plain datasets."""
+"""Where the columns of an HDF5 file lie: in which datasets, and in which other files."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from loader.errors import require
-from loader.files import pickles
+import numpy as np
+import pyarrow as pa
 
-_ENCODED = "holds text, dates or categories in pandas' own encoding; save the frame as Parquet"
+from loader.errors import require
+from loader.files.memory import to_arrow
+
+
+def _plain(values: np.ndarray) -> pa.Array:
+    if values.dtype != object:
+        return to_arrow(values)
+    item = require("h5py", "hdf5").check_vlen_dtype(values.dtype)
+    if item is None:
+        raise TypeError("it holds references")
+    return pa.array(values, pa.string() if item in (str, bytes) else pa.large_list(pa.from_numpy_dtype(item)))
 
 
 class Place(NamedTuple):
     """A column: its dataset, its field if that is compound, and its position in a block of columns.
 
-    `categories` are the texts that its numbers stand for.
+    `decode` turns what is stored there into the column.
     """
 
     dataset: str
     field: str | None = None
     position: int | None = None
-    categories: tuple[str, ...] | None = None
+    decode: Callable[[np.ndarray], pa.Array] = _plain
 
 
 class Column(NamedTuple):
@@ -80,46 +90,3 @@ def plain_columns(path: str, dataset: Any) -> list[Column]:
     if not fields:
         return [Column(group, path, name, Place(path))]
     return [Column(group, f"{path}/{field}", field, Place(path, field)) for field in fields]
-
-
-def pandas_columns(path: str, group: Any, origin: str) -> list[Column]:
-    places = _pandas_table(path, group, origin) if "table" in group else _pandas_fixed(path, group)
-    return [Column(path, name, name, place) for name, place in places.items()]
-
-
-def _pandas_table(path: str, group: Any, origin: str) -> dict[str, Place | str]:
-    def unpickled(node: Any, attribute: str) -> Any:
-        return pickles.load_bytes(bytes(node.attrs[attribute]), origin)
-
-    table = group["table"]
-    places: dict[str, Place | str] = {}
-    for field in table.dtype.names[1:]:
-        encoded, categories = _is_time(table, f"{field}_dtype"), None
-        if _text(table.attrs.get(f"{field}_meta")) == "category":
-            listed = group.get(f"meta/{field}/meta/table")
-            encoded = listed is None or listed.dtype["values"].kind != "S"
-            categories = None if encoded else tuple(map(_text, listed["values"]))
-        for position, name in enumerate(unpickled(table, f"{field}_kind")):
-            place = Place(f"{path}/table", field, position if table.dtype[field].shape else None, categories)
-            places[str(name)] = _ENCODED if encoded else place
-    return {str(name): places[str(name)] for name in unpickled(group, "non_index_axes")[0][1]}
-
-
-def _pandas_fixed(path: str, group: Any) -> dict[str, Place | str]:
-    places: dict[str, Place | str] = {}
-    for block in range(int(group.attrs["nblocks"])):
-        values = group[f"block{block}_values"]
-        encoded = values.dtype == object or _is_time(values, "value_type")
-        for position, name in enumerate(group[f"block{block}_items"][:]):
-            places[_text(name)] = (
-                _ENCODED if encoded else Place(f"{path}/block{block}_values", None, position)
-            )
-    return {_text(name): places[_text(name)] for name in group["axis0"][:]}
-
-
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _is_time(node: Any, attribute: str) -> bool:
-    return _text(node.attrs.get(attribute)).startswith(("datetime", "timedelta"))

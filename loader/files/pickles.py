@@ -9,6 +9,7 @@ import math
 import pickle
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -140,6 +141,22 @@ class _Unpickler(pickle._Unpickler):
         return _STAND_INS[known]
 
 
+@dataclass(frozen=True)
+class Call:
+    """A call that a pickle asks for, and that is not made."""
+
+    function: str
+    arguments: tuple[Any, ...]
+
+    def __setstate__(self, state: Any) -> None:
+        """The state of an object that is never made is of no use."""
+
+
+class _CallUnpickler(_Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return lambda *arguments: Call(f"{module}.{name}", arguments)
+
+
 def load_all(stream: Any, origin: str) -> Iterator[Any]:
     """Each of the pickles that lie end to end in a stream."""
     buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
@@ -149,3 +166,8 @@ def load_all(stream: Any, origin: str) -> Iterator[Any]:
 
 def load_bytes(data: bytes, origin: str) -> Any:
     return _Unpickler(io.BytesIO(data), origin).load()
+
+
+def load_calls(data: bytes) -> Any:
+    """Plain data, with a `Call` in place of any other object."""
+    return _CallUnpickler(io.BytesIO(data), "").load()

@@ -131,9 +131,10 @@ def test_python_objects_in_files_are_never_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}, {}]))
     with pytest.raises(loader.DataError, match="Python objects"):
         loader.Table(tmp_path / "a.npy")
-    FRAME.assign(kind=pd.Categorical([7, 9] * 45)).to_hdf(tmp_path / "a.h5", key="df", format="table")
-    with pytest.raises(loader.DataError, match="'kind' holds text"):
+    FRAME.assign(kind=["a", "b"] * 45).to_hdf(tmp_path / "a.h5", key="df")
+    with pytest.raises(loader.DataError, match="'kind' holds text or objects that pandas has pickled"):
         loader.Table(tmp_path / "a.h5", label="kind")
+    FRAME.to_hdf(tmp_path / "a.h5", key="df", format="table")
     with h5py.File(tmp_path / "a.h5", "r+") as file:
         file["df"].attrs["non_index_axes"] = np.bytes_(b"cbuiltins\nprint\n(tR.")
     with pytest.raises(loader.DataError, match=r"asks for builtins\.print"):

@@ -1,0 +1,75 @@
+"""Frames in pandas' HDF5 formats, against what pandas reads back."""
+
+import datetime
+import pickle
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import loader
+from loader.files.file import File
+from loader.files.hdf5 import Hdf5Reader
+from loader.files.reader import whole
+
+DAYS = pd.date_range("2020-01-01", periods=3)
+TIMES = pd.DataFrame(
+    {
+        "x": [1.0, 2.0, 3.0],
+        "day": DAYS.insert(1, pd.NaT)[:3],
+        "fine": DAYS.as_unit("ns") + pd.Timedelta(1, "ns"),
+        "paris": DAYS.tz_localize("Europe/Paris"),
+        "utc": DAYS.tz_localize("UTC"),
+        "west": DAYS.tz_localize(datetime.timezone(datetime.timedelta(hours=-3.5))),
+        "since": DAYS - DAYS[1],
+    },
+    index=DAYS,
+)
+FORMS = [{}, {"format": "table"}, {"format": "table", "data_columns": True}]
+
+
+def assert_reads_as_pandas_does(path):
+    reader = pickle.loads(pickle.dumps(Hdf5Reader(File(str(path)))))
+    found, expected = whole(reader), pa.Table.from_pandas(pd.read_hdf(path), preserve_index=False)
+    assert found.to_pydict() == expected.to_pydict()
+    return found.schema.types, expected.schema.types
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_dates_and_durations(tmp_path, form):
+    TIMES.to_hdf(tmp_path / "a.h5", key="df", **form)
+    found, expected = assert_reads_as_pandas_does(tmp_path / "a.h5")
+    assert found == expected
+    table = loader.Table(tmp_path, columns="x", keep="day").where(pc.field("paris") > TIMES.paris.iloc[0])
+    np.testing.assert_array_equal(table.batch().columns["day"], TIMES.day[1:])
+
+
+@pytest.mark.parametrize("form", [*FORMS[1:], {"format": "table", "nan_rep": "?"}])
+def test_missing_text_and_categories(tmp_path, form):
+    frame = pd.DataFrame({"x": 1.0, "kind": ["top", None, "qcd"], "name": ["nan", "é", ""]})
+    frame = frame.assign(code=pd.Categorical([7, None, 9]), group=pd.Categorical(["b", "a", None]))
+    frame.to_hdf(tmp_path / "a.h5", key="df", **form)
+    assert_reads_as_pandas_does(tmp_path / "a.h5")
+    assert loader.Table(tmp_path, columns="x", label="kind").classes == ["qcd", "top"]
+
+
+@pytest.mark.parametrize("columns", [["x"], ["x", "y"]])
+def test_a_frame_without_rows_gives_no_example(tmp_path, columns):
+    frame = pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0]})[columns]
+    frame[:0].to_hdf(tmp_path / "a.h5", key="df")
+    frame.to_hdf(tmp_path / "b.h5", key="df")
+    assert loader.Table(tmp_path).batch().features.tolist() == frame.to_numpy().tolist()
+
+
+def test_a_pickled_time_zone_is_never_run(tmp_path):
+    TIMES[["x", "paris"]].to_hdf(tmp_path / "a.h5", key="df")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        (block,) = (node for node in file["df"].values() if "tz" in node.attrs)
+        block.attrs["tz"] = np.bytes_(f"cos\nmkdir\n(V{tmp_path}/made\ntR.".encode())
+    assert len(loader.Table(tmp_path, columns="x")) == 3
+    with pytest.raises(loader.DataError, match="'paris' has a time zone that pandas has pickled"):
+        loader.Table(tmp_path, keep="paris")
+    assert not (tmp_path / "made").exists()
