@@ -167,9 +167,10 @@ class CsvReader(Reader):
                 yield data
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """The line and cells of each row: slow, and only for error messages."""
-        for (_, _, line), data in zip(self._pieces, self._bytes_from(0), strict=False):
-            yield from self._records_in(data, line)
+        """The line and cells of each row: slow, and only for error messages. A very long cell ends them."""
+        with suppress(csv.Error):
+            for (_, _, line), data in zip(self._pieces, self._bytes_from(0), strict=False):
+                yield from self._records_in(data, line)
 
     def _records_in(self, data: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
         lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))

@@ -64,6 +64,11 @@ def sniff(origin: str, head: bytes, stated: Stated) -> Dialect:
         readings, key=lambda s: (_agreement(readings[s]), s == "," and not _agreement(readings[s]))
     )
     records = readings[separator]
+    if not records and len(head) > csv.field_size_limit():
+        raise DataError(
+            f"{origin}: a cell in the first lines has more than {csv.field_size_limit():,} characters, "
+            "or a quote is never closed. Save such a table as Parquet."
+        )
     if not records:
         raise DataError(f"{origin}: the file is empty")
     width = _usual_width(records)

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import IO, Any, NamedTuple
 
 from loader.errors import listing
@@ -33,7 +33,8 @@ class Stated(NamedTuple):
             if not isinstance(mark, str) or len(mark) != 1 or not (mark.isascii() or key == "thousands"):
                 raise ValueError(f"csv[{key!r}] must be one plain character, not {mark!r}")
         for key in given.keys() & {"names", "nulls"}:
-            given[key] = (given[key],) if isinstance(given[key], str) else tuple(map(str, given[key]))
+            several = isinstance(given[key], Iterable) and not isinstance(given[key], str)
+            given[key] = tuple(map(str, given[key] if several else [given[key]]))
         if not isinstance(options.get("header", True), bool):
             raise ValueError(f"csv['header'] must be True or False, not {options['header']!r}")
         if "encoding" in given:

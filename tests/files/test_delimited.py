@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from loader import DataError
+from loader import DataError, Table
 from loader.files import delimited
 from loader.files.delimited import CsvReader
 from loader.files.file import File
@@ -160,3 +160,13 @@ def test_any_rows_of_a_random_file_read_back_as_written(opened, small_segments, 
                 found = [list(row.values())[::-1] for row in cursor.take(chosen).to_pylist()]
                 assert found == [rows[first + i] for i in chosen]
         first += size
+
+
+def test_a_very_long_cell_hides_no_cause(tmp_path):
+    long = "1," + "a" * 200_000 + "\n"
+    (tmp_path / "a.csv").write_text("x,text\n" + long)
+    with pytest.raises(DataError, match="more than 131,072 characters"):
+        Table(tmp_path, columns="x")
+    (tmp_path / "a.csv").write_text("x,text\n" + "2,b\n" * 99 + long + ",b\n")
+    with pytest.raises(DataError, match="row 100: column 'x' has a null"):
+        Table(tmp_path, columns="x").batch()
