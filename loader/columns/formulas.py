@@ -166,9 +166,33 @@ def named_by(expression: pc.Expression, type_of: TypeOf) -> list[str]:
         except pa.ArrowException as error:
             lacking = _UNBOUND.search(str(error))
             if not lacking or lacking[1] in types:
-                cause = str(error).partition("\n")[0]
-                raise DataError(f"{expression} cannot be computed: {cause}") from None
+                raise DataError(_explained(str(error).partition("\n")[0], types)) from None
         types[lacking[1]] = type_of(lacking[1])
+
+
+def _explained(cause: str, types: Mapping[str, pa.DataType]) -> str:
+    """pyarrow names the types that do not go together. This adds the columns that have them, and a cure."""
+    sentences = [cause.rstrip(".")]
+    for name, kind in types.items():
+        if re.search(rf"(?<![\w<]){re.escape(str(values.plain(kind)))}(?![\w>])", cause):
+            sentences.append(f"Column {name!r} holds {_cure(f'pc.field({name!r})', values.plain(kind))}")
+    return ". ".join(sentences)
+
+
+def _cure(field: str, kind: pa.DataType) -> str:
+    if pa.types.is_nested(kind):
+        return "lists or records: work out one value a row with a function in define=, and use that"
+    if values.is_text(kind):
+        return f"text: compare it with text, or make numbers of it with {field}.cast('float64')"
+    if pa.types.is_boolean(kind):
+        return f"booleans: use it as it is, or make numbers of it with {field}.cast('int8')"
+    if pa.types.is_temporal(kind):
+        return f"{kind}: compare it with a value from the datetime module"
+    if pa.types.is_float16(kind):
+        return f"float16: widen it with {field}.cast('float32')"
+    if values.is_numeric(kind):
+        return f"numbers ({kind}): compare it with a number, as in {field} != 0"
+    return f"{kind}: convert it with {field}.cast(...)"
 
 
 def _projected(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
@@ -188,13 +212,15 @@ def _argument(column: Any, name: str) -> Any:
         awkward = require("awkward", "root")
         return awkward.Array(_layout(awkward, values.unwrapped(column), name))
     array = values.unwrapped(column)
-    if not values.is_numeric(kind) or (array.null_count and not values.is_list(kind) and _is_integer(kind)):
+    if array.null_count and pa.types.is_integer(array.type):  # NaN needs floats.
+        cause = (
+            f"column {name!r} has nulls, and integers that float64 would round; cut the nulls with where()"
+        )
+        values.refuse(values.inexact(array.fill_null(0).to_numpy(), np.float64), cause)
+        return array.to_numpy(zero_copy_only=False)
+    if not values.is_numeric(kind):
         return array.to_numpy(zero_copy_only=False)
     return values.numbers(column if values.is_list(kind) else array, name, nulls_as_nan=True)
-
-
-def _is_integer(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(values.plain(kind)))
 
 
 def _layout(awkward: Any, array: pa.Array, name: str) -> Any:
@@ -212,9 +238,12 @@ def _layout(awkward: Any, array: pa.Array, name: str) -> Any:
 
 def as_type(result: Any, kind: pa.DataType) -> Any:
     """A formula's result in the type that its first one had. Raises if that would change a value."""
-    if pa.types.is_floating(result.type) and pa.types.is_integer(kind):  # Nulls came in as NaN.
+    if pa.types.is_floating(result.type) and values.is_whole(kind):  # Nulls came in as NaN.
         result = pc.if_else(pc.is_nan(result), None, result)
-    return result.cast(kind)
+    found = result.cast(kind)
+    if kind == pa.bool_() and values.is_numeric(result.type) and not found.cast(result.type).equals(result):
+        raise pa.ArrowInvalid("pyarrow takes any number but 0 for true")
+    return found
 
 
 def with_inputs(formulas: Mapping[str, Formula], names: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """`define=` and constant columns, in every role that a column can have."""
 
+import datetime
 import pickle
 
 import awkward as ak
@@ -142,7 +143,7 @@ def test_nulls_among_integers_reach_a_function_as_nan():
         ({"a": np.log}, TypeError, r"give \(function, \[columns\]\)"),
         ({"a": lambda mets: mets}, loader.DataError, r"define\['a'\].*no column 'mets'. Did you mean 'met'"),
         ({"a": pc.field("mets") + 1}, loader.DataError, "Did you mean 'met'"),
-        ({"a": pc.field("Jet_pt") + 1}, loader.DataError, "cannot be computed.*no kernel"),
+        ({"a": pc.field("Jet_pt") + 1}, loader.DataError, r"define\['a'\].*Column 'Jet_pt' holds lists"),
         ({"a": lambda b: b, "b": lambda a: a}, ValueError, "a -> b -> a"),
         ({"a": lambda met: met.mean()}, loader.DataError, "one entry for each row"),
         ({"a": lambda met: met[1:]}, loader.DataError, "one entry for each row"),
@@ -156,6 +157,42 @@ def test_nulls_among_integers_reach_a_function_as_nan():
 def test_a_bad_formula_is_refused_with_its_cause(define, error, message):
     with pytest.raises(error, match=message):
         one_batch(loader.Table(EVENTS, columns="a", define=define))
+
+
+def test_a_later_block_is_never_bent_into_the_type_of_the_first():
+    data = {"x": np.ones(40), "flag": [False] * 39 + [None], "event": [2**60 + 1] * 39 + [None]}
+    define = {"same": lambda flag: flag, "odd": lambda event: event % 2}
+    define["mixed"] = lambda x: x > 0 if len(x) < 40 else 2 * x
+    table = loader.Table(data, columns="same", nan=-1, define=define)
+    assert one_batch(table).features[-2:].tolist() == [[0], [-1]]
+    for name, message in {"odd": "float64 would round", "mixed": "gives double here and bool"}.items():
+        with pytest.raises(loader.DataError, match=message):
+            one_batch(loader.Table(data, columns=name, nan=-1, define=define))
+    table = loader.Table(data, columns="odd", define=define).where(pc.field("event").is_valid())
+    assert one_batch(table).features.tolist() == [[1]] * 39
+
+
+@pytest.mark.parametrize(
+    ("column", "wrong", "message", "cured"),
+    [
+        (["0", "2"], lambda a: a > 1, r"text: .*\.cast\('float64'\)", lambda a: a.cast("float64") > 1),
+        ([False, True], lambda a: a == 1, "booleans: use it as it is", lambda a: a),
+        (np.uint8([1, 0]), lambda a: ~a, r"numbers \(uint8\): compare", lambda a: ~(a != 0)),
+        (np.float16([0, 2]), lambda a: a > 1, r"float16: .*'float32'", lambda a: a.cast("float32") > 1),
+        (
+            np.array(["2019", "2021"], "M8[s]"),
+            lambda a: a > "2020",
+            r"timestamp\[s\]: .*datetime",
+            lambda a: a > datetime.datetime(2020, 1, 1),
+        ),
+    ],
+)
+def test_a_cut_on_the_wrong_type_names_the_column_and_a_cure_that_works(column, wrong, message, cured):
+    table = loader.Table({"x": [1.0, 2.0], "a": column}, columns="x")
+    with pytest.raises(loader.DataError, match=f"Column 'a' holds {message}") as raised:
+        table.where((pc.field("x") > 0) & wrong(pc.field("a")))
+    assert "Column 'x'" not in str(raised.value)
+    assert table.where(cured(pc.field("a"))).ids.tolist() == [1]
 
 
 def test_jets_take_defined_particles_and_cuts_on_lists():
