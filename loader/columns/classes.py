@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from loader.columns import values
 from loader.columns.targets import Target, position_of_one
 from loader.errors import DataError, RowError, listing, warn
+from loader.files.file import blamed_on
 
 MAX_CLASSES = 100_000
 
@@ -54,7 +55,8 @@ def present(parts: Iterable[Any], where: str) -> list[Any]:
     """The sorted distinct values of these labels. Missing ones are refused later, if no cut removes them."""
     found: set[Any] = set()
     for part in parts:
-        seen = np.unique(part).tolist() if isinstance(part, np.ndarray) else pc.unique(part).to_pylist()
+        with blamed_on(where):
+            seen = np.unique(part).tolist() if isinstance(part, np.ndarray) else pc.unique(part).to_pylist()
         found.update(value for value in seen if value not in (None, "") and value == value)
         if len(found) > MAX_CLASSES:
             raise DataError(f"{where}: the labels have more than {MAX_CLASSES:,} classes, which is the limit")

@@ -13,7 +13,6 @@ import pyarrow as pa
 from loader.columns import classes as class_names
 from loader.columns import formulas, labelling, opening, sizes, store, targets, values
 from loader.columns.catalog import Catalog
-from loader.columns.classes import numbered
 from loader.columns.groups import groups_of
 from loader.columns.origins import Origins
 from loader.columns.targets import Target
@@ -115,23 +114,6 @@ class ColumnKind(Kind):
     def several_labels(self, reader: Reader, names: Sequence[str]) -> Target:
         return targets.one_hot(reader, names)
 
-    def saved_label(self, reader: Reader) -> Target | None:
-        found = store.saved(reader)
-        if not found or not reader.has(store.LABEL):
-            return None
-        label = targets.column(reader, store.LABEL, "label")
-        if not found.classes:
-            return label
-        if not label.whole or label.shape:
-            raise DataError(f"{reader.name}: column {store.LABEL!r} has the wrong type")
-        names = tuple(found.classes)  # Numbering them again refuses a label that is none of them.
-        return numbered(label._replace(names=names), found.classes)._replace(names=names)
-
-    def saved_weight(self, reader: Reader) -> Target | None:
-        """Pickles of trees, and tree stores of version 1, have this column too."""
-        found = reader.schema.get_all_field_indices(store.WEIGHT)
-        return targets.column(reader, store.WEIGHT, "weight") if found else None
-
     def with_inputs(self, names: Sequence[str]) -> list[str]:
         """These columns, and those that they are defined from."""
         return formulas.with_inputs(self.defined, names)
@@ -180,9 +162,8 @@ class ColumnKind(Kind):
 
     def place(self, number: int) -> str:
         """The example with this id, as error messages name it."""
-        segment = owner(self._first_ids, number)
-        file, part = self._places[segment]
-        return self.readers[file].place(int(number - self._first_ids[segment - part]))
+        reader, row = self._row_in_file(number)
+        return reader.place(row)
 
     @property
     def first_files(self) -> list[str | None]:
@@ -257,12 +238,9 @@ class ColumnKind(Kind):
         return self._catalog.type_of(name)
 
     def locate(self, segment: int, row: int) -> tuple[str | None, int]:
-        file, part = self._places[segment]
-        if not self.saved[file]:
-            reader = self.readers[file]
-            return reader.name if reader.file else None, int(
-                self._first_ids[segment] - self._first_ids[segment - part]
-            ) + row
+        if not self.saved[self._places[segment][0]]:
+            reader, row = self._row_in_file(self._first_ids[segment] + row)
+            return reader.name if reader.file else None, row
         files, rows = self.first_places(self._first_ids[segment : segment + 1] + row)
         return self.first_files[files[0]], int(rows[0])
 
@@ -274,6 +252,11 @@ class ColumnKind(Kind):
         )
 
     # Reading.
+
+    def _row_in_file(self, number: int) -> tuple[Reader, int]:
+        segment = owner(self._first_ids, number)
+        file, part = self._places[segment]
+        return self.readers[file], int(number - self._first_ids[segment - part])
 
     def _in_use(self, file: int) -> list[str]:
         return [*self.needs(file), *self.target_columns(file), *self.keep]
@@ -315,3 +298,7 @@ class ColumnKind(Kind):
             yield
         except RowError as error:
             raise DataError(f"{self.place(self._first_ids[segment] + rows[error.row])}: {error}") from None
+        except pa.ArrowException as error:  # Such as text that is not UTF-8.
+            raise DataError(
+                f"{self.readers[self._places[segment][0]].name}: cannot be read: {error}"
+            ) from error

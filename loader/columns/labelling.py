@@ -5,14 +5,16 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from loader.columns import classes as class_names
-from loader.columns import targets, values
+from loader.columns import store, targets, values
 from loader.columns.opening import pieces
 from loader.columns.targets import Target
-from loader.errors import DataError, warn
+from loader.errors import DataError, RowError, warn
 from loader.files.dialect import is_number
 from loader.files.finding import Found
+from loader.files.reader import Reader
 
 if TYPE_CHECKING:
     from loader.columns.kind import ColumnKind
@@ -27,7 +29,7 @@ def labels(kind: "ColumnKind", entries: Sequence[Found], label: Any, classes: An
             raise ValueError("give the labels either in the mapping or as label=, not both")
         found = [targets.constant(value) for value in np.array([entry.label for entry in entries])]
     elif label is None:
-        found = [kind.saved_label(reader) or kind.own_label(reader) for reader in kind.readers]
+        found = [_saved_label(reader) or kind.own_label(reader) for reader in kind.readers]
     elif isinstance(label, str):
         found = [targets.label_column(reader, label) for reader in kind.readers]
     elif columns := targets.names_in(label):
@@ -59,7 +61,7 @@ def weights(kind: "ColumnKind", entries: Sequence[Found], weight: Any) -> list[T
     found: list[Target | None]
     weight = _or_constant(kind, entries, "weight", weight)
     if weight is None:
-        found = [kind.saved_weight(reader) or kind.own_weight(reader) for reader in kind.readers]
+        found = [_saved_weight(reader) or kind.own_weight(reader) for reader in kind.readers]
         kind.agreed("having weights", [target is not None for target in found])
     elif isinstance(weight, str):
         found = [targets.column(reader, weight, "weight") for reader in kind.readers]
@@ -68,6 +70,25 @@ def weights(kind: "ColumnKind", entries: Sequence[Found], weight: Any) -> list[T
     if any(target and target.shape for target in found):
         raise DataError("there must be one weight an example")
     return found
+
+
+def _saved_label(reader: Reader) -> Target | None:
+    found = store.saved(reader)
+    if not found or not reader.has(store.LABEL):
+        return None
+    label = targets.column(reader, store.LABEL, "label")
+    if not found.classes:
+        return label
+    if not label.whole or label.shape:
+        raise DataError(f"{reader.name}: column {store.LABEL!r} has the wrong type")
+    names = tuple(found.classes)  # Numbering them again refuses a label that is none of them.
+    return class_names.numbered(label._replace(names=names), found.classes)._replace(names=names)
+
+
+def _saved_weight(reader: Reader) -> Target | None:
+    """Pickles of trees, and tree stores of version 1, have this column too."""
+    found = reader.schema.get_all_field_indices(store.WEIGHT)
+    return targets.column(reader, store.WEIGHT, "weight") if found else None
 
 
 def _or_constant(kind: "ColumnKind", entries: Sequence[Found], role: str, argument: Any) -> Any:
@@ -90,14 +111,20 @@ def doubt_constants(entries: Sequence[Found], used: Sequence[str]) -> None:
 
 
 def _all(kind: "ColumnKind", found: list[Target]) -> Iterator[Any]:
+    """Every label that is there, a piece at a time."""
     first = 0
     for reader, target in zip(kind.readers, found, strict=True):
         for part, size in enumerate(reader.segments):
             for rows, fetch in pieces(reader, part, np.arange(size), target.columns):
-                table = fetch()
-                if table.num_columns == 1 and table.column(0).null_count:
-                    table = table.drop_null()
-                yield target.read(table, rows + first)
+                table, ids = fetch(), rows + first
+                if table.num_columns == 1:
+                    missing = pc.is_null(values.unwrapped(table.column(0)), nan_is_null=True)
+                    if missing.true_count:
+                        table, ids = table.filter(pc.invert(missing)), ids[~missing.to_numpy(False)]
+                try:
+                    yield target.read(table, ids)
+                except RowError as error:
+                    raise DataError(f"{kind.place(ids[error.row])}: {error}") from None
             first += size
 
 

@@ -139,8 +139,9 @@ def write(
 def example_columns(kind: "ColumnKind", block: Block) -> dict[str, pa.Array]:
     columns = {}
     for name, stored in kind.keep.items():
-        array = block[KEPT + name]  # Text needs its type said, since a block may have nulls alone.
-        columns[name] = pa.array(array, stored) if array.dtype == object else to_arrow(array)
+        array = block[KEPT + name]  # numpy has no type for text that is all nulls, and no time zones.
+        told = array.dtype == object or pa.types.is_timestamp(stored)
+        columns[name] = pa.array(array, stored) if told else to_arrow(array)
     if LABELS in block:
         labels = block[LABELS]
         mixed = labels.dtype.kind == "f" and len(kind.forms) > 1  # Files may differ in precision.

@@ -95,6 +95,14 @@ def test_classes_that_make_no_sense_are_refused(options, message):
         loader.Table({"x": X, "y": [0, 0.5, 1], "text": list("abc")}, columns="x", **options)
 
 
+def test_a_label_that_is_not_there_is_no_class_and_is_named_by_its_row():
+    jets = {name: [[1.0]] * 3 for name in ("px", "py", "pz")} | {"energy": [[9.0]] * 3}
+    found = loader.Jets(jets | {"label": [7, np.nan, 5]}, classes=True)
+    assert labelled(found.where(~pc.field("label").is_nan())) == ([1, 0], [5, 7])
+    with pytest.raises(loader.DataError, match="row 2: column 'label' is not a class number"):
+        loader.Jets(jets | {"label": [7, np.nan, 0.5]}, classes=True)
+
+
 def test_too_many_classes_are_refused():
     with pytest.raises(loader.DataError, match="more than 100,000 classes"):
         loader.Table(np.ones(200_000), label=np.arange(200_000), classes=True)

@@ -120,3 +120,9 @@ def test_a_saved_table_of_version_1():
     assert (batch.labels.tolist(), table.classes) == ([1, 0], ["b", "s"])
     assert (batch.weights.tolist(), batch.columns["event"].tolist()) == ([0.5, 2], [2**60 + 1, 3])
     assert table.locate([0, 1]) == [("events.parquet", 1), ("events.parquet", 2)]
+
+
+def test_a_kept_time_keeps_its_zone(tmp_path):
+    times = pa.array([0, 1, None], pa.timestamp("s", "Asia/Tokyo"))
+    loader.Table({"x": [1.0, 2.0, 3.0], "time": times}, keep="time").save(tmp_path / "store")
+    assert loader.Table(tmp_path / "store").where(pc.field("time") == times[1]).ids.tolist() == [1]
