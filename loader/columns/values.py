@@ -92,7 +92,7 @@ def is_primitive(kind: pa.DataType) -> bool:
 def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
     """The shape of one entry: () for a scalar, `None` where the lengths vary."""
     if isinstance(kind, pa.FixedShapeTensorType):
-        return tuple(kind.shape)
+        return tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
     if not is_list(kind):
         return ()
     inner = fixed_shape(plain(kind).value_type)
@@ -129,7 +129,7 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
     """A column of scalars, or of lists of fixed size, as a (rows, ...) array. It may be read-only."""
     if isinstance(column, pa.Array) and column.type in _NUMPY_TYPES and not column.null_count:
         return _view(column)
-    shape = fixed_shape(column.type)
+    kind, shape = column.type, fixed_shape(column.type)
     column = unwrapped(column)
     if shape:
         if column.null_count:
@@ -139,6 +139,8 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
             items = numbers(column.values.slice(column.offset * size, len(column) * size), name, nulls_as_nan)
         except RowError as error:
             raise RowError(error.row // size, str(error)) from None
+        if isinstance(kind, pa.FixedShapeTensorType) and kind.permutation:
+            return items.reshape(len(column), *kind.shape).transpose(0, *np.add(kind.permutation, 1))
         return items.reshape(len(column), *shape)
     if is_decimal(column.type) or column.type == pa.null():
         column = _from_decimal(column, name)

@@ -89,24 +89,27 @@ class Baskets:
 
 def _basket(branch: Any, stream: IO[bytes], number: int) -> tuple[np.ndarray, np.ndarray | None]:
     """A basket's bytes and, if it says so, the byte at which each entry starts and the last one ends."""
-    uproot = require("uproot", "root")
     stream.seek(int(branch.member("fBasketSeek")[number]))
     stored = read_exactly(stream, int(branch.member("fBasketBytes")[number]))
     size, _, plain, _, key = _KEY.unpack_from(stored)
     border = int.from_bytes(stored[key - 5 : key - 1]) - key  # The key ends with fLast and a flag.
     if size != len(stored) or not 0 <= border <= plain:
         raise ValueError("a basket's key is damaged")
-    data = np.frombuffer(stored, np.uint8, offset=key)
-    if len(data) != plain:
-        chunk = uproot.source.chunk.Chunk.wrap(branch.file.source, data)
-        data = uproot.compression.decompress(
-            chunk, uproot.source.cursor.Cursor(0), {}, len(data), plain
-        ).raw_data
+    data = unpacked(branch.file, np.frombuffer(stored, np.uint8, offset=key), plain)
     if border == plain:
         return data, None
     places = data[border + 4 :].view(">i4").astype(np.int64) - key
     places[-1] = border
     return data[:border], places
+
+
+def unpacked(file: Any, data: np.ndarray, size: int) -> np.ndarray:
+    """The `size` bytes that these stand for. ROOT stores them as they are if compressing gains nothing."""
+    if len(data) == size:
+        return data
+    uproot = require("uproot", "root")
+    chunk = uproot.source.chunk.Chunk.wrap(file.source, data)
+    return uproot.compression.decompress(chunk, uproot.source.cursor.Cursor(0), {}, len(data), size).raw_data
 
 
 @brief_kernel

@@ -73,6 +73,8 @@ def detached(tree: Any, paths: Sequence[str]) -> list[Any]:
 
 def to_column(array: Any) -> pa.Array:
     awkward = require("awkward", "root")
+    if awkward.validity_error(array):  # uproot hands on whatever offsets are stored.
+        raise ValueError("the offsets of a list or text are damaged")
     return awkward.to_arrow(awkward.to_packed(array), extensionarray=False)
 
 

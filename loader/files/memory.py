@@ -39,11 +39,6 @@ def to_lists(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(pa.array(offsets, pa.int64()), to_arrow(values))
 
 
-def named_arrays(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
-    """The fields of a structured array, or else the array itself under `name`."""
-    return {field: values[field] for field in values.dtype.names} if values.dtype.names else {name: values}
-
-
 class MemoryReader(Reader):
     """Columns that are Arrow or numpy arrays. Numpy's are converted a block at a time.
 
@@ -186,7 +181,8 @@ def from_object(data: Any) -> MemoryReader:
         if _is_awkward(data):
             return MemoryReader({UNNAMED: as_column(data)})
         if hasattr(data, "__array__"):
-            arrays = named_arrays(UNNAMED, _array(data))
+            array = _array(data)
+            arrays = {name: array[name] for name in array.dtype.names or ()} or {UNNAMED: array}
             return MemoryReader({name: _tried(as_column, values) for name, values in arrays.items()})
         if hasattr(data, "__arrow_c_stream__"):
             return from_table(pa.table(data))
@@ -210,6 +206,8 @@ def as_column(values: Any) -> Any:
     """Any sequence as an Arrow array, or as a numpy array that `to_arrow` takes."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if isinstance(values, Mapping | set | frozenset):  # They would give their keys, or any order.
+        raise TypeError(f"it is a {type(values).__name__}; give its values as a list or an array")
     if _is_awkward(values):
         return require("awkward", "root").to_arrow(values, extensionarray=False)
     if hasattr(values, "__array__") and _array(values).dtype != object:

@@ -40,6 +40,16 @@ def _leaves_of(footer: pq.FileMetaData) -> pq.ParquetSchema:
     return pq.ParquetSchema(footer)
 
 
+def _value_range(footer: pq.FileMetaData, group: int, leaf: int) -> Hashable:
+    if not footer.row_group(group).num_rows:
+        return None
+    chunk = footer.row_group(group).column(leaf)
+    if chunk.physical_type != _leaves_of(footer).column(leaf).physical_type:  # Its statistics would abort.
+        raise ValueError("the footer is damaged: it gives a column two types")
+    stats = chunk.statistics
+    return (stats.min, stats.max) if stats and stats.has_min_max else None
+
+
 class ParquetReader(Reader):
     sequential = True
     file: File
@@ -52,6 +62,9 @@ class ParquetReader(Reader):
         self._stored = shared(schema.remove_metadata())
         self._fields = Fields(self, self._stored)
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        # Some old writers leave the total at 0.
+        if min(self.segments, default=0) < 0 or footer.num_rows not in (0, sum(self.segments)):
+            raise ValueError("the footer is damaged: its row groups do not add up to its number of rows")
 
     @property
     def _leaves(self) -> tuple[dict[str, range], np.ndarray]:
@@ -84,12 +97,19 @@ class ParquetReader(Reader):
 
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading():
-            footer = _footer(self.file)
-        leaves = self._leaves[0].get(column, ())
-        if len(leaves) != 1 or _leaves_of(footer).column(leaves[0]).path != column:
-            return super().likeness(column)
-        found = [footer.row_group(g).column(leaves[0]).statistics for g in range(len(self.segments))]
-        return [(stats.min, stats.max) if stats and stats.has_min_max else None for stats in found]
+            footer, leaves = _footer(self.file), self._leaves[0].get(column, ())
+            if len(leaves) != 1 or _leaves_of(footer).column(leaves[0]).path != column:
+                return super().likeness(column)
+            if self.file.local:  # It would cost a server a request for each row group.
+                self._try_chunks(column)
+            return [_value_range(footer, group, leaves[0]) for group in range(len(self.segments))]
+
+    def _try_chunks(self, column: str) -> None:
+        """Read a value of each row group. That raises where asking the footer would abort the process."""
+        with self.file.native() as source:
+            parquet = self._open(source)
+            for group in range(len(self.segments)):
+                next(parquet.iter_batches(1, [group], [column], use_threads=False), None)
 
     @property
     def _buffer_bytes(self) -> int:

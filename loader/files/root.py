@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, require
 from loader.files import branches
-from loader.files.baskets import Baskets
-from loader.files.file import File, NoSuchMember
+from loader.files.baskets import Baskets, unpacked
+from loader.files.file import File, NoSuchMember, read_exactly
 from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
 from loader.files.recent import METADATA, Recent
@@ -64,6 +64,7 @@ class RootReader(Reader):
         if self._is_ttree:
             self._paths, stored, edges = branches.survey(self, tree)
         else:
+            self._check_page_lists(tree)
             stored, edges = self._survey_fields(tree), [c.num_first_entry for c in tree.cluster_summaries]
         # uproot writes a counter beside each list, and a data frame's index as a first branch.
         lists = [field.name for field in stored if pa.types.is_large_list(field.type)]
@@ -146,6 +147,18 @@ class RootReader(Reader):
             )
             raise DataError(f"{self.name}: the file holds {len(trees)} trees; {advice}")
         return self._key or trees[0]
+
+    def _check_page_lists(self, tree: Any) -> None:
+        """They say which rows an RNTuple has, and where. uproot does not test their checksums."""
+        with self.file.open(exact=True) as stream:
+            for link in (group.page_list_link for group in tree.footer.cluster_group_records):
+                stream.seek(link.locator.offset)
+                stored = np.frombuffer(read_exactly(stream, link.locator.num_bytes), np.uint8)
+                data = unpacked(tree.file, stored, link.env_uncomp_size).tobytes()
+                if require("xxhash", "root").xxh3_64_intdigest(data[:-8]) != int.from_bytes(
+                    data[-8:], "little"
+                ):
+                    raise ValueError("its list of pages is damaged")
 
     def _survey_fields(self, tree: Any) -> pa.Schema:
         types, faults = {}, {}

@@ -83,3 +83,17 @@ def test_a_damaged_basket_is_refused(tmp_path, compression):
         (tmp_path / "b.root").write_bytes(damaged)
         with pytest.raises(loader.DataError, match=r"b\.root"):
             loader.Particles(tmp_path / "b.root").batch()
+
+
+@pytest.mark.parametrize("part", ["offsets", "pages"])
+def test_a_damaged_rntuple_is_refused(tmp_path, part):
+    with uproot.recreate(tmp_path / "a.root", compression=None) as file:
+        file.mkrntuple("t", ak.Array({"x": np.ones(3), "name": ["a" * 11, "b" * 12, "c" * 13]}))
+    data = bytearray((tmp_path / "a.root").read_bytes())
+    with uproot.open(tmp_path / "a.root") as file:
+        pages = file["t"].footer.cluster_group_records[-1].page_list_link.locator.offset
+    place = data.index(np.int64([11, 23, 36]).tobytes()) + 11 if part == "offsets" else pages + 44
+    data[place] ^= 1
+    (tmp_path / "a.root").write_bytes(data)
+    with pytest.raises(loader.DataError, match=rf"a\.root: .*{part}.* damaged"):
+        loader.Table(tmp_path / "a.root", keep="name").batch()

@@ -340,6 +340,41 @@ def test_a_damaged_entry_in_a_parquet_footer_never_ends_the_process(tmp_path):
     assert refused > 50
 
 
+@pytest.mark.parametrize("label", [np.arange(9) % 2, list("aabbccabc")])
+def test_nor_does_one_of_the_label_and_no_row_goes_missing(tmp_path, label):
+    pq.write_table(pa.table({"y": label}), tmp_path / "a.parquet", row_group_size=5, store_schema=False)
+    data, refused = (tmp_path / "a.parquet").read_bytes(), 0
+    for position in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
+        for bit in (1, 2, 8):
+            damaged = data[:position] + bytes([data[position] ^ bit]) + data[position + 1 :]
+            (tmp_path / "a.parquet").write_bytes(damaged)
+            try:
+                reader = open_file(File(str(tmp_path / "a.parquet")), None, NESTED)
+                assert (reader.segments, len(reader.likeness("y"))) == ([5, 4], 2)
+            except loader.DataError:
+                refused += 1
+    assert refused > 50
+
+
+@pytest.mark.parametrize("role", ["keep", "label"])
+def test_text_that_is_not_utf8_is_blamed_on_its_file(tmp_path, role):
+    pq.write_table(pa.table({"x": [1.0], "s": pa.array([b"\xe9"]).view(pa.string())}), tmp_path / "a.parquet")
+    with pytest.raises(loader.DataError, match=r"a\.parquet: cannot be read"):
+        one_batch(loader.Table(tmp_path, **{role: "s"}))
+
+
+def test_the_keys_of_a_dict_are_not_taken_for_a_column():
+    frame = pd.DataFrame({"x": [5.0, 7.0]})
+    assert features(frame.to_dict("list")) == [[5], [7]]
+    with pytest.raises(loader.DataError, match="'x' cannot be read: it is a dict; give its values as a list"):
+        loader.Table(frame.to_dict())
+
+
+def test_tensors_whose_axes_are_stored_in_another_order():
+    tensors = np.arange(48.0).reshape(2, 2, 3, 4).transpose(0, 1, 3, 2)
+    assert features({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)}) == tensors.tolist()
+
+
 def test_leaf_lists_and_nested_vectors(tmp_path, monkeypatch):
     """uproot writes neither, so their bytes are written as plain branches, and it is told what they are."""
 

@@ -37,6 +37,17 @@ def damaged_bytes(rng, data):
     return bytes(data)
 
 
+def overwritten(rng, data, order):
+    """As many bytes, with one or two bits or integers changed. Integers need not be aligned."""
+    data = bytearray(data)
+    for at in rng.integers(len(data) - 3, size=pick(rng, 1, 1, 2)):
+        if rng.random() < 0.3:
+            data[at : at + 4] = pick(rng, *ODD_INTEGERS).to_bytes(4, order, signed=True)
+        else:
+            data[at + rng.integers(4)] ^= 1 << rng.integers(8)
+    return bytes(data)
+
+
 def damaged_text(rng, text):
     """With up to three words, marks or lines replaced, repeated or lost."""
     for _ in range(rng.integers(4)):

@@ -1,15 +1,17 @@
-"""Small files of each format that we parse ourselves, with damaged bytes."""
+"""Small files of each format that we parse ourselves, and Parquet files, with damaged bytes."""
 
 import json
 import pickle
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.sparse
 
 import loader
 from tests.fuzz.checks import use
-from tests.fuzz.damage import damaged_bytes, pick
+from tests.fuzz.damage import damaged_bytes, overwritten, pick
 from tests.tables.writers import filetensor_bytes, write
 from tests.trees.plain import random_trees
 
@@ -54,4 +56,16 @@ def file_bytes(rng, folder):
     use(rng, kind(folder / name, **options))
 
 
-TARGETS = [file_bytes]
+def parquet_files(rng, folder):
+    """The label's statistics are asked of the footer, and pyarrow can abort there."""
+    path, numbers = folder / "a.parquet", np.arange(9)
+    label = pick(rng, numbers % 2, numbers > 3, list("aabbccabc"))
+    rows = pa.table({"y": label, "x": numbers / 2, "name": list("abcdefghi")})
+    pq.write_table(rows, path, row_group_size=5, store_schema=False, compression="none")
+    path.write_bytes(overwritten(rng, path.read_bytes(), "little"))
+    table = loader.Table(path, columns="x", label="y", keep="name")
+    assert len(table) == 9
+    use(rng, table)
+
+
+TARGETS = [file_bytes, parquet_files]
