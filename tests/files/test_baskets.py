@@ -87,7 +87,7 @@ def test_a_damaged_basket_is_refused(tmp_path, compression):
 
 @pytest.mark.parametrize("part", ["offsets", "pages"])
 def test_a_damaged_rntuple_is_refused(tmp_path, part):
-    with uproot.recreate(tmp_path / "a.root", compression=None) as file:
+    with uproot.recreate(tmp_path / "a.root", compression=uproot.ZLIB(0)) as file:
         file.mkrntuple("t", ak.Array({"x": np.ones(3), "name": ["a" * 11, "b" * 12, "c" * 13]}))
     data = bytearray((tmp_path / "a.root").read_bytes())
     with uproot.open(tmp_path / "a.root") as file:

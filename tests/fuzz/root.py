@@ -27,7 +27,7 @@ ROWS = ak.Array(
 def clean_files(folder):
     """The bytes of each file, and the stretches of them that are worth damaging."""
     paths = [ROOT / "tests" / "fixtures" / "written_by_root.root"]
-    for compression in (None, uproot.ZLIB(1)):
+    for compression in (uproot.ZLIB(0), uproot.ZLIB(1)):
         for form in ("ttree", "rntuple"):
             paths.append(folder / f"{form}{len(paths)}.root")
             with uproot.recreate(
