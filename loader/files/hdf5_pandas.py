@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from loader.files import pickles
 from loader.files.hdf5_columns import Column, Place
-from loader.files.memory import to_arrow
+from loader.files.memory import no_column, to_arrow
 
 Decode = Callable[[np.ndarray], pa.Array]
 
@@ -38,7 +38,12 @@ def _table(path: str, frame: Any, origin: str) -> dict[str, Place | str]:
     table = frame["table"]
     places: dict[str, Place | str] = {}
     for field in table.dtype.names[1:]:
-        decode = _field_decoder(frame, field)
+        try:
+            decode = _field_decoder(frame, field)
+        except OSError:
+            raise
+        except Exception as error:  # An odd pickle can raise anything, and matters only to its columns.
+            decode = no_column(error)
         for position, name in enumerate(unpickled(table, f"{field}_kind")):
             within = position if table.dtype[field].shape else None
             places[str(name)] = _place(f"{path}/table", field, within, decode)

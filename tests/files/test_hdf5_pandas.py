@@ -73,3 +73,12 @@ def test_a_pickled_time_zone_is_never_run(tmp_path):
     with pytest.raises(loader.DataError, match="'paris' has a time zone that pandas has pickled"):
         loader.Table(tmp_path, keep="paris")
     assert not (tmp_path / "made").exists()
+
+
+def test_notes_that_cannot_be_unpickled_refuse_only_the_dates(tmp_path):
+    TIMES[["x", "paris"]].to_hdf(tmp_path / "a.h5", key="df", format="table")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file["df"].attrs["info"] = np.bytes_(b"(dp0\ns.")
+    assert len(loader.Table(tmp_path, columns="x")) == 3
+    with pytest.raises(loader.DataError, match="'paris' cannot be read"):
+        loader.Table(tmp_path, keep="paris")
