@@ -15,7 +15,8 @@ from loader.cli import terminal
 from loader.columns import opening, store, values
 from loader.columns.catalog import Catalog
 from loader.errors import DataError, RowError
-from loader.files.reader import Cursor, Reader
+from loader.files.cursor import Cursor
+from loader.files.reader import Reader
 
 # The distinct values that are counted in one column.
 MOST_TEXTS = 1000

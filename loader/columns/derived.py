@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from loader.columns.formulas import Constant, Formula, as_type
 from loader.errors import DataError, RowError
-from loader.files.reader import Cursor, Reader, Scan, windows
+from loader.files.cursor import Cursor
+from loader.files.reader import Reader, Scan, windows
 
 _TRIAL_ROWS = 16
 

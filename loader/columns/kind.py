@@ -19,7 +19,7 @@ from loader.columns.targets import Target
 from loader.engine.block import KEPT, LABELS, WEIGHTS, Block, offsets_of, owner
 from loader.engine.kind import Cursor, Kind
 from loader.errors import DataError, RowError
-from loader.files import reader as readers
+from loader.files.cursor import Cursor as RowCursor
 from loader.files.file import blamed_on
 from loader.files.formats import Formats, with_csv
 from loader.files.memory import to_arrow
@@ -177,7 +177,7 @@ class ColumnKind(Kind):
 
     def cursor(self, segment: int) -> Cursor:
         file, part = self._places[segment]
-        cursor = readers.Cursor(self.readers[file], part, self._in_use(file), self.read_size)
+        cursor = RowCursor(self.readers[file], part, self._in_use(file), self.read_size)
         return lambda rows: partial(self._decode, segment, rows, cursor.fetch(rows))
 
     @property

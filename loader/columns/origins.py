@@ -7,7 +7,8 @@ import numpy as np
 from loader.columns import store, values
 from loader.engine.block import offsets_of, owner
 from loader.errors import DataError, RowError
-from loader.files.reader import Cursor, Reader
+from loader.files.cursor import Cursor
+from loader.files.reader import Reader
 from loader.files.recent import METADATA
 
 _WINDOW = 2**14

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.files.reader import Cursor, Reader
+from loader.files.cursor import Cursor
+from loader.files.reader import Reader
 
 _SAMPLED_SEGMENTS = 4
 _SAMPLED_ROWS = 256

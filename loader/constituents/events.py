@@ -16,10 +16,11 @@ from loader.columns.opening import pieces
 from loader.constituents.naming import MARKS, Naming
 from loader.engine.block import offsets_of
 from loader.errors import DataError, RowError, missing_name, warn
+from loader.files.cursor import Cursor
 from loader.files.file import File
 from loader.files.formats import NESTED, Formats, open_file
 from loader.files.memory import from_object, to_arrow
-from loader.files.reader import Cursor, Reader, Scan
+from loader.files.reader import Reader, Scan
 
 JET_IN_EVENT = "jet_in_event"
 

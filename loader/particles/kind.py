@@ -14,8 +14,9 @@ from loader.constituents.naming import Naming, Value
 from loader.engine.block import FEATURES, Block, Ragged
 from loader.engine.kind import Build, Settings
 from loader.errors import DataError, warn
+from loader.files.cursor import Cursor
 from loader.files.memory import to_arrow, to_lists
-from loader.files.reader import Cursor, Reader
+from loader.files.reader import Reader
 from loader.particles import features as feature_sets
 from loader.particles.batches import JET_FEATURES, Builder
 from loader.particles.features import POINTS

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from loader.columns.values import is_numeric, is_text, numbers, numeric_field, plain
 from loader.errors import DataError, RowError, listing, warn
+from loader.files.cursor import whole
 from loader.files.delimited import CsvReader
 from loader.files.dialect import is_number
 from loader.files.file import File
-from loader.files.reader import INDEX_COLUMN, Reader, whole
+from loader.files.reader import INDEX_COLUMN, Reader
 from loader.files.stated import Stated
 from loader.series.checks import Place, check_reals, node_numbers
 

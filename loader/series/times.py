@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 
 from loader.columns.values import is_numeric
 from loader.errors import DataError, require, warn
+from loader.files.cursor import Cursor
 from loader.files.hdf5 import Hdf5Reader
-from loader.files.reader import Cursor, Reader
+from loader.files.reader import Reader
 
 _TIMES = ("time", "times", "timestamp", "timestamps", "date", "datetime", "step")
 _NAMES = (*_TIMES, "index", "unnamed: 0")

@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from loader.columns.values import fixed_shape, is_list, numbers, numeric_field
 from loader.errors import DataError, RowError
+from loader.files.cursor import Cursor
 from loader.files.dialect import is_number
 from loader.files.file import File, format_suffix
 from loader.files.finding import Entry, find, labelled
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file, with_csv
 from loader.files.memory import from_object
-from loader.files.reader import IN_MEMORY, Cursor, Reader
+from loader.files.reader import IN_MEMORY, Reader
 from loader.files.stated import Stated
 from loader.series.graph import Graph, checked
 from loader.series.network import Network

@@ -11,9 +11,9 @@ from loader.columns import values
 from loader.engine.block import FEATURES
 from loader.engine.passes import scan
 from loader.errors import DataError
+from loader.files.cursor import whole
 from loader.files.file import File
 from loader.files.formats import FLAT, open_file
-from loader.files.reader import whole
 from loader.tables.table import Table
 
 _DENSE = ("ule", "avicenna", "sylvester", "harry", "rita")

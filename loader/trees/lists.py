@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from loader.columns import values
 from loader.errors import DataError, RowError, listing
-from loader.files.reader import Cursor, Reader
+from loader.files.cursor import Cursor
+from loader.files.reader import Reader
 from loader.trees.dicts import CONTENT, PARENTS, ROOT, TREE
 from loader.trees.forest import Forest, GeneralForest, Walk, sum_upward
 

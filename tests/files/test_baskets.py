@@ -7,8 +7,8 @@ import uproot
 
 import loader
 from loader.columns.values import item_type
+from loader.files.cursor import Cursor
 from loader.files.file import File
-from loader.files.reader import Cursor
 from loader.files.root import RootReader
 from tests.particles.plain import table
 

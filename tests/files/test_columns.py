@@ -18,9 +18,9 @@ import pytest
 import uproot
 
 import loader
+from loader.files.cursor import Cursor
 from loader.files.file import File
 from loader.files.formats import NESTED, open_file
-from loader.files.reader import Cursor
 from tests.fakes import one_batch
 
 

@@ -9,9 +9,10 @@ import pytest
 
 from loader import DataError, Table
 from loader.files import delimited
+from loader.files.cursor import Cursor, whole
 from loader.files.delimited import CsvReader
 from loader.files.file import File
-from loader.files.reader import INDEX_COLUMN, Cursor, whole
+from loader.files.reader import INDEX_COLUMN
 
 HEADER, BODY = "a,b,c\n", "1,2.5,-3\n4,0.25,6\n7,8,9\n"
 VALUES = [[1, 4, 7], [2.5, 0.25, 8], [-3, 6, 9]]

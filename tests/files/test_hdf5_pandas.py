@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pytest
 
 import loader
+from loader.files.cursor import whole
 from loader.files.file import File
 from loader.files.hdf5 import Hdf5Reader
-from loader.files.reader import whole
 
 DAYS = pd.date_range("2020-01-01", periods=3)
 TIMES = pd.DataFrame(

@@ -13,7 +13,7 @@ import uproot
 
 import loader
 from loader.files import parquet
-from loader.files.reader import Cursor
+from loader.files.cursor import Cursor
 from loader.files.recent import Recent
 
 
