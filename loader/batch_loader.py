@@ -25,7 +25,7 @@ from loader.engine.options import Position, Schedule
 from loader.engine.passes import sample
 from loader.engine.pool import executor
 from loader.engine.producer import Producer
-from loader.engine.reading import Source
+from loader.engine.source import Source
 from loader.engine.stats import Stats
 from loader.errors import whole_number
 from loader.scaling import scaler_for

@@ -14,8 +14,8 @@ from loader.engine.chance import key
 from loader.engine.draw import MAX_DRAWN, Resampling
 from loader.engine.kind import Kind
 from loader.engine.passes import single_batch
-from loader.engine.reading import Augmentation
 from loader.engine.selection import Selection
+from loader.engine.source import Augmentation
 from loader.errors import missing_name, whole_number
 from loader.scaling import scaler_for
 

@@ -18,7 +18,7 @@ HAS_NULL = "has a null (a missing value)"
 _EXACT_IN_FLOAT32 = 2**24
 _BITS_OF_INFINITY = 0x7F800000
 _NUMPY_TYPES = {
-    pa.from_numpy_dtype(code): np.dtype(code)
+    pa.from_numpy_dtype(code).id: np.dtype(code)
     for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
 
@@ -127,7 +127,7 @@ def unwrapped(column: Any) -> pa.Array:
 
 def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
     """A column of scalars, or of lists of fixed size, as a (rows, ...) array. It may be read-only."""
-    if isinstance(column, pa.Array) and column.type in _NUMPY_TYPES and not column.null_count:
+    if isinstance(column, pa.Array) and column.type.id in _NUMPY_TYPES and not column.null_count:
         return _view(column)
     kind, shape = column.type, fixed_shape(column.type)
     column = unwrapped(column)
@@ -151,7 +151,9 @@ def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
             if pa.types.is_integer(column.type):
                 refuse(inexact(column.fill_null(0).to_numpy()), too_large(name))
             column = column.cast(pa.float64(), safe=False)
-    return _view(column) if column.type in _NUMPY_TYPES and not column.null_count else column.to_numpy(False)
+    return (
+        _view(column) if column.type.id in _NUMPY_TYPES and not column.null_count else column.to_numpy(False)
+    )
 
 
 def _from_decimal(column: pa.Array, name: str) -> pa.Array:
@@ -166,7 +168,7 @@ def _from_decimal(column: pa.Array, name: str) -> pa.Array:
 
 def _view(column: pa.Array) -> np.ndarray:
     """`to_numpy` would import pandas, if it is installed, and give up the GIL for nothing."""
-    dtype = _NUMPY_TYPES[column.type]
+    dtype = _NUMPY_TYPES[column.type.id]
     return np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
 
 

@@ -1,6 +1,7 @@
 """Seeded randomness. It is our own, so that splits and saved states outlive numpy's generators."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,21 @@ def key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
 
 
-@inline
-def below(bound: int, stream: int, position: int) -> int:
-    """Number `position` of a SplitMix64 stream, as an integer in [0, bound)."""
-    x = np.uint64(stream) + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+def _split_mix(stream: Any, position: Any) -> Any:
+    """Number `position` of a SplitMix64 stream. Both are uint64, or arrays of it."""
+    x = stream + (position + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    x ^= x >> np.uint64(31)
+    return x ^ (x >> np.uint64(31))
+
+
+_split_mix_in_kernel = inline(_split_mix)
+
+
+@inline
+def below(bound: int, stream: int, position: int) -> int:
+    """Number `position` of a stream, as an integer in [0, bound)."""
+    x = _split_mix_in_kernel(np.uint64(stream), np.uint64(position))
     return min(int(np.int64(x >> np.uint64(11)) * 2.0**-53 * bound), bound - 1)
 
 
@@ -42,10 +51,7 @@ def streams(stream: int, ids: np.ndarray, repeats: np.ndarray | int) -> np.ndarr
     """A stream of its own, as a non-negative int64, for each id and repeat."""
     x = np.full(len(ids), stream, np.uint64)
     for part in (ids, repeats):
-        x += (np.asarray(part).astype(np.uint64).reshape(-1) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        x ^= x >> np.uint64(31)
+        x = _split_mix(x, np.asarray(part).astype(np.uint64).reshape(-1))
     return (x >> np.uint64(1)).astype(np.int64)
 
 

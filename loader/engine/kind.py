@@ -61,7 +61,7 @@ class Request(NamedTuple):
     empty: Callable[[tuple[int, ...], Any], np.ndarray]
 
 
-# The engine's two needs: a `Build` makes batches, and `reading.Reads` gives it cursors.
+# The engine's two needs: a `Cursor` gives blocks, and a `Build` makes batches of them.
 Build = Callable[[Block, Request], Batch]
 Cursor = Callable[[np.ndarray], Callable[[], Block]]
 

@@ -75,9 +75,8 @@ class Loops:
                     begun()
                 if watch.pending:
                     watch.warn()
-                progress.batch = (
-                    number + 1
-                )  # No call stands between this and the yield for Ctrl-C to land in.
+                # No call stands between this and the yield for Ctrl-C to land in.
+                progress.batch = number + 1
                 yield batch
         except Abandoned:
             lifetime.check()

@@ -9,12 +9,13 @@ from loader.engine.batch import Batch
 from loader.engine.block import Block
 from loader.engine.building import Builder, ready
 from loader.engine.device import Transfer
-from loader.engine.epochs import Epochs, schedule_for
+from loader.engine.epochs import Epochs, Load, schedule_for
 from loader.engine.kind import Scaling, Settings
 from loader.engine.options import Position, Schedule
 from loader.engine.pool import Executor, executor, join_threads
-from loader.engine.reading import ChunkReader, Source
+from loader.engine.reading import ChunkReader
 from loader.engine.selection import Selection
+from loader.engine.source import Source
 from loader.engine.stats import Stats
 
 
@@ -22,7 +23,7 @@ def scan(selection: Selection, threads: int | None = None) -> Generator[Block, N
     """Every example by ascending id, a few blocks at a time, read ahead on threads of its own."""
     pool = executor(threads)
     schedule = schedule_for(selection, 1, 4 * selection.block_size, shuffle=False)
-    reader = ChunkReader(Source(selection), pool, Stats())
+    reader = ChunkReader(Source(selection), schedule.cursors, pool, Stats())
     ahead = None
     try:
         for load in Epochs(selection).loads(Position(schedule)):
@@ -42,7 +43,7 @@ def sample(selection: Selection, seed: int, count: int) -> Block:
     if not len(selection):
         return {}
     load = next(Epochs(selection).loads(Position(schedule_for(selection, 1, count, seed=seed))))
-    return ChunkReader(Source(selection), Executor(), Stats()).submit(load).result()
+    return _read_now(Source(selection), load)
 
 
 def single_batch(selection: Selection, layout: str, scaler: Scaling | None, like: Batch | None) -> Batch:
@@ -55,9 +56,13 @@ def single_batch(selection: Selection, layout: str, scaler: Scaling | None, like
             f"{len(selection):,} examples do not fit the {size:,} rows of the batch given as like="
         )
     (load,) = Epochs(selection).loads(Position(Schedule(size, size, shuffle=False)))
-    data = ChunkReader(Source(selection, scaler), Executor(), Stats()).submit(load).result()
+    data = _read_now(Source(selection, scaler), load)
     drawn = partial(sample, selection, 0)
     settings = Settings(layout, size, scaler, 0, False, drawn, like)
     builder = Builder(selection.kind.builder(settings), settings, Transfer(torch.device("cpu")), None, 0)
     (delivery,) = builder.batches(ready(load, data, load.chunk.order()), 1, Executor())
     return delivery.batch
+
+
+def _read_now(source: Source, load: Load) -> Block:
+    return ChunkReader(source, load.position.schedule.cursors, Executor(), Stats()).submit(load).result()

@@ -14,7 +14,8 @@ from loader.engine.epochs import Epochs, Load
 from loader.engine.mixing import Watch
 from loader.engine.options import Position
 from loader.engine.pool import Executor
-from loader.engine.reading import ChunkReader, Residence, Source
+from loader.engine.reading import ChunkReader, Residence
+from loader.engine.source import Source
 from loader.engine.stats import Stats
 
 
@@ -37,7 +38,7 @@ class Producer:
         self, start: Position, size: int, wait: Callable[[Future[Any]], Any]
     ) -> Generator[Delivery, None, None]:
         """Batches from `start` on, of which `size` may be built at once. `wait` gives a future's result."""
-        reader = ChunkReader(self._source, self._pool, self._stats, self.residence)
+        reader = ChunkReader(self._source, start.schedule.cursors, self._pool, self._stats, self.residence)
         chunks = (self._submit(reader, load) for load in self._loads(start))
         try:
             ahead = next(chunks, None)

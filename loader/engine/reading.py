@@ -1,106 +1,20 @@
-"""From a planned chunk to arrays in memory: decode, keep, augment and finish each block, on the pool."""
+"""From a planned chunk to arrays in memory: which blocks are read when, on the pool, and which are kept."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from loader.engine.block import IDS, LABELS, WEIGHTS, Block, Ragged, take
-from loader.engine.chance import key, streams
+from loader.engine.block import IDS, Block, take
+from loader.engine.chance import key
 from loader.engine.cursors import Cursors
 from loader.engine.epochs import Kept, Load, Rows
 from loader.engine.joining import Assembly, Recycler
-from loader.engine.kind import Cursor, Scaling
+from loader.engine.kind import Cursor
 from loader.engine.pool import Executor, when_asked
-from loader.engine.selection import Selection, as_index
+from loader.engine.source import Source
 from loader.engine.stats import Stats
-from loader.errors import DataError
-
-
-class Reads(Protocol):
-    """What the engine needs in order to read. A `Kind` is one."""
-
-    def cursor(self, segment: int) -> Cursor: ...
-
-    def scale(self, block: Block, scaler: Scaling) -> Block: ...
-
-
-class Augmentation(Protocol):
-    """Reads examples in a raw form, and changes them anew each time that they are delivered."""
-
-    def cursor(self, segment: int) -> Cursor:
-        """As `Kind.cursor`, but its blocks stop before the first thing that a change bears on."""
-
-    def finish(self, block: Block, streams: np.ndarray) -> Block:
-        """The block as its kind would read it, after changes drawn from each row's int64 stream.
-
-        The block also has "ids". Its arrays must not be changed.
-        """
-
-
-class Source(NamedTuple):
-    """A view, and what is done to its examples as they are read."""
-
-    selection: Selection
-    scaler: Scaling | None = None
-    augmentation: Augmentation | None = None
-
-    @property
-    def reads(self) -> Reads:
-        return self.selection.kind
-
-    def cursor(self, segment: int) -> Cursor:
-        return (self.augmentation or self.reads).cursor(segment)
-
-    def decode(self, rows: Rows, cursor: Cursor) -> Block:
-        """All that is the same in every epoch. An example that is repeated is read once."""
-        selection, positions, copies = self.selection, rows.positions, None
-        if rows.repeats is not None:
-            positions, copies = np.unique(positions, return_inverse=True)
-        ids = selection.ids(positions)
-        try:
-            block = dict(cursor(ids - selection.first_ids[rows.segment])())
-        except Exception as error:
-            if not isinstance(error, DataError):
-                error.add_note(f"It arose in level-loader, reading the ids from {ids[0]} to {ids[-1]}.")
-            raise
-        _check(block, len(ids), type(selection.kind).__name__)
-        if self.augmentation is None:
-            block = self._scaled(block)
-        if selection.weights is not None:
-            block[WEIGHTS] = block.get(WEIGHTS, 1) * selection.weights[as_index(positions)]
-        if WEIGHTS in block:
-            block[WEIGHTS] = block[WEIGHTS].astype(np.float32, copy=False)
-        if LABELS in block and block[LABELS].dtype.kind in "biu":
-            block[LABELS] = block[LABELS].astype(np.int64, copy=False)
-        block[IDS] = ids
-        return block if copies is None or len(copies) == len(ids) else take(block, copies)
-
-    def finish(self, block: Block, rows: Rows, stream: int) -> Block:
-        """All that depends on the epoch."""
-        if rows.repeats is not None and WEIGHTS in block:  # Their size has become the number of copies.
-            block = {**block, WEIGHTS: np.sign(block[WEIGHTS])}
-        if self.augmentation is None:
-            return block
-        own = streams(stream, block[IDS], 0 if rows.repeats is None else rows.repeats)
-        return {**self._scaled(self.augmentation.finish(block, own)), IDS: block[IDS]}
-
-    def _scaled(self, block: Block) -> Block:
-        return block if self.scaler is None else self.reads.scale(block, self.scaler)
-
-
-def _check(block: Block, count: int, kind: str) -> None:
-    for name, entry in block.items():
-        if not isinstance(entry, np.ndarray | Ragged):
-            raise TypeError(
-                f"read must give numpy arrays or Ragged, but {name!r} is a {type(entry).__name__}"
-            )
-        found = len(entry.offsets) - 1 if isinstance(entry, Ragged) else len(entry)
-        if found != count:
-            raise ValueError(f"{kind} read {found} rows of {name!r}, not {count}")
-
 
 Finish = Callable[[Block, Rows], Block]
 
@@ -122,10 +36,10 @@ class Residence:
 
 
 class ChunkReader:
-    """Reads the chunks of one pass, one after another."""
+    """Reads the chunks of one pass, one after another, with so many `cursors` open at most."""
 
     def __init__(
-        self, source: Source, pool: Executor, stats: Stats, residence: Residence | None = None
+        self, source: Source, cursors: int, pool: Executor, stats: Stats, residence: Residence | None = None
     ) -> None:
         self._source = source
         self._pool = pool
@@ -134,7 +48,9 @@ class ChunkReader:
         self._memory = Recycler()
         self._epoch: int | None = None
         self._cancelled = False
-        self._start_over(0)
+        self._cursors = Cursors(source.cursor, cursors)
+        # By piece: the last position that was read, and a block that will hold its example.
+        self._tails: dict[int, tuple[int, Future[Block]]] = {}
 
     def submit(self, load: Load) -> Future[Block]:
         """Start reading. The future gives the blocks joined, with "ids" among the entries.
@@ -143,9 +59,7 @@ class ChunkReader:
         """
         source, position = self._source, load.position
         finish = partial(source.finish, stream=key(position.schedule.seed, "augment", position.epoch))
-        if self._epoch is None:
-            self._start_over(position.schedule.cursors)
-        elif position.epoch != self._epoch:
+        if position.epoch != self._epoch:
             self._cursors.rewind()
             self._tails.clear()
         self._epoch = position.epoch
@@ -164,16 +78,10 @@ class ChunkReader:
     def cancel(self) -> None:
         """Skip the reads that have not started. Nothing raises: a traceback would keep files open."""
         self._cancelled = True
-        self._start_over(0)
-
-    def _start_over(self, cursors: int) -> None:
-        self._cursors = Cursors(self._source.cursor, cursors)
-        # By piece: the last position that was read, and a block that will hold its example.
-        self._tails: dict[int, tuple[int, Future[Block]]] = {}
+        self._cursors, self._tails = Cursors(self._source.cursor, 0), {}
 
     def _keep(self, kept: Kept, cursors: int) -> Future[Block]:
-        reader = ChunkReader(self._source, self._pool, self._stats)
-        reader._start_over(cursors)
+        reader = ChunkReader(self._source, cursors, self._pool, self._stats)
         return reader._read(kept.blocks, frozenset(), lambda block, _: block)
 
     def _read(self, blocks: Sequence[Rows], unfinished: frozenset[int], finish: Finish) -> Future[Block]:

@@ -98,7 +98,7 @@ def _is_recipe(made: dict[str, Any]) -> bool:
 
 
 def decode(table: pa.Table) -> Block:
-    """Saved rows as a block, checked, and still pointing into the mapped file."""
+    """Saved rows as a block, checked, and still pointing into the table."""
     stored = {name: column for name, column in _PER_NODE.items() if column in table.column_names}
     found = {name: values.ragged(table[column], column) for name, column in stored.items()}
     offsets = found[FEATURES].offsets

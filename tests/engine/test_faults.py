@@ -5,6 +5,7 @@ import signal
 import textwrap
 import threading
 
+import numpy as np
 import pytest
 
 import loader
@@ -217,3 +218,10 @@ def test_a_kind_that_returns_the_wrong_thing_is_told_so(method, result, message)
     setattr(kind, method, lambda *_: result)
     with pytest.raises(TypeError, match=message):
         list(loader.BatchLoader(loader.Dataset(kind)))
+
+
+def test_a_label_past_int64_is_refused_and_not_wrapped():
+    dataset = numbers(4, label=lambda ids: ids.astype(np.uint64) + np.uint64(2**63 - 2))
+    assert dataset.head(2).batch().labels.tolist() == [2**63 - 2, 2**63 - 1]
+    with pytest.raises(loader.DataError, match="too large for int64"):
+        dataset.batch()
