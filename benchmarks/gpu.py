@@ -159,7 +159,7 @@ def main():
             traceback.print_exc()
             print(f"{name:<68}{'FAILED':>12}", flush=True)
             failed = True
-    if failed:
+    if failed or measure.MISSED:
         sys.exit(1)
 
 

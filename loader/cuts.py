@@ -1,5 +1,8 @@
 """Which examples pass a `pyarrow.compute` expression."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +22,8 @@ def passing(selection: Selection, expression: pc.Expression) -> np.ndarray:
     mask = np.zeros(len(selection), bool)
     for positions, table in selection.tables(names):
         numbered = pa.table([*table.columns, np.arange(positions.start, positions.stop)], [*names, "\0row"])
-        mask[numbered.filter(expression)["\0row"].to_numpy()] = True
+        with _explained(expression):
+            mask[numbered.filter(expression)["\0row"].to_numpy()] = True
     return mask
 
 
@@ -31,10 +35,16 @@ def _named_columns(expression: pc.Expression, kind: Kind) -> list[str]:
             raise missing_name("the dataset", "per-example column", name, kind.schema.names)
         return kind.schema.field(name).type
 
-    try:
+    with _explained(expression):
         types = {name: type_of(name) for name in named_by(expression, type_of)}
         pa.table([pa.nulls(0, found) for found in types.values()], list(types)).filter(expression)
+    return list(types)
+
+
+@contextmanager
+def _explained(expression: pc.Expression) -> Iterator[None]:
+    try:
+        yield
     except (DataError, pa.ArrowException) as error:
         cause = str(error).partition("\n")[0]
         raise DataError(f"cannot cut on {expression}: {cause}") from None
-    return list(types)

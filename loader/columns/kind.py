@@ -18,7 +18,7 @@ from loader.columns.origins import Origins
 from loader.columns.targets import Target
 from loader.engine.block import KEPT, LABELS, WEIGHTS, Block, offsets_of, owner
 from loader.engine.kind import Cursor, Kind
-from loader.errors import DataError, RowError
+from loader.errors import DataError, RowError, warn
 from loader.files.cursor import Cursor as RowCursor
 from loader.files.file import blamed_on
 from loader.files.formats import Formats, with_csv
@@ -35,6 +35,8 @@ def name_list(argument: str | Sequence[str], role: str) -> list[str]:
         raise TypeError(f"{role} takes column names; give the formulas in define=")
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise ValueError(f"{role} takes distinct column names, not {argument!r}")
+    if isinstance(argument, set | frozenset) and len(names) > 1 and role != "keep":
+        warn(f"{role} is a set, whose order differs from one process to the next. Pass a list.")
     return names
 
 

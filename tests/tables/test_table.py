@@ -4,6 +4,7 @@ import awkward as ak
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
@@ -235,3 +236,19 @@ def test_identifiers_too_long_for_any_integer_are_kept_as_text(tmp_path):
     ids = [str(10**21 + 12), str(10**21 + 13)]
     (tmp_path / "a.csv").write_text(f"x,id\n1e30,{ids[0]}\n2,{ids[1]}\n")
     assert one_batch(loader.Table(tmp_path, keep="id")).columns["id"].tolist() == ids
+
+
+def test_an_arrow_table_that_awkward_made_opens():
+    table = ak.to_arrow_table(ak.Array({"x": [1.0, 2]}))
+    assert loader.Table(table).batch().features.tolist() == [[1], [2]]
+
+
+def test_columns_given_as_a_set_are_warned_of():
+    with pytest.warns(UserWarning, match="columns is a set"):
+        loader.Table({"x": [1.0], "y": [2.0]}, columns={"x", "y"})
+
+
+def test_a_cut_that_fails_on_a_value_names_it():
+    table = loader.Table({"x": [1.0, 2], "text": ["1", "many"]}, columns=["x"])
+    with pytest.raises(loader.DataError, match=r"cannot cut on .*'many'"):
+        table.where(pc.field("text").cast("float64") > 0)
