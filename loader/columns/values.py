@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.engine.block import Ragged, owner
-from loader.engine.jit import kernel
+from loader.engine.jit import lean_kernel
 from loader.errors import DataError, RowError
 from loader.files.reader import Reader
 
@@ -212,7 +212,7 @@ def all_finite(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
 
-@kernel
+@lean_kernel
 def _largest_magnitude(bits: np.ndarray) -> np.uint32:
     largest = np.uint32(0)
     for i in range(len(bits)):

@@ -26,7 +26,8 @@ from loader.dataset import Dataset
 from loader.engine import chance
 from loader.engine.block import IDS, Block, Ragged, allocate, is_header, longest, offsets_of
 from loader.engine.chance import below
-from loader.engine.jit import inline, kernel
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel
 from loader.engine.kind import Cursor
 from loader.errors import DataError, RowError
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from loader.engine.jit import brief_kernel, copy_run, inline, kernel, prefetch
+from loader.engine.inlining import inline
+from loader.engine.jit import brief_kernel, copy_run, lean_kernel, prefetch
 
 
 class Ragged(NamedTuple):
@@ -94,14 +95,13 @@ def gather_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 @inline
 def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     width = source.shape[1]
-    flat, target = source.reshape(-1), out.reshape(-1)
     line = 64 // source.itemsize
     for i in range(len(rows)):
         ahead = rows[min(i + 24, len(rows) - 1)] * width
-        prefetch(flat, ahead)
-        prefetch(flat, ahead + min(line, width - 1))
-        prefetch(flat, ahead + width - 1)
-        copy_run(target, i * width, flat, rows[i] * width, width)
+        prefetch(source, ahead)
+        prefetch(source, ahead + min(line, width - 1))
+        prefetch(source, ahead + width - 1)
+        copy_run(out, i * width, source, rows[i] * width, width)
 
 
 @brief_kernel
@@ -109,6 +109,6 @@ def _gather_few(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     _gather(source, rows, out)
 
 
-@kernel
+@lean_kernel
 def _gather_many(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     _gather(source, rows, out)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from loader.engine.jit import inline, kernel
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel, lean_kernel
 
 
 def key(*parts: int | str) -> int:
@@ -14,6 +15,7 @@ def key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
 
 
+@inline
 def _split_mix(stream: Any, position: Any) -> Any:
     """Number `position` of a SplitMix64 stream. Both are uint64, or arrays of it."""
     x = stream + (position + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -22,17 +24,14 @@ def _split_mix(stream: Any, position: Any) -> Any:
     return x ^ (x >> np.uint64(31))
 
 
-_split_mix_in_kernel = inline(_split_mix)
-
-
 @inline
 def below(bound: int, stream: int, position: int) -> int:
     """Number `position` of a stream, as an integer in [0, bound)."""
-    x = _split_mix_in_kernel(np.uint64(stream), np.uint64(position))
+    x = _split_mix(np.uint64(stream), np.uint64(position))
     return min(int(np.int64(x >> np.uint64(11)) * 2.0**-53 * bound), bound - 1)
 
 
-@kernel
+@lean_kernel
 def _shuffle_into(order: np.ndarray, stream: int) -> None:
     for i in range(len(order)):
         j = below(i + 1, stream, i)

@@ -1,18 +1,21 @@
-"""How kernels are compiled, and the two machine instructions that numba has no word for."""
+"""How kernels are compiled, and the three machine operations that numba has no word for."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.misc import CPointer
 from numba.extending import intrinsic
 
+from loader.engine.inlining import inline
 from loader.engine.kernel_cache import KernelCache
 
 Function = Callable[..., Any]
+Pointer: TypeAlias = Any
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -34,18 +37,32 @@ def brief_kernel(function: Function) -> Function:
     return _compile(function)
 
 
-def inline(function: Function) -> Function:
-    """A helper that is pasted into the kernels that call it."""
-    return numba.njit(inline="always", error_model="numpy")(function)
+def lean_kernel(function: Function) -> Function:
+    """A `kernel` that allocates nothing. It counts no references, so it is quicker to compile and to call."""
+    return _compile(function, nogil=True, _nrt=False)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+def _address(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
+    start = value if isinstance(kind, CPointer) else context.make_array(kind)(context, builder, value).data
+    return builder.gep(start, [index])
+
+
+def _is_flat(kind: Any) -> bool:
+    return isinstance(kind, CPointer) or kind.layout == "C"
+
+
+@intrinsic
+def _pointer(_typing: Any, array: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _address(context, builder, array, *args)
+
+    item = types.uint8 if array.dtype == types.boolean else array.dtype
+    return (CPointer(item)(array, types.intp), generate) if _is_flat(array) else None
 
 
 @intrinsic
 def _memcpy(_typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
-    if target.dtype != source.dtype or target.layout != "C" or source.layout != "C":
+    if target.dtype != source.dtype or not _is_flat(target) or not _is_flat(source):
         return None
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
@@ -73,11 +90,20 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
 
 
 @inline
+def _checked_pointer(array: np.ndarray, start: int) -> np.ndarray:
+    return array.reshape(-1)[start:]
+
+
+@inline
 def _checked_copy(target: np.ndarray, to: int, source: np.ndarray, start: int, count: int) -> None:
     for i in range(count):
-        target[to + i] = source[start + i]
+        target.reshape(-1)[to + i] = source.reshape(-1)[start + i]
 
 
-# copy_run(target, to, source, start, count) copies between flat arrays of one type. It is a bare
-# memcpy, except under NUMBA_BOUNDSCHECK=1, so that fuzzing sees every access.
+# Under NUMBA_BOUNDSCHECK=1 the next two go through arrays, so that fuzzing sees every access.
+
+# pointer(array, start) is the elements of a C-ordered array, or of a pointer, from `start` on. Indexing it
+# spares the test for negative numbers. It does not keep its array alive, so it is for arguments alone.
+pointer: Callable[..., Pointer] = _checked_pointer if numba.config.BOUNDSCHECK else _pointer
+# copy_run(target, to, source, start, count) is a bare memcpy between C-ordered arrays or pointers of a type.
 copy_run: Callable[..., None] = _checked_copy if numba.config.BOUNDSCHECK else _memcpy

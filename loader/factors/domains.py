@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.jit import inline, kernel, prefetch
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel, prefetch
 from loader.errors import DataError
 from loader.factors.folder import META, fault, read_bytes
 from loader.factors.graph import BOOLEAN, VALUE

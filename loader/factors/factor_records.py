@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from loader.engine.jit import inline, kernel
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel
 from loader.factors.folder import META, Counts, fault, read_into
 from loader.factors.graph import EDGE, FACTOR
 from loader.files.file import File

@@ -12,7 +12,8 @@ from loader.constituents.momenta import planes_of
 from loader.constituents.naming import Value
 from loader.constituents.vectors import angle, azimuth_from, log, pseudorapidity, total, whole_vectors
 from loader.engine.block import FEATURES, Block, Ragged, allocate, longest, offsets_of
-from loader.engine.jit import inline, kernel
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel
 
 VECTORS, POINTS = "vectors", "points"
 

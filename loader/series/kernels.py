@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.jit import copy_run, inline, kernel, prefetch
+from loader.engine.inlining import inline
+from loader.engine.jit import copy_run, kernel, prefetch
 from loader.series.store import CELLS, EDGES, NODES, TIMES, Arrays
 
 _CACHE_LINE = 64

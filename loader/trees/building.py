@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from loader.engine.batch import Batch
-from loader.engine.block import FEATURES, Block
+from loader.engine.block import FEATURES, Block, allocate
 from loader.engine.kind import Request, Settings
 from loader.engine.padding import check_batch_bytes
 from loader.errors import DataError
 from loader.trees.batches import GeneralTreeBatch, PackedTreeBatch, PaddedTreeBatch
 from loader.trees.capacities import SAMPLE_SIZE, Capacities, first_overflow
-from loader.trees.copying import Picked, copy_nodes, count_nodes, pick
+from loader.trees.copying import PLACE, Picked, copy_labels, count_nodes, pick
 from loader.trees.filling import Levels, Padded, fill_binary, fill_general, fill_padded
 from loader.trees.forest import ARITY, LEAF, NODE_LABELS, NODES
 
 LAYOUTS = ("padded", "packed", "fixed")
 GENERAL_LAYOUTS = ("packed", "fixed")
-_WORD, _INDEX, _FLAG = np.dtype(np.uint32), np.dtype(np.int64), np.dtype(np.bool_)
+_BYTE, _INDEX, _FLAG = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.bool_)
 _LARGER = "Take the shape from a batch of more or larger trees."
 
 
@@ -49,9 +49,9 @@ class Builder:
         elif self._settings.layout == "fixed":
             slots = (self._capacities or self._sample()).slots(counts)
         else:
-            slots = counts.copy()
+            slots = counts
             slots[1, 0] += len(request.rows) - request.real
-        return self._packed(chunk, request, trees, counts, slots)
+        return self._packed(chunk, request, trees, slots)
 
     def _sample(self) -> Capacities:
         with self._sampling:
@@ -65,63 +65,56 @@ class Builder:
         leaf_sizes[0] += fillers
         shape = (len(inner_sizes), max(len(request.rows), 2 * max(inner_sizes)))
         self._check_size(shape[0] * shape[1] * (features.strides[0] + 8), chunk, trees)
-        contents = empty((*shape, features.shape[1]), features.dtype)
+        count = sum(inner_sizes) + sum(leaf_sizes)
         out = Padded(
-            contents=contents.view(_WORD),
+            contents=empty((*shape, features.shape[1]), features.dtype),
             levels=empty(shape, _INDEX),
-            children=empty((sum(inner_sizes) + sum(leaf_sizes), 2), _INDEX),
+            children=empty((count, 2), _INDEX),
             n_inners=empty(shape[:1], _INDEX),
             n_level=empty(shape[:1], _INDEX),
         )
-        starts, slots = fill_padded(
-            features.view(_WORD), chunk[LEAF].values, chunk[NODES].values, trees, counts, fillers, out
-        )
-        fields = {**out._asdict(), "contents": contents}
+        places, flags = np.empty((shape[0], PLACE), _INDEX), np.empty(count + 1, _BYTE)
+        leaf, nodes, scratch = chunk[LEAF].values, chunk[NODES].values, allocate((count,), _INDEX)
+        fill_padded(features, leaf, nodes, trees, counts, places, flags, scratch, fillers, out)
+        fields = out._asdict()
         if NODE_LABELS in chunk:
-            labels = chunk[NODE_LABELS].values
-            fields["node_labels"] = empty(shape, labels.dtype)
-            flat = fields["node_labels"].reshape(-1).view(_WORD)
-            copy_nodes(labels.reshape(-1, 1).view(_WORD), trees, starts, slots, flat, flat)
+            labels = chunk[NODE_LABELS].values[:, None]
+            placed = fields["node_labels"] = empty(shape, labels.dtype)
+            copy_labels(trees, counts, shape[1], places, (labels, placed.reshape(-1), placed.reshape(-1)))
             fields["node_mask"] = np.arange(shape[1]) < counts.sum(axis=0)[:, None]
         return PaddedTreeBatch(inner_sizes=tuple(inner_sizes), leaf_sizes=tuple(leaf_sizes), **fields)
 
-    def _packed(
-        self, chunk: Block, request: Request, trees: Picked, counts: np.ndarray, slots: np.ndarray
-    ) -> Batch:
+    def _packed(self, chunk: Block, request: Request, trees: Picked, slots: np.ndarray) -> Batch:
         features, empty = chunk[FEATURES].values, request.empty
         inner_sizes, leaf_sizes = slots.tolist()
         inners, leaves = sum(inner_sizes), sum(leaf_sizes)
         if self._settings.layout == "fixed":
             indices = 3 * (inners + leaves) if self._general else 2 * inners
             self._check_size((inners + leaves) * (features.strides[0] + 1) + indices * 8, chunk, trees)
-        fields: dict[str, Any] = {
-            "inner_sizes": tuple(inner_sizes),
-            "leaf_sizes": tuple(leaf_sizes),
-            "inner": empty((inners, features.shape[1]), features.dtype),
-            "leaves": empty((leaves, features.shape[1]), features.dtype),
-        }
         out = Levels(
-            inner=fields["inner"].view(_WORD),
-            leaves=fields["leaves"].view(_WORD),
-            roots=empty((len(request.rows),), _INDEX),
-            inner_mask=empty((inners,), _FLAG),
-            leaf_mask=empty((leaves,), _FLAG),
+            empty((inners, features.shape[1]), features.dtype),
+            empty((leaves, features.shape[1]), features.dtype),
+            empty((len(request.rows),), _INDEX),
+            empty((inners,), _FLAG),
+            empty((leaves,), _FLAG),
         )
-        fields.update(roots=out.roots, inner_mask=out.inner_mask, leaf_mask=out.leaf_mask)
-        words = features.view(_WORD)
+        fields = {"inner_sizes": tuple(inner_sizes), "leaf_sizes": tuple(leaf_sizes), **out._asdict()}
+        places, flags = np.empty((len(inner_sizes), PLACE), _INDEX), np.empty(inners + leaves + 1, _BYTE)
         if self._general:
             parents = fields["parents"] = empty((inners + leaves,), _INDEX)
             edges = fields["edges"] = empty((2, len(parents) - inner_sizes[0] - leaf_sizes[0]), _INDEX)
-            starts = fill_general(words, chunk[ARITY].values, trees, counts, slots, out, parents, edges)
+            arities = np.empty(len(parents), np.int32)
+            fill_general(
+                features, chunk[ARITY].values, trees, slots, places, flags, arities, out, parents, edges
+            )
         else:
             children = fields["children"] = empty((inners, 2), _INDEX)
-            starts = fill_binary(words, chunk[LEAF].values, trees, counts, slots, out, children)
+            fill_binary(features, chunk[LEAF].values, trees, slots, places, flags, out, children)
         if NODE_LABELS in chunk:
-            labels = chunk[NODE_LABELS].values
+            labels = chunk[NODE_LABELS].values[:, None]
             of_inner = fields["inner_labels"] = empty((inners,), labels.dtype)
             of_leaves = fields["leaf_labels"] = empty((leaves,), labels.dtype)
-            words = labels.reshape(-1, 1).view(_WORD)
-            copy_nodes(words, trees, starts, slots, of_inner.view(_WORD), of_leaves.view(_WORD))
+            copy_labels(trees, slots, 0, places, (labels, of_inner, of_leaves))
         return (GeneralTreeBatch if self._general else PackedTreeBatch)(**fields)
 
     def _check_size(self, size: int, chunk: Block, trees: Picked) -> None:

@@ -1,30 +1,43 @@
 """Generalised kt clustering, in float64.
 
-The closest pair is always some particle and its geometric nearest neighbour, so each particle tracks just
-that, which makes a jet O(n^2). A particle whose neighbour has merged keeps its old distance as a lower
-bound, and looks again only if that bound would win.
-
-Searches for a minimum work on integers, which lets them vectorise without fastmath: a non-negative float
-orders as its bits do, and the lowest 12 bits are given over to the index. Distances within 1e-12 of each
-other therefore count as ties.
+Within a jet each merge waits for the one before. So a group of jets is clustered in step, a phase at a time,
+and the processor overlaps their work. A jet joins in when the others are down to its size, which gives all
+loops of a step one length. No jet's result depends on its group. `neighbours` finds the pair to merge.
 """
 
 import math
-from typing import Any
+import sys
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from loader.constituents.vectors import angle, rapidity, whole_vectors
-from loader.engine.block import Ragged, allocate, longest
-from loader.engine.jit import inline, kernel
+from loader.engine.block import Ragged, allocate
+from loader.engine.inlining import inline
+from loader.engine.jit import Pointer, copy_run, lean_kernel, pointer
+from loader.trees import neighbours
 from loader.trees.forest import Forest
+from loader.trees.neighbours import NONE, Slots, padded, slots_from
 
-MAX_PARTICLES = 4096
+MAX_PARTICLES = neighbours.MOST_SLOTS
 POWERS = {"kt": 1, "ca": 0, "antikt": -1}
 
-_INDEX = MAX_PARTICLES - 1
-_FAR = np.iinfo(np.int64).max
-_STALE = -1
+_GROUP = 16
+
+
+class _Nodes(NamedTuple):
+    """For each jet of a group, from twice its first slot on: its particles, and then its merges.
+
+    `sums` has `width` values a node. `slot` counts within the jet, and is `NONE` for a node that is used up.
+    """
+
+    sums: Pointer
+    width: int
+    pt2: Pointer
+    left: Pointer
+    right: Pointer
+    size: Pointer
+    slot: Pointer
 
 
 def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Forest, np.ndarray]:
@@ -33,182 +46,168 @@ def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Fo
     The particles are float64 (px, py, pz, E, ...), finite, and from 1 to `MAX_PARTICLES` a jet.
     """
     values, offsets = particles
-    jets = len(offsets) - 1
+    jets, width = len(offsets) - 1, values.shape[1]
     children = allocate((2 * len(values) - jets, 2), np.int64)
-    sums = allocate((len(children), values.shape[1]), np.float64)
+    sums = allocate((len(children), width), np.float64)
     ends = np.zeros(jets + 1, np.int64)
-    reach = math.inf if radius is None else radius * radius
-    _cluster(values, offsets, POWERS[algorithm], reach, children, sums, ends)
+    reach = math.inf if radius is None else max(radius * radius, sys.float_info.min)
+    room = min(jets, _GROUP) * padded(int(np.diff(offsets).max(initial=0))) + _GROUP
+    # Arrow's memory starts on a cache line, so that no vector spans two.
+    reals = np.ndarray((6 + 2 * width, room), np.float64, pa.allocate_buffer(8 * (6 + 2 * width) * room))
+    wholes = np.ndarray((15, room), np.int64, pa.allocate_buffer(8 * 15 * room))
+    _cluster(values, offsets, POWERS[algorithm], reach, reals, wholes, children, sums, ends)
     return Forest(children[: ends[-1]], ends, np.zeros(jets, np.int64)), sums[: ends[-1]]
 
 
-@inline
-def _tagged(value: float, index: int) -> np.int64:
-    return (np.float64(value).view(np.int64) & ~_INDEX) | index
-
-
-@inline
-def _untagged(tagged: int) -> float:
-    return np.int64(tagged & ~_INDEX).view(np.float64)
-
-
-@inline
-def _separation(y: float, phi: float, other_y: float, other_phi: float) -> float:
-    turn = abs(phi - other_phi)
-    turn = turn if turn < math.pi else 2 * math.pi - turn
-    return (y - other_y) * (y - other_y) + turn * turn
-
-
-@inline
-def _find_neighbour(
-    i: int, count: int, y: np.ndarray, phi: np.ndarray, gap: np.ndarray, near: np.ndarray
-) -> None:
-    """Ties go by `j ^ i`, or identical particles would all choose the same neighbour and cost O(n^3)."""
-    best, own_y, own_phi = _FAR, y[i], phi[i]
-    for j in range(whole_vectors(count)):
-        tagged = _tagged(_separation(own_y, own_phi, y[j], phi[j]), j ^ i)
-        best = min(best, tagged if (j < count) & (j != i) else _FAR)
-    gap[i] = _untagged(best) if count > 1 else math.inf
-    near[i] = (best & _INDEX) ^ i if count > 1 else i
-
-
-@inline
-def _distance(hardness: float, gap: float, reach: float, slot: int) -> np.int64:
-    return _tagged(hardness * (gap if gap < reach else reach), slot)
-
-
-@inline
-def _next_to_merge(count: int, but: int, reach: float, hardness: np.ndarray, gap: np.ndarray) -> int:
-    """The least tagged distance of all slots `but` one."""
-    best = _FAR
-    for j in range(whole_vectors(count)):
-        tagged = _distance(hardness[j], gap[j], reach, j)
-        best = min(best, tagged if (j < count) & (j != but) else _FAR)
-    return best
-
-
-@inline
-def _announce(new: int, gone: int, count: int, own_y: float, own_phi: float, reach: float, slots: Any) -> int:
-    """Slot `new` holds a merged pair, and slot `count` has moved to `gone`: update all neighbours.
-
-    It returns what `_next_to_merge` would for all slots but `new`, which saves a pass.
-    """
-    y, phi, hardness, gap, near = slots
-    best = soonest = _FAR
-    for j in range(whole_vectors(count)):
-        separation = _separation(own_y, own_phi, y[j], phi[j])
-        old = near[j]
-        old = _STALE if (old == new) | (old == gone) else old
-        old = gone if old == count else old
-        closer = separation < gap[j]
-        near[j] = new if closer else old
-        least = separation if closer else gap[j]
-        gap[j] = least
-        other = (j < count) & (j != new)
-        best = min(best, _tagged(separation, j ^ new) if other else _FAR)
-        tagged = _distance(hardness[j], least, reach, j)
-        soonest = min(soonest, tagged if other else _FAR)
-    gap[new] = _untagged(best)
-    near[new] = (best & _INDEX) ^ new
-    return soonest
-
-
-@inline
-def _coordinates(
-    px: float, py: float, pz: float, energy: float, power: int
-) -> tuple[float, float, float, float]:
-    """The squared pT, rapidity, azimuth, and the factor that the algorithm puts on distances."""
-    pt2 = px * px + py * py
-    hardness = pt2 if power > 0 else 1.0 if power == 0 else 1.0 / max(pt2, 1e-200)
-    return pt2, rapidity(pt2, pz, energy), angle(py, px), hardness
-
-
-@kernel
+@lean_kernel
 def _cluster(
     particles: np.ndarray,
     offsets: np.ndarray,
     power: int,
     reach: float,
-    out_children: np.ndarray,
-    out_sums: np.ndarray,
+    reals: np.ndarray,
+    wholes: np.ndarray,
+    children: np.ndarray,
+    sums: np.ndarray,
     ends: np.ndarray,
 ) -> None:
-    room = whole_vectors(longest(offsets))
-    width = particles.shape[1]
-    # By slot, for what is still unmerged:
-    y, phi, hardness, gap = np.zeros(room), np.zeros(room), np.zeros(room), np.zeros(room)
-    near, nodes = np.zeros(room, np.int64), np.zeros(room, np.int64)
-    # By node, in the order of creation:
-    sums, pt2 = np.empty((2 * room, width)), np.empty(2 * room)
-    left, right, sizes = (
-        np.empty(2 * room, np.int64),
-        np.empty(2 * room, np.int64),
-        np.ones(2 * room, np.int64),
-    )
-    rows = np.empty(2 * room, np.int64)
+    room, width = reals.shape[1], particles.shape[1]
+    y, phi, hardness = pointer(reals, 0), pointer(reals, room), pointer(reals, 2 * room)
+    slots = Slots(y, phi, hardness, pointer(reals, 3 * room), pointer(wholes, 0), pointer(wholes, room))
+    merged = slots_from(slots, room - _GROUP)
+    left, right, size = pointer(wholes, 2 * room), pointer(wholes, 4 * room), pointer(wholes, 6 * room)
+    slot = pointer(wholes, 8 * room)
+    nodes = _Nodes(pointer(reals, 6 * room), width, pointer(reals, 4 * room), left, right, size, slot)
+    # For each jet: its first slot, the slot that merges next, and its hardest inclusive jet so far.
+    firsts, nexts, roots = pointer(wholes, 10 * room), pointer(wholes, 11 * room), pointer(wholes, 12 * room)
+    # The jets that have joined in, and those of them whose next slot must look for its neighbour.
+    members, unsure = pointer(wholes, 13 * room), pointer(wholes, 14 * room)
 
-    for jet in range(len(offsets) - 1):
-        count = made = leaves = offsets[jet + 1] - offsets[jet]
-        for i in range(count):
-            for k in range(width):
-                sums[i, k] = particles[offsets[jet] + i, k]
-            nodes[i], sizes[i] = i, 1
-            y[i], phi[i], gap[i], hardness[i] = sums[i, 0], sums[i, 1], sums[i, 2], sums[i, 3]
-        for i in range(whole_vectors(count)):  # The slots held the momenta, so that this loop vectorises.
-            pt2[i], y[i], phi[i], hardness[i] = _coordinates(y[i], phi[i], gap[i], hardness[i], power)
-        for i in range(count):
-            _find_neighbour(i, count, y, phi, gap, near)
+    for start in range(0, len(offsets) - 1, _GROUP):
+        jets, bounds = min(len(offsets) - 1 - start, _GROUP), pointer(offsets, start)
+        most = first = joined = doubts = np.int64(0)
+        for g in range(jets):
+            leaves = bounds[g + 1] - bounds[g]
+            firsts[g], nexts[g], roots[g] = first, NONE, NONE
+            _load(
+                slots_from(slots, first),
+                nodes,
+                2 * first,
+                pointer(particles, bounds[g] * width),
+                leaves,
+                power,
+            )
+            most, first = max(most, leaves), first + padded(leaves)
 
-        root: Any = -1
-        # `others` is the least distance of all slots but `a`, so that its search need not wait for `a`'s.
-        others, a = _next_to_merge(count, 0, reach, hardness, gap), 0
-        while count > 1:
-            a = min(others, _distance(hardness[a], gap[a], reach, a)) & _INDEX
-            merges = gap[a] < reach
-            if merges and near[a] == _STALE:
-                others = _next_to_merge(count, a, reach, hardness, gap)
-                _find_neighbour(a, count, y, phi, gap, near)
-                continue
-            gone = a
-            if merges:
-                a, gone = min(a, near[a]), max(a, near[a])
-                one, other = nodes[a], nodes[gone]
-                for k in range(width):
-                    sums[made, k] = sums[one, k] + sums[other, k]
-                left[made], right[made] = (one, other) if pt2[one] >= pt2[other] else (other, one)
-                sizes[made] = 1 + sizes[one] + sizes[other]
-                nodes[a] = made
-                px, py, pz, energy = sums[made, 0], sums[made, 1], sums[made, 2], sums[made, 3]
-                pt2[made], new_y, new_phi, new_hardness = _coordinates(px, py, pz, energy, power)
-                made += 1
-            elif root < 0 or pt2[nodes[a]] > pt2[root]:  # An inclusive jet, and the hardest so far.
-                root = nodes[a]
-            count -= 1
-            y[gone], phi[gone], hardness[gone] = y[count], phi[count], hardness[count]
-            gap[gone], near[gone], nodes[gone] = gap[count], near[count], nodes[count]
-            if merges:
-                others = _announce(a, gone, count, new_y, new_phi, reach, (y, phi, hardness, gap, near))
-                y[a], phi[a], hardness[a] = new_y, new_phi, new_hardness
-            else:
-                others, a = _next_to_merge(count, 0, reach, hardness, gap), 0
-                for j in range(count):
-                    near[j] = _STALE if near[j] == gone else gone if near[j] == count else near[j]
-        if root < 0 or pt2[nodes[0]] > pt2[root]:
-            root = nodes[0]
+        for count in range(most, 1, -1):
+            for g in range(jets):
+                if bounds[g + 1] - bounds[g] == count:
+                    members[joined] = unsure[doubts] = g
+                    joined, doubts = joined + 1, doubts + 1
+            while doubts:
+                for n in range(doubts):
+                    neighbours.look(slots_from(slots, firsts[unsure[n]]), nexts[unsure[n]], count)
+                for n in range(doubts):
+                    nexts[unsure[n]] = neighbours.soonest(slots_from(slots, firsts[unsure[n]]), count, reach)
+                doubts = _keep_unsure(unsure, doubts, unsure, slots, slot, firsts, nexts, reach)
+            for n in range(joined):
+                g = members[n]
+                own, made = slots_from(slots, firsts[g]), 2 * (firsts[g] + bounds[g + 1] - bounds[g]) - count
+                if own.gap[nexts[g]] < reach:
+                    nexts[g], gone = _merge(own, nodes, nexts[g], made)
+                    neighbours.set_momentum(merged, n, pointer(nodes.sums, made * width))
+                else:
+                    gone, nexts[g] = nexts[g], NONE
+                    roots[g] = _harder(nodes.pt2, roots[g], own.node[gone])
+                neighbours.remove(own, slot, gone, count - 1)
+            neighbours.locate(merged, joined, power)
+            for n in range(joined):
+                g = members[n]
+                own = slots_from(slots, firsts[g])
+                if nexts[g] == NONE:
+                    nexts[g] = neighbours.soonest(own, count - 1, reach)
+                else:
+                    nodes.pt2[own.node[nexts[g]]] = merged.gap[n]
+                    nexts[g] = neighbours.announce(own, nexts[g], slots_from(merged, n), count - 1, reach)
+            doubts = _keep_unsure(members, joined, unsure, slots, slot, firsts, nexts, reach)
 
-        # Parents were made after their children, so one pass backwards numbers the tree in preorder.
-        base = ends[jet]
-        ends[jet + 1] = base + sizes[root]
-        rows[:root] = -1
-        rows[root] = 0
-        for node in range(root, -1, -1):
-            row = rows[node]
-            if row < 0:
-                continue
-            for k in range(width):
-                out_sums[base + row, k] = sums[node, k]
-            if node < leaves:
-                out_children[base + row, 0] = out_children[base + row, 1] = -1
-            else:
-                out_children[base + row, 0] = rows[left[node]] = row + 1
-                out_children[base + row, 1] = rows[right[node]] = row + 1 + sizes[left[node]]
+        for g in range(jets):
+            root, base = _harder(nodes.pt2, roots[g], slots.node[firsts[g]]), ends[start + g]
+            ends[start + g + 1] = base + size[root]
+            _write(nodes, 2 * firsts[g], root, pointer(children, 2 * base), pointer(sums, base * width))
+
+
+@inline
+def _load(slots: Slots, nodes: _Nodes, first: int, particles: Pointer, count: int, power: int) -> None:
+    copy_run(nodes.sums, first * nodes.width, particles, 0, count * nodes.width)
+    for i in range(count):
+        neighbours.set_momentum(slots, i, pointer(particles, i * nodes.width))
+        slots.node[i], nodes.slot[first + i], nodes.size[first + i] = first + i, i, 1
+    neighbours.locate(slots, count, power)
+    copy_run(nodes.pt2, first, slots.gap, 0, count)
+    for i in range(count, padded(count)):
+        neighbours.blank(slots, i)
+
+
+@inline
+def _keep_unsure(
+    jets: Pointer,
+    count: int,
+    out: Pointer,
+    slots: Slots,
+    slot: Pointer,
+    firsts: Pointer,
+    nexts: Pointer,
+    reach: float,
+) -> int:
+    """List those of the jets whose next slot would merge with a node that is used up, and count them."""
+    found = 0
+    for n in range(count):
+        g = out[found] = jets[n]
+        at = firsts[g] + nexts[g]
+        found += (slots.gap[at] < reach) & (slot[slots.near[at]] == NONE)
+    return found
+
+
+@inline
+def _merge(slots: Slots, nodes: _Nodes, a: int, made: int) -> tuple[int, int]:
+    """Make a node of slot `a` and its neighbour. Returns the lower slot, which now has it, and the other."""
+    sums, width, pt2, left, right, size, slot = nodes
+    b = slot[slots.near[a]]
+    kept, gone = min(a, b), max(a, b)
+    one, other = slots.node[kept], slots.node[gone]
+    for k in range(4):
+        sums[made * width + k] = sums[one * width + k] + sums[other * width + k]
+    for k in range(4, width):
+        sums[made * width + k] = sums[one * width + k] + sums[other * width + k]
+    left[made] = harder = one if pt2[one] >= pt2[other] else other
+    right[made], size[made] = one + other - harder, 1 + size[one] + size[other]
+    slots.node[kept], slot[made], slot[one] = made, kept, NONE
+    neighbours.blank(slots, kept)
+    return kept, gone
+
+
+@inline
+def _harder(pt2: Pointer, so_far: int, node: int) -> int:
+    return node if so_far == NONE or pt2[node] > pt2[so_far] else so_far
+
+
+@inline
+def _write(nodes: _Nodes, first: int, root: int, children: Pointer, out: Pointer) -> None:
+    """Parents were made after their children, so one pass backwards numbers the tree in preorder."""
+    sums, width, _, left, right, size, rows = nodes
+    for i in range(first, root):
+        rows[i] = NONE
+    rows[root] = 0
+    for i in range(root, first - 1, -1):
+        row = rows[i]
+        if row == NONE:
+            continue
+        copy_run(out, row * width, sums, i * width, 4)
+        if width > 4:
+            copy_run(out, row * width + 4, sums, i * width + 4, width - 4)
+        if size[i] == 1:
+            children[2 * row] = children[2 * row + 1] = -1
+        else:
+            children[2 * row] = rows[left[i]] = row + 1
+            children[2 * row + 1] = rows[right[i]] = row + 1 + size[left[i]]

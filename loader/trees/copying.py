@@ -1,8 +1,7 @@
 """The kernels that copy the nodes of trees in level form into a batch.
 
 `counts` and `slots` are (2, L): the real nodes and the room in each level, inner in row 0 and leaves in
-row 1. `starts` is where each of those runs begins in the output. Features are copied as 32-bit words, so
-that one compiled kernel serves every type.
+row 1. `places` is (L, `PLACE`): for each level, where its nodes go in the output.
 """
 
 from typing import NamedTuple
@@ -10,10 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.engine.block import FEATURES, Block
-from loader.engine.jit import brief_kernel, copy_run, inline, kernel, prefetch
+from loader.engine.inlining import inline
+from loader.engine.jit import Pointer, brief_kernel, copy_run, lean_kernel, pointer, prefetch
 from loader.trees.forest import INNER, LEAVES
 
-_STEP = 32
+# The columns of `places`. For a level's inner nodes, its leaves, and all its nodes in breadth-first order,
+# they are where the run starts, how far it is filled, and where its room ends.
+PLACE = 9
+OF_INNER, OF_LEAVES, OF_ALL = 0, 3, 6
+START, AT, END = 0, 1, 2
+
+_STEP = 16
+_TREES_AHEAD = 4
 _NONE = np.empty(0, np.int32)
 
 
@@ -44,76 +51,139 @@ def count_nodes(trees: Picked) -> np.ndarray:
         prefetch(inner, level_offsets[row + 1] - 1)
         prefetch(offsets, row)
     counts = np.zeros((2, depth), np.int64)
+    of_inner, of_leaves = pointer(counts, 0), pointer(counts, depth)
     for row in rows:
         first = level_offsets[row]
         for level in range(level_offsets[row + 1] - first):
-            counts[0, level] += inner[np.uintp(first + level)]
+            of_inner[level] += pointer(inner, first)[level]
             if len(leaves):
-                counts[1, level] += leaves[np.uintp(first + level)]
+                of_leaves[level] += pointer(leaves, first)[level]
     if not len(leaves):
         for level in range(depth):
-            counts[1, level] = (2 * counts[0, level - 1] if level else len(rows)) - counts[0, level]
+            of_leaves[level] = (2 * of_inner[level - 1] if level else len(rows)) - of_inner[level]
     return counts
 
 
 @inline
-def fill(target: np.ndarray, start: int, stop: int, value: int) -> None:
-    part = target[start:stop]
-    for i in range(len(part)):
-        part[i] = value
+def fill(target: Pointer, start: int, stop: int, value: int) -> None:
+    for i in range(start, stop):
+        target[i] = value
 
 
 @inline
-def copy_short(target: np.ndarray, to: int, limit: int, source: np.ndarray, start: int, count: int) -> None:
-    """As `copy_run`, but free to spoil `target` up to `limit`. Whole steps need no call and few branches."""
-    if to + count + _STEP <= limit and start + count + _STEP <= len(source):
-        copy_run(target, to, source, start, _STEP)
-        for done in range(_STEP, count, _STEP):
-            copy_run(target, to + done, source, start + done, _STEP)
+def _copy_short(target: Pointer, place: Pointer, width: int, source: Pointer, count: int, left: int) -> None:
+    """Append `count` nodes to a run, from a source that has `left` more.
+
+    Where there is room it copies whole steps, which need no call and few branches, and spoils what follows.
+    """
+    to, size = place[AT] * width, count * width
+    if to + size + _STEP <= place[END] * width and size + _STEP <= left * width:
+        done = 0
+        while done <= size:
+            copy_run(target, to + done, source, done, _STEP)
+            done += _STEP
     else:
-        copy_run(target, to, source, start, count)
+        copy_run(target, to, source, 0, size)
 
 
 @inline
-def starts_of(slots: np.ndarray) -> np.ndarray:
-    starts = np.zeros_like(slots)
-    for level in range(1, slots.shape[1]):
-        for sort in range(2):
-            starts[sort, level] = starts[sort, level - 1] + slots[sort, level - 1]
-    return starts
-
-
-@kernel
-def copy_nodes(
-    words: np.ndarray,
-    trees: Picked,
-    starts: np.ndarray,
-    slots: np.ndarray,
-    out_inner: np.ndarray,
-    out_leaves: np.ndarray,
-) -> None:
-    """Copy each node's row of `words` to its slot in the flat outputs, and zero the other slots."""
-    rows, offsets, level_offsets, inner, leaves = trees
-    width = words.shape[1]
-    source = words.reshape(-1)
-    at, ends = starts * width, (starts + slots) * width
-    for i in range(len(rows)):
-        row, following = rows[i], rows[min(i + 2, len(rows) - 1)]
-        read, size, first = offsets[row] * width, width, level_offsets[row]
-        # A later tree is fetched a few lines a level, so that the copying goes on meanwhile.
-        ahead, end = offsets[following] * width, offsets[following + 1] * width
-        for level in range(level_offsets[row + 1] - first):
-            for line in range(8):
-                prefetch(source, min(ahead + 16 * line, end))
-            ahead += 128
-            run = inner[np.uintp(first + level)] * width
-            rest = leaves[np.uintp(first + level)] * width if len(leaves) else size - run
-            copy_short(out_inner, at[0, level], ends[0, level], source, read, run)
-            copy_short(out_leaves, at[1, level], ends[1, level], source, read + run, rest)
-            at[0, level] += run
-            at[1, level] += rest
-            read += run + rest
-            size = 2 * run
+def lay_out(slots: np.ndarray, padded_width: int, places: np.ndarray) -> None:
+    """Levels follow each other, in one output a sort, or in rows of `padded_width` if that is not 0."""
+    inner = leaves = 0
     for level in range(slots.shape[1]):
-        fill(out_inner, at[0, level], ends[0, level], 0)
-        fill(out_leaves, at[1, level], ends[1, level], 0)
+        place, inner_room, leaf_room = pointer(places, PLACE * level), slots[0, level], slots[1, level]
+        _open(pointer(place, OF_ALL), inner + leaves, inner_room + leaf_room)
+        if padded_width:
+            _open(pointer(place, OF_INNER), level * padded_width, inner_room)
+            _open(pointer(place, OF_LEAVES), level * padded_width + inner_room, padded_width - inner_room)
+        else:
+            _open(pointer(place, OF_INNER), inner, inner_room)
+            _open(pointer(place, OF_LEAVES), leaves, leaf_room)
+        inner, leaves = inner + inner_room, leaves + leaf_room
+
+
+@inline
+def _open(place: Pointer, start: int, room: int) -> None:
+    place[START], place[AT], place[END] = start, start, start + room
+
+
+@inline
+def copy_nodes(
+    trees: Picked,
+    places: np.ndarray,
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    shape: tuple[np.ndarray, np.ndarray] | None,
+    numbers: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
+) -> None:
+    """Copy each node to its slot, and zero the other slots. One pass serves all, since runs are short.
+
+    Args:
+        rows: the nodes' (nodes, F) values, and the outputs for inner nodes and for leaves.
+        shape: the block's "leaf" or "arity", and the output, which is in breadth-first order.
+        numbers: the block's "nodes", int64 room for the largest tree, and the one output. Each tree's
+            are counted on from the last one's.
+    """
+    picks, offsets, level_offsets, inner, leaves = trees
+    total, width = rows[0].shape
+    source, out_inner, out_leaves = pointer(rows[0], 0), pointer(rows[1], 0), pointer(rows[2], 0)
+    before = 0
+    for i in range(len(picks)):
+        row, later = picks[i], picks[min(i + _TREES_AHEAD, len(picks) - 1)]
+        base, first, ahead, end = offsets[row], level_offsets[row], offsets[later], offsets[later + 1]
+        if shape is not None:
+            prefetch(shape[0], ahead)
+            prefetch(shape[0], (ahead + end) // 2)
+            prefetch(shape[0], end - 1)
+        if numbers is not None:
+            for k in range(ahead, end, 16):
+                prefetch(numbers[0], k)
+            own, counted = pointer(numbers[0], base), pointer(numbers[1], 0)
+            for k in range(offsets[row + 1] - base):
+                counted[k] = own[k] + before
+        read, size, fetched = base, 1, ahead * width
+        for level in range(level_offsets[row + 1] - first):
+            # A later tree is fetched a few lines a level, so that the copying goes on meanwhile.
+            if fetched < end * width:
+                for line in range(8):
+                    prefetch(source, fetched + 16 * line)
+                fetched += 128
+            run = pointer(inner, first)[level]
+            rest = pointer(leaves, first)[level] if len(leaves) else size - run
+            place, middle = pointer(places, PLACE * level), read + run
+            of_leaves, of_all = pointer(place, OF_LEAVES), pointer(place, OF_ALL)
+            _copy_short(out_inner, place, width, pointer(source, read * width), run, total - read)
+            _copy_short(out_leaves, of_leaves, width, pointer(source, middle * width), rest, total - middle)
+            if shape is not None:
+                _copy_short(
+                    pointer(shape[1], 0), of_all, 1, pointer(shape[0], read), run + rest, total - read
+                )
+            if numbers is not None:
+                out, room = pointer(numbers[2], 0), len(numbers[1]) + base
+                _copy_short(out, place, 1, pointer(numbers[1], read - base), run, room - read)
+                _copy_short(out, of_leaves, 1, pointer(numbers[1], middle - base), rest, room - middle)
+            place[AT], of_leaves[AT], of_all[AT] = (
+                place[AT] + run,
+                of_leaves[AT] + rest,
+                of_all[AT] + run + rest,
+            )
+            read, size = middle + rest, 2 * run
+        before += read - base
+    for level in range(len(places)):
+        place, of_leaves = pointer(places, PLACE * level), pointer(places, PLACE * level + OF_LEAVES)
+        fill(out_inner, place[AT] * width, place[END] * width, 0)
+        fill(out_leaves, of_leaves[AT] * width, of_leaves[END] * width, 0)
+        if numbers is not None:
+            fill(pointer(numbers[2], 0), of_leaves[AT], of_leaves[END], 0)
+
+
+@lean_kernel
+def copy_labels(
+    trees: Picked,
+    slots: np.ndarray,
+    padded_width: int,
+    places: np.ndarray,
+    labels: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """`labels` is as the `rows` of `copy_nodes`."""
+    lay_out(slots, padded_width, places)
+    copy_nodes(trees, places, labels, None, None)

@@ -10,8 +10,9 @@ import numpy as np
 
 from loader.columns import values
 from loader.constituents.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
-from loader.engine.block import allocate, longest
-from loader.engine.jit import inline, kernel
+from loader.engine.block import allocate
+from loader.engine.inlining import inline
+from loader.engine.jit import Pointer, lean_kernel, pointer
 from loader.errors import RowError
 from loader.trees.forest import Forest
 
@@ -30,6 +31,8 @@ OF_SPLITS = {"lund": _SPLIT, "lundnet": NAMES["lundnet"]}
 
 # What a logarithm's argument is raised to, where children coincide or one has no pT.
 _LOG_FLOOR = 1e-8
+# The kernels work on one tree at a time, in rows of a value a node: four of momenta, and then their own.
+_PLANES = 13
 
 
 def check(features: Any) -> None:
@@ -70,7 +73,8 @@ def compute(features: str, forest: Forest, momenta: np.ndarray) -> np.ndarray:
         return values.as_float32(momenta)
     out = allocate((len(momenta), WIDTHS[features]), np.float32)
     run = {"kinematic": _kinematic, "lund": _lund, "lundnet": _lundnet}[features]
-    run(*forest, np.ascontiguousarray(momenta), out)
+    planes = np.ones((_PLANES, whole_vectors(int(np.diff(forest.offsets).max(initial=0)))))
+    run(*forest, np.ascontiguousarray(momenta), planes, out)
     return out
 
 
@@ -105,51 +109,71 @@ def of_each_tree(
 
 
 @inline
-def _load(p: np.ndarray, base: int, size: int, columns: np.ndarray) -> None:
-    """A tree's momenta as four rows, since only loops over contiguous values vectorise."""
+def _load(p: np.ndarray, base: int, size: int, planes: np.ndarray) -> None:
+    """A tree's momenta as the first four rows, since only loops over contiguous values vectorise."""
+    source, target, room = pointer(p, 4 * base), pointer(planes, 0), planes.shape[1]
     for i in range(size):
         for k in range(4):
-            columns[k, i] = p[np.uintp(base + i), k]
+            target[k * room + i] = source[4 * i + k]
 
 
 @inline
-def _store(columns: np.ndarray, base: int, size: int, width: int, out: np.ndarray) -> None:
+def _store(planes: np.ndarray, base: int, size: int, width: int, out: np.ndarray) -> None:
+    """The rows after the momenta are the features."""
+    source, target, room = _row(planes, 4), pointer(out, width * base), planes.shape[1]
     for i in range(size):
         for k in range(width):
-            out[np.uintp(base + i), k] = columns[k, i]
+            target[width * i + k] = source[k * room + i]
 
 
-@kernel
+@inline
+def _row(planes: np.ndarray, k: int) -> Pointer:
+    return pointer(planes, k * planes.shape[1])
+
+
+@inline
+def _four_rows(planes: np.ndarray, k: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    return _row(planes, k), _row(planes, k + 1), _row(planes, k + 2), _row(planes, k + 3)
+
+
+@inline
+def _take_logs(row: Pointer, count: int) -> None:
+    for i in range(whole_vectors(count)):
+        row[i] = log(max(row[i], _LOG_FLOOR))
+
+
+@lean_kernel
 def _kinematic(
-    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
+    children: np.ndarray,
+    offsets: np.ndarray,
+    roots: np.ndarray,
+    p: np.ndarray,
+    planes: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    room = whole_vectors(longest(offsets))
-    momenta, result = np.ones((4, room)), np.empty((7, room))
-    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
-    size, eta, phi, own_energy = result[0], result[1], result[2], result[3]
-    share, pt, theta = result[4], result[5], result[6]
+    px, py, pz, energy = _four_rows(planes, 0)
+    size, eta, phi, own_energy = _four_rows(planes, 4)
+    share, pt, theta, _ = _four_rows(planes, 8)
     for tree in range(len(roots)):
         base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
-        _load(p, base, count, momenta)
+        _load(p, base, count, planes)
         total = energy[roots[tree]]
         for i in range(whole_vectors(count)):
             pt2 = px[i] * px[i] + py[i] * py[i]
-            pt[i], size[i] = math.sqrt(pt2), math.sqrt(pt2 + pz[i] * pz[i])
-        for i in range(whole_vectors(count)):
-            value = math.copysign(log((size[i] + abs(pz[i])) / pt[i]), pz[i])
-            eta[i] = value if pt[i] > 0 else 0.0
+            across, along = math.sqrt(pt2), pz[i]
+            length = math.sqrt(pt2 + along * along)
+            value = math.copysign(log((length + abs(along)) / across), along)
+            pt[i], size[i], eta[i] = across, length, value if across > 0 else 0.0
         for i in range(whole_vectors(count)):
             phi[i], theta[i] = angle(py[i], px[i]), angle(pt[i], pz[i])
         for i in range(whole_vectors(count)):
             own_energy[i], share[i] = energy[i], energy[i] / total if total != 0 else 0.0
-        _store(result, base, count, 7, out)
+        _store(planes, base, count, 7, out)
 
 
 @inline
-def _polar(
-    momenta: np.ndarray, count: int, pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray
-) -> None:
-    px, py, pz, energy = momenta[0], momenta[1], momenta[2], momenta[3]
+def _polar(planes: np.ndarray, count: int, pt: Pointer, y: Pointer, phi: Pointer, mass: Pointer) -> None:
+    px, py, pz, energy = _four_rows(planes, 0)
     for i in range(whole_vectors(count)):
         pt2 = px[i] * px[i] + py[i] * py[i]
         pt[i], mass[i] = math.sqrt(pt2), math.sqrt(mass_squared(pt2, pz[i], energy[i]))
@@ -159,18 +183,21 @@ def _polar(
         phi[i] = angle(py[i], px[i])
 
 
-@kernel
+@lean_kernel
 def _lund(
-    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
+    children: np.ndarray,
+    offsets: np.ndarray,
+    roots: np.ndarray,
+    p: np.ndarray,
+    planes: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    room = whole_vectors(longest(offsets))
-    momenta, result = np.ones((4, room)), np.ones((7, room))
-    pt, y, phi, mass = result[0], result[1], result[2], result[3]
-    opening, kt, z = result[4], result[5], result[6]
+    pt, y, phi, mass = _four_rows(planes, 4)
+    opening, kt, z, _ = _four_rows(planes, 8)
     for tree in range(len(roots)):
         base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
-        _load(p, base, count, momenta)
-        _polar(momenta, count, pt, y, phi, mass)
+        _load(p, base, count, planes)
+        _polar(planes, count, pt, y, phi, mass)
         for i in range(count):
             a, b = children[base + i, 0], children[base + i, 1]
             opening[i] = kt[i] = z[i] = 1.0  # Whose logarithm is a leaf's 0.
@@ -182,23 +209,26 @@ def _lund(
             pt[i], mass[i] = pt[i] / root_pt if root_pt > 0 else 1.0, 1 + mass[i]
             y[i], phi[i] = y[i] - root_y, azimuth_from(phi[i], root_phi)
         for k in (0, 3, 4, 5, 6):
-            for i in range(whole_vectors(count)):
-                result[k, i] = log(max(result[k, i], _LOG_FLOOR))
-        _store(result, base, count, 7, out)
+            _take_logs(_row(planes, 4 + k), count)
+        _store(planes, base, count, 7, out)
 
 
-@kernel
+@lean_kernel
 def _lundnet(
-    children: np.ndarray, offsets: np.ndarray, roots: np.ndarray, p: np.ndarray, out: np.ndarray
+    children: np.ndarray,
+    offsets: np.ndarray,
+    roots: np.ndarray,
+    p: np.ndarray,
+    planes: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    room = whole_vectors(longest(offsets))
-    momenta, places, result = np.ones((4, room)), np.ones((4, room)), np.ones((5, room))
-    pt, y, phi, across = places[0], places[1], places[2], places[3]
-    z, opening, psi, mass, kt = result[0], result[1], result[2], result[3], result[4]
+    z, opening, psi, mass = _four_rows(planes, 4)
+    kt = _row(planes, 8)
+    pt, y, phi, across = _four_rows(planes, 9)
     for tree in range(len(roots)):
         base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
-        _load(p, base, count, momenta)
-        _polar(momenta, count, pt, y, phi, mass)
+        _load(p, base, count, planes)
+        _polar(planes, count, pt, y, phi, mass)
         for i in range(count):
             a, b = children[base + i, 0], children[base + i, 1]
             if a < 0:
@@ -212,6 +242,5 @@ def _lundnet(
         for i in range(whole_vectors(count)):
             psi[i] = angle(psi[i], across[i])
         for k in (0, 1, 3, 4):
-            for i in range(whole_vectors(count)):
-                result[k, i] = log(max(result[k, i], _LOG_FLOOR))
-        _store(result, base, count, 5, out)
+            _take_logs(_row(planes, 4 + k), count)
+        _store(planes, base, count, 5, out)

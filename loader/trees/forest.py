@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows, longest
-from loader.engine.jit import kernel
+from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows
+from loader.engine.jit import copy_run, kernel, lean_kernel, pointer
 from loader.errors import RowError
 from loader.trees import parents as general
 
@@ -67,14 +67,12 @@ def walk(forest: Forest | GeneralForest) -> Walk:
     count = (len(forest[0]),)
     rows, nodes = allocate(count, np.int64), allocate(count, np.int32)
     if isinstance(forest, Forest):
-        result, run, faults = Walk(rows, nodes, allocate(count, np.uint8), LEAF), _walk, _FAULTS
+        result, faults = Walk(rows, nodes, allocate(count, np.uint8), LEAF), _FAULTS
+        scratch = np.empty((3, int(np.diff(forest.offsets).max(initial=0)) + 1), np.int64)
+        tree, fault, node = _walk(*forest, scratch, rows, nodes, result.shape)
     else:
-        result, run, faults = (
-            Walk(rows, nodes, allocate(count, np.int32), ARITY),
-            general.walk,
-            general.FAULTS,
-        )
-    tree, fault, node = run(*forest, rows, nodes, result.shape)
+        result, faults = Walk(rows, nodes, allocate(count, np.int32), ARITY), general.FAULTS
+        tree, fault, node = general.walk(*forest, rows, nodes, result.shape)
     if fault:
         raise RowError(tree, faults[fault].format(node))
     return result
@@ -138,25 +136,28 @@ def sum_upward(
                     values[row, k] = values[left, k] + values[right, k]
 
 
-@kernel
+@lean_kernel
 def _walk(
     children: np.ndarray,
     offsets: np.ndarray,
     roots: np.ndarray,
+    scratch: np.ndarray,
     rows: np.ndarray,
     nodes: np.ndarray,
     leaf: np.ndarray,
 ) -> tuple[int, int, int]:
     """Returns (tree, fault, node), with fault 0 if all is well."""
-    most = longest(offsets) + 1
-    queue, leaves, parent = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
+    room = scratch.shape[1]
+    queue, leaves, parent = pointer(scratch, 0), pointer(scratch, room), pointer(scratch, 2 * room)
     for tree in range(len(roots)):
         base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
         if size == 0:
             return tree, 1, 0
         if not 0 <= roots[tree] < size:
             return tree, 2, 0
-        parent[:size] = -1
+        pairs, flags = pointer(children, 2 * base), pointer(leaf, base)
+        for i in range(size):
+            parent[i] = -1
         queue[0] = parent[roots[tree]] = roots[tree]
         begin, end = 0, 1
         while begin < end:
@@ -164,18 +165,17 @@ def _walk(
             kept, aside = begin, 0
             for i in range(begin, end):
                 node = queue[i]
-                is_leaf = (children[base + node, 0] & children[base + node, 1]) == -1
-                leaf[base + i] = is_leaf
+                is_leaf = (pairs[2 * node] & pairs[2 * node + 1]) == -1
+                flags[i] = is_leaf
                 queue[kept] = leaves[aside] = node
                 kept += not is_leaf
                 aside += is_leaf
-            for i in range(aside):
-                queue[kept + i] = leaves[i]
+            copy_run(queue, kept, leaves, 0, aside)
             reached = end
             for i in range(begin, kept):
                 node = queue[i]
                 for side in range(2):
-                    child = children[base + node, side]
+                    child = pairs[2 * node + side]
                     if not 0 <= child < size:
                         return tree, 4 if child == -1 else 3, node
                     if parent[child] >= 0:
@@ -186,15 +186,17 @@ def _walk(
                     queue[reached] = child
                     reached += 1
             begin, end = end, reached
+        if end < size:
+            node = 0
+            while parent[node] >= 0:
+                node += 1
+            return tree, 7, node
         for i in range(size):
-            if parent[i] < 0:
-                return tree, 7, i
-            nodes[base + i] = queue[i]
-            rows[base + i] = base + queue[i]
+            pointer(nodes, base)[i], pointer(rows, base)[i] = queue[i], base + queue[i]
     return 0, 0, 0
 
 
-@kernel
+@lean_kernel
 def _count_levels(
     nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, level_offsets: np.ndarray
 ) -> int:
@@ -203,18 +205,17 @@ def _count_levels(
     for tree in range(len(offsets) - 1):
         base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
         # In range, which safety needs. Equal sums of squares stand for "each number once": they vectorise.
-        outside, excess = False, 0
+        own, flags, outside, excess = pointer(nodes, base), pointer(leaf, base), False, 0
         for i in range(size):
-            node = nodes[np.uintp(base + i)]
-            outside |= (node < 0) | (node >= size) | (leaf[np.uintp(base + i)] > 1)
-            excess += node * node - i * i
+            outside |= (own[i] < 0) | (own[i] >= size) | (flags[i] > 1)
+            excess += own[i] * own[i] - i * i
         if outside or excess:
             return tree
         begin, end = 0, 1
         while begin < end <= size:
             count = end - begin
-            for i in range(base + begin, base + end):
-                count -= leaf[np.uintp(i)]
+            for i in range(begin, end):
+                count -= flags[i]
             inner[levels] = count
             levels += 1
             begin, end = end, end + 2 * count

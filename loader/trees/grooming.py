@@ -8,7 +8,8 @@ import numpy as np
 
 from loader.constituents.vectors import angle, azimuth_from, rapidity
 from loader.engine.block import Ragged, allocate, longest
-from loader.engine.jit import inline, kernel
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel
 from loader.trees.clustering import cluster
 from loader.trees.forest import Forest
 

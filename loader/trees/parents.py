@@ -3,7 +3,8 @@
 import numpy as np
 
 from loader.engine.block import longest
-from loader.engine.jit import inline, kernel
+from loader.engine.inlining import inline
+from loader.engine.jit import kernel
 
 FAULTS = (
     "",

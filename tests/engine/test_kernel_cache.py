@@ -24,7 +24,7 @@ def total(x):
     return more(x) + constants.LAST
 """
 HELPERS = """
-from loader.engine.jit import inline
+from loader.engine.inlining import inline
 
 @inline
 def more(x):
@@ -35,7 +35,7 @@ def more(x):
 @pytest.fixture
 def package(tmp_path):
     (tmp_path / "loader" / "engine").mkdir(parents=True)
-    for name in ("jit.py", "kernel_cache.py"):
+    for name in ("jit.py", "inlining.py", "kernel_cache.py"):
         shutil.copy(ROOT / "loader" / "engine" / name, tmp_path / "loader" / "engine")
     sources = {"__init__": "", "sums": SUMS, "helpers": HELPERS.format(10), "constants": "LAST = 100"}
     for name, source in sources.items():
