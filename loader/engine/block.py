@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from loader.engine.inlining import inline
-from loader.engine.jit import brief_kernel, copy_run, lean_kernel, prefetch
+from loader.engine.jit import brief_kernel, copy_run, lean_kernel, pointer, prefetch
+
+_ROWS_AHEAD = 40
 
 
 class Ragged(NamedTuple):
@@ -94,14 +96,20 @@ def gather_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 
 @inline
 def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    width = source.shape[1]
-    line = 64 // source.itemsize
+    width, line = source.shape[1], 64 // source.itemsize
     for i in range(len(rows)):
-        ahead = rows[min(i + 24, len(rows) - 1)] * width
+        ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width
         prefetch(source, ahead)
+        if width == 1:
+            pointer(out, 0)[i] = pointer(source, 0)[rows[i]]
+            continue
         prefetch(source, ahead + min(line, width - 1))
         prefetch(source, ahead + width - 1)
-        copy_run(out, i * width, source, rows[i] * width, width)
+        if 16 <= width <= 32:  # Two copies of a fixed size, which overlap, need no call.
+            copy_run(out, i * width, source, rows[i] * width, 16)
+            copy_run(out, (i + 1) * width - 16, source, (rows[i] + 1) * width - 16, 16)
+        else:
+            copy_run(out, i * width, source, rows[i] * width, width)
 
 
 @brief_kernel

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from loader.engine.batch import Batch
-from loader.engine.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block
+from loader.engine.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block, gather_rows
 from loader.engine.chance import key
 from loader.engine.device import Delivery, Transfer
 from loader.engine.epochs import Load
@@ -20,6 +20,8 @@ Transform = Callable[[Any, np.random.Generator], Any]
 _RESERVED = frozenset(Batch.__annotations__)
 # Quicker batches gain less from a second thread than waking it and handing the GIL back and forth costs.
 _SECONDS_WORTH_SHARING = 1e-3
+# Past about this size, rows in a random order miss the processor's cache.
+_CACHED_BYTES = 2**20
 
 
 class Ready(NamedTuple):
@@ -47,14 +49,22 @@ def ready(load: Load, data: Block, order: np.ndarray) -> Ready:
     gapless = load.blocks[0].repeats is None and ids[-1] - ids[0] == len(ids) - 1
     targets = {name: data[name] for name in (LABELS, WEIGHTS) if name in data}
     ordered = {
-        name: values.take(order)
+        name: _in_order(values, order)
         for name, values in targets.items()
         if values.ndim == 1 and values.dtype.kind in "iuf"
     }
-    ordered[IDS] = order + ids[0] if gapless else ids.take(order)
+    ordered[IDS] = order + ids[0] if gapless else _in_order(ids, order)
     wide = {name: values for name, values in targets.items() if name not in ordered}
     columns = {name.removeprefix(KEPT): values for name, values in data.items() if name.startswith(KEPT)}
     return Ready(load, data, order, ordered, wide, columns)
+
+
+def _in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    if values.nbytes < _CACHED_BYTES or values.itemsize not in (4, 8) or not values.flags.carray:
+        return values.take(order)
+    out, word = np.empty(len(order), values.dtype), f"i{values.itemsize}"
+    gather_rows(values.view(word)[:, None], order, out.view(word)[:, None])
+    return out
 
 
 class Builder:

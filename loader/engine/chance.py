@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from loader.engine.inlining import inline
-from loader.engine.jit import kernel, lean_kernel
+from loader.engine.jit import kernel, lean_kernel, pointer, prefetch
+
+_TILE = 4096
+_AHEAD = 48
 
 
 def key(*parts: int | str) -> int:
@@ -32,11 +35,18 @@ def below(bound: int, stream: int, position: int) -> int:
 
 
 @lean_kernel
-def _shuffle_into(order: np.ndarray, stream: int) -> None:
-    for i in range(len(order)):
-        j = below(i + 1, stream, i)
-        order[i] = order[j]
-        order[j] = i
+def _shuffle_into(out: np.ndarray, stream: int) -> None:
+    """Fisher-Yates, inside out. Each place first holds its draw, so that those can be fetched ahead."""
+    order, count = pointer(out, 0), len(out)
+    for first in range(0, count, _TILE):
+        end = min(first + _TILE, count)
+        for i in range(first, end):
+            order[i] = below(i + 1, stream, i)
+        for i in range(first, end):
+            prefetch(order, order[min(i + _AHEAD, end - 1)])
+            j = order[i]
+            order[i] = order[j]
+            order[j] = i
 
 
 def permutation(count: int, stream: int) -> np.ndarray:

@@ -67,12 +67,12 @@ def _mark(mask: Pointer, place: Pointer) -> None:
 def _slots_of(flags: np.ndarray, place: Pointer, first_leaf: int, out: Pointer) -> int:
     """Write the slots of a level's real nodes, breadth first, and count them. A leaf's flag is 1."""
     leaf, count = pointer(flags, place[OF_ALL + START]), place[OF_ALL + AT] - place[OF_ALL + START]
-    next_inner, next_leaf = np.int64(0), np.int64(first_leaf)
+    leaves = 0
+    for i in range(count):  # Only this much must go one by one. The next loop vectorises.
+        out[i] = leaves
+        leaves += leaf[i]
     for i in range(count):
-        is_leaf = np.int64(leaf[i])
-        out[i] = next_inner ^ ((next_inner ^ next_leaf) & -is_leaf)
-        next_leaf += is_leaf
-        next_inner += 1 - is_leaf
+        out[i] = first_leaf + out[i] if leaf[i] else i - out[i]
     return count
 
 
