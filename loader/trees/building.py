@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loader.engine.batch import Batch
-from loader.engine.block import FEATURES, Block, allocate
+from loader.engine.block import FEATURES, Block
 from loader.engine.kind import Request, Settings
 from loader.engine.padding import check_batch_bytes
 from loader.errors import DataError
@@ -74,7 +74,7 @@ class Builder:
             n_level=empty(shape[:1], _INDEX),
         )
         places, flags = np.empty((shape[0], PLACE), _INDEX), np.empty(count + 1, _BYTE)
-        leaf, nodes, scratch = chunk[LEAF].values, chunk[NODES].values, allocate((count,), _INDEX)
+        leaf, nodes, scratch = chunk[LEAF].values, chunk[NODES].values, np.empty(count, _INDEX)
         fill_padded(features, leaf, nodes, trees, counts, places, flags, scratch, fillers, out)
         fields = out._asdict()
         if NODE_LABELS in chunk:
