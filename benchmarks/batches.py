@@ -1,6 +1,7 @@
 """Batches from trees that are already built, against a plain copy and against torch_geometric."""
 
 import argparse
+import statistics
 from functools import partial
 
 import torch
@@ -9,17 +10,42 @@ from torch_geometric.loader import DataLoader
 
 import loader
 from benchmarks.jets import BATCH, jet_files, plain_trees
-from benchmarks.measure import batch_bytes, drain, finish, plain_copy, race, report
+from benchmarks.measure import (
+    RELEASE_0_1,
+    ROOT,
+    batch_bytes,
+    drain,
+    finish,
+    in_new_process,
+    plain_copy,
+    race,
+    report,
+)
 
 TARGETS = {"padded": 2, "fixed": 3, "packed": 3}
 PEER_JETS = 4096
 # Timed together, so that what the queue holds at the start counts for little.
 EPOCHS = 5
+THROUGH_THE_QUEUE = f"""
+import statistics, sys, timeit, loader
+batches = loader.BatchLoader(loader.Jets(sys.argv[2:]), batch_size={BATCH}, layout=sys.argv[1], device="cpu")
+timer = timeit.Timer("for _ in batches: pass", "import gc; gc.enable()", globals=vars())
+print(statistics.median(timer.repeat(9, {EPOCHS})))
+"""
 
 
 def drain_epochs(batches):
     for _ in range(EPOCHS):
         drain(batches)
+
+
+def speedup_over_release(layout):
+    """Each release in a process of its own, in turns."""
+
+    def seconds(checkout):
+        return float(*in_new_process(THROUGH_THE_QUEUE, layout, *jet_files(), checkout=checkout))
+
+    return statistics.median(seconds(RELEASE_0_1) / seconds(ROOT) for _ in range(5))
 
 
 def graph_of(tree):
@@ -56,6 +82,8 @@ def main():
             times = race({"copy": copy, "queue": partial(drain_epochs, queued)})
         report(f"{layout}, through the queue", EPOCHS * len(jets) / times["queue"], "jets/s")
         report("  over a copy of its own bytes", times["queue"] / times["copy"], "x", at_most=target)
+        if RELEASE_0_1 and layout != "padded":
+            report("  as fast as 0.1.0", speedup_over_release(layout), "x", at_least=1.5)
 
     # On one core each: neither has a thread or a process to help it.
     graphs = [graph_of(tree) for tree in plain_trees(jets.split(PEER_JETS / len(jets))[0])]

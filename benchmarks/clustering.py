@@ -11,7 +11,7 @@ import fastjet
 
 import loader
 from benchmarks.jets import BATCH, jet_files
-from benchmarks.measure import drain, finish, in_new_process, on_one_core, race, report
+from benchmarks.measure import RELEASE_0_1, ROOT, drain, finish, in_new_process, on_one_core, race, report
 
 COPIES = 10
 FIRST_BATCH = """
@@ -34,10 +34,15 @@ def streamed_epoch(threads):
         drain(batches)
 
 
-def first_batch(runs):
+def first_batch(runs, checkout=ROOT):
     """The median seconds from `import loader` to the first batch, and those of `import torch` before."""
-    times = [map(float, in_new_process(FIRST_BATCH, *jet_files())) for _ in range(runs)]
+    times = [map(float, in_new_process(FIRST_BATCH, *jet_files(), checkout=checkout)) for _ in range(runs)]
     return map(statistics.median, zip(*times, strict=True))
+
+
+def after_fresh_install(checkout):
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        return next(first_batch(1, checkout))
 
 
 def main():
@@ -61,12 +66,12 @@ def main():
     ours, torch = first_batch(3)
     report("from `import loader` to the first batch, kernels cached", ours, "s", at_most=2)
     report("`import torch` before that", torch, "s")
-    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
-        fresh, _ = first_batch(1)
-        report("the same after a fresh install", fresh, "s")
-        if release := os.environ.get("RELEASE_0_1"):
-            with patch("benchmarks.measure.ROOT", release):
-                report("  over 0.1.0", fresh / next(first_batch(1)), "x", at_most=0.5)
+    checkouts = [ROOT, RELEASE_0_1] if RELEASE_0_1 else [ROOT]
+    rounds = [[after_fresh_install(checkout) for checkout in checkouts] for _ in range(3)]
+    fresh = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    report("the same after a fresh install", fresh[0], "s")
+    if RELEASE_0_1:
+        report("  over 0.1.0", fresh[0] / fresh[1], "x", at_most=0.5)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASE_0_1 = os.environ.get("RELEASE_0_1")
 MISSED = []
 
 
@@ -60,10 +61,10 @@ def plain_copy(sizes, source_bytes):
     return copy
 
 
-def in_new_process(source, *arguments):
-    """Run Python source, and return the words that it prints."""
+def in_new_process(source, *arguments, checkout=ROOT):
+    """Run Python source with a checkout's loader, and return the words that it prints."""
     command = [sys.executable, "-c", source, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, check=True, text=True, stdout=subprocess.PIPE).stdout.split()
+    return subprocess.run(command, cwd=checkout, check=True, text=True, stdout=subprocess.PIPE).stdout.split()
 
 
 def peak_megabytes(source, *arguments):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.fakes import ROOT, run_python
+from tests.fakes import ROOT, run_python, run_script
 from tests.fuzz.__main__ import TARGETS
 
 # Checked kernels have to be compiled anew, so the quick form has them only where stored numbers are indices.
@@ -27,3 +27,17 @@ def test_damaged_input_gives_sound_batches_or_is_refused(checked):
         map(json.loads, run_python("-m", "tests.fuzz", rounds, "--only", *names, env=env).splitlines())
     )
     assert [target["target"] for target in targets if target["read"] and target["refused"]] == names
+
+
+def test_checked_kernels_see_a_write_past_the_end_through_a_pointer():
+    source = """
+        import numpy as np, pytest
+        from loader.trees.clustering import _cluster
+
+        scratch = np.zeros((14, 24)), np.zeros((15, 24), np.int64)
+        given = np.ones((2, 4)), np.array([0, 2]), 1, np.inf, *scratch
+        _cluster(*given, np.zeros((3, 2), np.int64), np.zeros((3, 4)), np.zeros(2, np.int64))
+        with pytest.raises(IndexError):
+            _cluster(*given, np.zeros((2, 2), np.int64), np.zeros((3, 4)), np.zeros(2, np.int64))
+    """
+    run_script(source, env=CHECKING)

@@ -1,8 +1,8 @@
 """Helpers of kernels, which LLVM pastes into their callers.
 
 numba has two ways of its own. One optimises each helper alone and again in every caller, which can undo a
-loop's vectorisation. The other types and lowers it anew for every call. Both take about twice as long to
-compile. As in `kernel_cache`, the names used here are private to numba.
+loop's vectorisation. The other types and lowers it anew for every call. Both are slower to compile.
+As in `kernel_cache`, the names used here are private to numba.
 """
 
 from collections.abc import Callable
@@ -51,6 +51,9 @@ def _lowered(function: Callable[..., Any], arguments: tuple[Any, ...], counts_re
 
 class _Unfinished(JITCodeLibrary):
     """Code that is only ever linked into other code, so it is neither optimised nor made executable."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass

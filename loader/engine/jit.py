@@ -39,7 +39,7 @@ def brief_kernel(function: Function) -> Function:
 
 def lean_kernel(function: Function) -> Function:
     """A `kernel` that allocates nothing. It counts no references, so it is quicker to compile and to call."""
-    return _compile(function, nogil=True, _nrt=False)
+    return _compile(function, nogil=True, _nrt=bool(numba.config.BOUNDSCHECK))  # Checked pointers are views.
 
 
 def _address(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
@@ -100,10 +100,18 @@ def _checked_copy(target: np.ndarray, to: int, source: np.ndarray, start: int, c
         target.reshape(-1)[to + i] = source.reshape(-1)[start + i]
 
 
-# Under NUMBA_BOUNDSCHECK=1 the next two go through arrays, so that fuzzing sees every access.
+# Under NUMBA_BOUNDSCHECK=1 the next two go through arrays, so that fuzzing sees any access past an end.
 
 # pointer(array, start) is the elements of a C-ordered array, or of a pointer, from `start` on. Indexing it
 # spares the test for negative numbers. It does not keep its array alive, so it is for arguments alone.
 pointer: Callable[..., Pointer] = _checked_pointer if numba.config.BOUNDSCHECK else _pointer
 # copy_run(target, to, source, start, count) is a bare memcpy between C-ordered arrays or pointers of a type.
 copy_run: Callable[..., None] = _checked_copy if numba.config.BOUNDSCHECK else _memcpy
+
+
+@inline
+def fill(target: Any, start: int, stop: int, value: int) -> None:
+    """Set a stretch of a C-ordered array, or of a pointer."""
+    flat = pointer(target, 0)
+    for i in range(start, stop):
+        flat[i] = value

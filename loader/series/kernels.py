@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.engine.inlining import inline
-from loader.engine.jit import copy_run, kernel, prefetch
+from loader.engine.jit import copy_run, fill, kernel, lean_kernel, prefetch
 from loader.series.store import CELLS, EDGES, NODES, TIMES, Arrays
 
 _CACHE_LINE = 64
@@ -51,14 +51,7 @@ class Union(NamedTuple):
     num_edges: np.ndarray
 
 
-@inline
-def _fill(target: np.ndarray, start: int, stop: int, value: int) -> None:
-    """Unsigned indices spare the test for negative ones, so that loops vectorise."""
-    for i in range(start, stop):
-        target[np.uintp(i)] = value
-
-
-@kernel
+@lean_kernel
 def _pad_bytes(
     source: np.ndarray, firsts: np.ndarray, graphs: np.ndarray, target: np.ndarray, shape: tuple[int, int]
 ) -> None:
@@ -70,8 +63,8 @@ def _pad_bytes(
     for b, g in enumerate(graphs):
         used = (firsts[g + 1] - firsts[g]) * width
         copy_run(target, b * room, source, firsts[g] * width, used)
-        _fill(target, b * room + used, (b + 1) * room, 0)
-    _fill(target, len(graphs) * room, len(target), 0)
+        fill(target, b * room + used, (b + 1) * room, 0)
+    fill(target, len(graphs) * room, len(target), 0)
 
 
 @inline
@@ -81,20 +74,20 @@ def _pad(source: np.ndarray, firsts: np.ndarray, graphs: np.ndarray, out: np.nda
     _pad_bytes(flat, firsts, graphs, target, out.shape[:2])
 
 
-@kernel
+@inline
 def _count(firsts: np.ndarray, graphs: np.ndarray, counts: np.ndarray) -> None:
     for b in range(len(counts)):
         counts[b] = firsts[graphs[b] + 1] - firsts[graphs[b]] if b < len(graphs) else 0
 
 
-@kernel
+@inline
 def _mark(counts: np.ndarray, mask: np.ndarray) -> None:
     for b in range(len(mask)):
-        _fill(mask[b], 0, counts[b], 1)
-        _fill(mask[b], counts[b], mask.shape[1], 0)
+        fill(mask[b], 0, counts[b], 1)
+        fill(mask[b], counts[b], mask.shape[1], 0)
 
 
-@kernel
+@lean_kernel
 def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedNodes) -> None:
     _pad(source.center_mask, firsts[NODES], graphs, out.center_mask)
     _pad(source.node_attrs, firsts[NODES], graphs, out.node_attrs)
@@ -104,7 +97,7 @@ def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Padde
     _mark(out.num_edges, out.edge_mask)
 
 
-@kernel
+@lean_kernel
 def pad_edges(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedEdges) -> None:
     _pad(source.edges, firsts[EDGES], graphs, out.edges)
     _pad(source.reverse_edges, firsts[EDGES], graphs, out.reverse_edges)
@@ -115,10 +108,10 @@ def pad_edges(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Padde
 @inline
 def _copy_rows(target: np.ndarray, to: int, source: np.ndarray, start: int, count: int) -> None:
     width = source.shape[1]
-    copy_run(target.reshape(-1), to * width, source.reshape(-1), start * width, count * width)
+    copy_run(target, to * width, source, start * width, count * width)
 
 
-@kernel
+@lean_kernel
 def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Union) -> None:
     _count(firsts[NODES], graphs, out.num_nodes)
     _count(firsts[EDGES], graphs, out.num_edges)
@@ -126,7 +119,7 @@ def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Uni
     for b, g in enumerate(graphs):
         nodes, edges = out.num_nodes[b], out.num_edges[b]
         out.offsets[b] = node
-        _fill(out.window_index, node, node + nodes, b)
+        fill(out.window_index, node, node + nodes, b)
         copy_run(out.center_mask, node, source.center_mask, firsts[NODES, g], nodes)
         _copy_rows(out.node_attrs, node, source.node_attrs, firsts[NODES, g], nodes)
         _copy_rows(out.edge_attrs, edge, source.edge_attrs, firsts[EDGES, g], edges)
@@ -135,7 +128,7 @@ def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Uni
         for i in range(edges):
             senders[i], receivers[i] = pairs[2 * i] + node, pairs[2 * i + 1] + node
         node, edge = node + nodes, edge + edges
-    _fill(out.offsets, len(graphs), len(out.offsets), node)
+    fill(out.offsets, len(graphs), len(out.offsets), node)
 
 
 @inline
@@ -181,13 +174,13 @@ def fill_steps(
                     target[np.uintp(to + i)] = (flat[np.uintp(start + i)] - centers[i]) * factors[i]
             else:
                 copy_run(target, to, flat, start, used)
-            _fill(target, to + used, to + room, 0)
+            fill(target, to + used, to + room, 0)
             if len(observed):
                 for i in range(used):
                     at = np.uintp(to + i)
                     seen = target[at] == target[at]
                     observed[at], target[at] = seen, target[at] if seen else np.float32(0)
-                _fill(observed, to + used, to + room, 0)
+                fill(observed, to + used, to + room, 0)
     if out.time_attrs.size:
         for t in range(steps):
             for b in range(size):

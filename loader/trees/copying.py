@@ -10,7 +10,7 @@ import numpy as np
 
 from loader.engine.block import FEATURES, Block
 from loader.engine.inlining import inline
-from loader.engine.jit import Pointer, brief_kernel, copy_run, lean_kernel, pointer, prefetch
+from loader.engine.jit import Pointer, brief_kernel, copy_run, fill, lean_kernel, pointer, prefetch
 from loader.trees.forest import INNER, LEAVES
 
 # The columns of `places`. For a level's inner nodes, its leaves, and all its nodes in breadth-first order,
@@ -50,7 +50,8 @@ def count_nodes(trees: Picked) -> np.ndarray:
         prefetch(inner, level_offsets[row])
         prefetch(inner, level_offsets[row + 1] - 1)
         prefetch(offsets, row)
-    counts = np.zeros((2, depth), np.int64)
+    counts = np.empty((2, depth), np.int64)
+    fill(counts, 0, 2 * depth, 0)
     of_inner, of_leaves = pointer(counts, 0), pointer(counts, depth)
     for row in rows:
         first = level_offsets[row]
@@ -62,12 +63,6 @@ def count_nodes(trees: Picked) -> np.ndarray:
         for level in range(depth):
             of_leaves[level] = (2 * of_inner[level - 1] if level else len(rows)) - of_inner[level]
     return counts
-
-
-@inline
-def fill(target: Pointer, start: int, stop: int, value: int) -> None:
-    for i in range(start, stop):
-        target[i] = value
 
 
 @inline
@@ -173,7 +168,7 @@ def copy_nodes(
         fill(out_inner, place[AT] * width, place[END] * width, 0)
         fill(out_leaves, of_leaves[AT] * width, of_leaves[END] * width, 0)
         if numbers is not None:
-            fill(pointer(numbers[2], 0), of_leaves[AT], of_leaves[END], 0)
+            fill(numbers[2], of_leaves[AT], of_leaves[END], 0)
 
 
 @lean_kernel

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.engine.inlining import inline
-from loader.engine.jit import Pointer, copy_run, lean_kernel, pointer
-from loader.trees.copying import AT, END, OF_ALL, OF_LEAVES, PLACE, START, Picked, copy_nodes, fill, lay_out
+from loader.engine.jit import Pointer, copy_run, fill, lean_kernel, pointer
+from loader.trees.copying import AT, END, OF_ALL, OF_LEAVES, PLACE, START, Picked, copy_nodes, lay_out
 
 
 class Levels(NamedTuple):
@@ -44,8 +44,8 @@ def _fill_levels(
     lay_out(slots, 0, places)
     copy_nodes(trees, places, (features, out.inner, out.leaves), shape, None)
     for level in range(len(places)):
-        _mark(pointer(out.inner_mask, 0), pointer(places, PLACE * level))
-        _mark(pointer(out.leaf_mask, 0), pointer(places, PLACE * level + OF_LEAVES))
+        _mark(out.inner_mask, pointer(places, PLACE * level))
+        _mark(out.leaf_mask, pointer(places, PLACE * level + OF_LEAVES))
     next_inner, next_leaf = 0, slots[0, 0]
     for i in range(len(out.roots)):
         if i < len(trees.rows):
@@ -58,7 +58,7 @@ def _fill_levels(
 
 
 @inline
-def _mark(mask: Pointer, place: Pointer) -> None:
+def _mark(mask: np.ndarray, place: Pointer) -> None:
     fill(mask, place[START], place[AT], True)
     fill(mask, place[AT], place[END], False)
 
@@ -118,7 +118,7 @@ def fill_general(
     """
     _fill_levels(features, (arity, arities), trees, slots, places, out)
     top, counts, marks = slots[0, 0] + slots[1, 0], pointer(arities, 0), pointer(flags, 0)
-    fill(pointer(parents, 0), 0, top, -1)
+    fill(parents, 0, top, -1)
     for level in range(1, len(places)):
         place, above = pointer(places, PLACE * level), pointer(places, PLACE * (level - 1) + OF_ALL)
         begin, size = place[OF_ALL + START], slots[0, level] + slots[1, level]
