@@ -103,7 +103,7 @@ def _checked_copy(target: np.ndarray, to: int, source: np.ndarray, start: int, c
 # Under NUMBA_BOUNDSCHECK=1 the next two go through arrays, so that fuzzing sees any access past an end.
 
 # pointer(array, start) is the elements of a C-ordered array, or of a pointer, from `start` on. Indexing it
-# spares the test for negative numbers. It does not keep its array alive, so it is for arguments alone.
+# spares the test for negative numbers. It does not keep its array alive: use it on arguments and results.
 pointer: Callable[..., Pointer] = _checked_pointer if numba.config.BOUNDSCHECK else _pointer
 # copy_run(target, to, source, start, count) is a bare memcpy between C-ordered arrays or pointers of a type.
 copy_run: Callable[..., None] = _checked_copy if numba.config.BOUNDSCHECK else _memcpy
