@@ -67,9 +67,9 @@ def owner(offsets: np.ndarray, position: Any) -> int:
     return int(np.searchsorted(offsets, position, "right")) - 1
 
 
-@inline
+@brief_kernel
 def longest(offsets: np.ndarray) -> int:
-    """The length of the longest run, for kernels. As a loop, it compiles far sooner than `diff().max()`."""
+    """The length of the longest run. Kernels call it too, and a loop compiles sooner than `diff().max()`."""
     length = 0
     for i in range(len(offsets) - 1):
         length = max(length, offsets[i + 1] - offsets[i])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from loader.engine.block import Ragged, allocate
+from loader.engine.block import Ragged, allocate, longest
 from loader.engine.inlining import inline
 from loader.engine.jit import Pointer, copy_run, lean_kernel, pointer
 from loader.trees import neighbours
@@ -51,7 +51,7 @@ def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Fo
     sums = allocate((len(children), width), np.float64)
     ends = np.zeros(jets + 1, np.int64)
     reach = math.inf if radius is None else max(radius * radius, sys.float_info.min)
-    room = min(jets, _GROUP) * padded(int(np.diff(offsets).max(initial=0))) + _GROUP
+    room = min(jets, _GROUP) * padded(longest(offsets)) + _GROUP
     # Arrow's memory starts on a cache line, so that no vector spans two.
     reals = np.ndarray((6 + 2 * width, room), np.float64, pa.allocate_buffer(8 * (6 + 2 * width) * room))
     wholes = np.ndarray((15, room), np.int64, pa.allocate_buffer(8 * 15 * room))

@@ -10,7 +10,7 @@ import numpy as np
 
 from loader.columns import values
 from loader.constituents.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
-from loader.engine.block import allocate
+from loader.engine.block import allocate, longest
 from loader.engine.inlining import inline
 from loader.engine.jit import Pointer, lean_kernel, pointer
 from loader.errors import RowError
@@ -73,7 +73,7 @@ def compute(features: str, forest: Forest, momenta: np.ndarray) -> np.ndarray:
         return values.as_float32(momenta)
     out = allocate((len(momenta), WIDTHS[features]), np.float32)
     run = {"kinematic": _kinematic, "lund": _lund, "lundnet": _lundnet}[features]
-    planes = np.ones((_PLANES, whole_vectors(int(np.diff(forest.offsets).max(initial=0)))))
+    planes = np.ones((_PLANES, whole_vectors(longest(forest.offsets))))
     run(*forest, np.ascontiguousarray(momenta), planes, out)
     return out
 

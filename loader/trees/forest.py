@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows
+from loader.engine.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows, longest
 from loader.engine.jit import copy_run, kernel, lean_kernel, pointer
 from loader.errors import RowError
 from loader.trees import parents as general
@@ -68,7 +68,7 @@ def walk(forest: Forest | GeneralForest) -> Walk:
     rows, nodes = allocate(count, np.int64), allocate(count, np.int32)
     if isinstance(forest, Forest):
         result, faults = Walk(rows, nodes, allocate(count, np.uint8), LEAF), _FAULTS
-        scratch = np.empty((3, int(np.diff(forest.offsets).max(initial=0)) + 1), np.int64)
+        scratch = np.empty((3, longest(forest.offsets) + 1), np.int64)
         tree, fault, node = _walk(*forest, scratch, rows, nodes, result.shape)
     else:
         result, faults = Walk(rows, nodes, allocate(count, np.int32), ARITY), general.FAULTS
