@@ -154,7 +154,7 @@ def partitions(paths: Sequence[str]) -> list[dict[str, Any]]:
 
 def matches(pattern: str) -> list[str]:
     """The local files and folders that a path or glob names: at least one."""
-    paths = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    paths = [pattern] if os.path.exists(pattern) else _in_order(glob.glob(pattern, recursive=True))
     if not paths:
         cause = "no file matches this pattern" if glob.has_magic(pattern) else "no such file or folder"
         raise DataError(f"{pattern}: {cause}")
@@ -210,4 +210,9 @@ def _data_files(folder: str, names: list[str], suffixes: Collection[str]) -> lis
             f"{folder}: the folder has no file that ends in {', '.join(sorted(suffixes))}. "
             "Name other files with a pattern, such as *.txt."
         )
-    return sorted(chosen)
+    return _in_order(chosen)
+
+
+def _in_order(paths: list[str]) -> list[str]:
+    """Sorted alike on every system: Windows's separator would sort after digits and capitals."""
+    return sorted(paths, key=lambda path: path.replace(os.sep, "/"))
