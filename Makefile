@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench gpu lowest
+.PHONY: demo test compare bench gpu lowest
 
 demo: .venv/installed
 	$(BIN)/python examples/train_top_tagger.py
@@ -11,6 +11,10 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# The working tree against each earlier release. ARGS=--help lists the options.
+compare: .venv/installed
+	$(BIN)/python -m tests.compare $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
