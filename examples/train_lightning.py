@@ -44,6 +44,16 @@ class Jets(lightning.LightningDataModule):
     def val_dataloader(self):
         return self.batches.validation
 
+    # Lightning saves the loader's position by itself, but fails to load it if the model asks for
+    # `trainer.estimated_stepping_batches`, as schedules do. These two keep it in any case.
+
+    def state_dict(self):
+        return self.batches.state_dict()
+
+    def load_state_dict(self, state_dict):
+        if self.trainer.state.fn == "fit":
+            self.batches.load_state_dict(state_dict)
+
     def teardown(self, stage):
         self.batches.close()
 

@@ -1,12 +1,12 @@
 """The public loader: its arguments, its epochs and its lifetime."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
@@ -14,20 +14,20 @@ from loader import ranks
 from loader.dataset import Dataset
 from loader.engine.building import Builder, Transform
 from loader.engine.cache import DEFAULT_CACHE_BYTES, ValidationCache
-from loader.engine.chance import key
 from loader.engine.device import resolve, transfer_to
 from loader.engine.epochs import Epochs, schedule_for
 from loader.engine.feed import Feed, feed_for
 from loader.engine.kind import Settings, declares_layouts
 from loader.engine.lifetime import Lifetime
-from loader.engine.loops import Loops
+from loader.engine.loops import Loops, Stepped
 from loader.engine.options import Position, Schedule
 from loader.engine.passes import sample
 from loader.engine.pool import executor
 from loader.engine.producer import Producer
 from loader.engine.source import Source
 from loader.engine.stats import Stats
-from loader.errors import whole_number
+from loader.errors import warn, whole_number
+from loader.rank_check import LoopCheck
 from loader.scaling import scaler_for
 from loader.state import States
 
@@ -55,9 +55,12 @@ class _Options:
 class _Validation:
     """The validation batches: sized, by ascending id, and the same in every pass."""
 
-    def __init__(self, cache: ValidationCache, lifetime: Lifetime) -> None:
+    def __init__(
+        self, cache: ValidationCache, lifetime: Lifetime, check_ranks: Callable[[], Stepped | None]
+    ) -> None:
         self._cache = cache
         self._lifetime = lifetime
+        self._check_ranks = check_ranks
 
     def __len__(self) -> int:
         return self._cache.length
@@ -65,9 +68,12 @@ class _Validation:
     def __iter__(self) -> Iterator[Any]:
         self._lifetime.check()
         self._cache.prepare()
+        stepped = self._check_ranks() if len(self) else None
         for number in range(len(self)):
             self._lifetime.check()
             yield self._cache.get(number)
+            if stepped is not None:
+                stepped(number + 1 == len(self))
 
 
 class BatchLoader:
@@ -97,7 +103,10 @@ class BatchLoader:
         validation: sized and iterable again and again, like the loader itself.
         device: the `torch.device` of the batches.
         batch_size: as given.
+        batch_sampler: `None`. Lightning expects it of whatever has a `sampler`.
     """
+
+    batch_sampler = None
 
     def __init__(
         self,
@@ -151,14 +160,15 @@ class BatchLoader:
         self._epochs = feed.producer.epochs
         self._loops = Loops(feed, self._transfer, Position(self._schedule))
         self._states = States(self._epochs, self._schedule, chunk_size is not None)
-        self._ranks_agree = False
 
         plain = replace(options, shuffle=False, drop_last=False, transform=None)
         schedule, validating = self._feed(validation, plain, training=False)
         room = DEFAULT_CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
         self._cache = ValidationCache(validating, schedule, self._transfer, self._stats, room)
         self._lifetime = Lifetime(self._pool, [feed, validating])
-        self.validation = _Validation(self._cache, self._lifetime)
+        states = States(validating.producer.epochs, schedule, chunk_size is not None)
+        check_ranks = partial(_check_loop, states, Position(schedule), self._rank)
+        self.validation = _Validation(self._cache, self._lifetime, check_ranks)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
@@ -168,9 +178,20 @@ class BatchLoader:
         return self._loops.loop(self._lifetime, self._check_ranks, self._cache.prepare)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next loop take this epoch. If a loaded state stands in it, the position is kept."""
+        """Make the next loop take this epoch.
+
+        If a loaded state stands in it, the position is kept. One in the middle of another epoch is
+        discarded, with a warning.
+        """
         epoch = whole_number("epoch", epoch, 0)
         upcoming = self._loops.upcoming
+        if epoch != upcoming.epoch and (upcoming.batch or upcoming.earlier):
+            warn(
+                f"set_epoch({epoch}) discards the position that was loaded, in the middle of epoch "
+                f"{upcoming.epoch}, so the rest of that epoch is skipped. To go on with it, start from "
+                f"set_epoch({upcoming.epoch}). In Lightning, resume from a checkpoint that ModelCheckpoint "
+                "saved during training."
+            )
         self._loops.move_to(upcoming if epoch == upcoming.epoch else Position(upcoming.schedule, epoch))
 
     @property
@@ -218,6 +239,18 @@ class BatchLoader:
             f"of {self.batch_size} on {self.device}>"
         )
 
+    if not TYPE_CHECKING:  # Type checkers would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            message = f"{type(self).__name__!r} object has no attribute {name!r}"
+            if name == "dataset":
+                message += (
+                    ". It is no torch DataLoader, so tools that rebuild one cannot take it. In place of "
+                    "accelerate's skip_first_batches, call accelerator.register_for_checkpointing(batches): "
+                    "load_state then restores the position, and the next loop goes on from there."
+                )
+            raise AttributeError(message, name=name, obj=self)
+
     def __getstate__(self) -> dict[str, Any]:
         return {"datasets": self._datasets, "options": vars(self._options), "state": self.state_dict()}
 
@@ -257,20 +290,21 @@ class BatchLoader:
         )
         return schedule, feed_for(self._pool, producer, options.prefetch, self._stats)
 
-    def _check_ranks(self) -> None:
-        group = ranks.in_group()
-        if self._options.world_size is None and self._world_size == 1 < group[1]:
+    def _check_ranks(self, start: Position) -> Stepped | None:
+        if self._options.world_size is None and self._world_size == 1 < ranks.in_group()[1]:
             raise RuntimeError(
                 "this loader was made before torch.distributed was initialised, so every rank would see "
                 "every example. Make it afterwards (in Lightning: in setup), or pass world_size=1."
             )
-        if group[1] > 1 and group == (self._rank, self._world_size) and not self._ranks_agree:
-            selection, mine = self._epochs.selection, asdict(self._schedule)
-            if not self._schedule.shuffle and self._epochs.resampling is None:
-                mine["seed"] = None
-            data = key(*selection.first_ids.tolist())
-            ranks.check_agreement(str(data), mine | {"examples": selection.digest()})
-            self._ranks_agree = True
+        return _check_loop(self._states, start, self._rank)
+
+
+def _check_loop(states: States, start: Position, rank: int) -> Stepped | None:
+    """Start comparing a loop with the other ranks', if it is shared among those of the process group."""
+    world_size = start.schedule.world_size
+    if world_size == 1 or ranks.in_group() != (rank, world_size):
+        return None
+    return LoopCheck(states, states.sharing(start)).step
 
 
 def _optional(name: str, value: Any, least: int) -> int | None:

@@ -2,38 +2,47 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
+from loader.columns.kind import ColumnKind
 from loader.engine import version1
 from loader.engine.epochs import MOST_CURSORS, Epochs
 from loader.engine.fingerprint import data_digest, probe
 from loader.engine.options import ORDER_VERSION, Position, Run, Schedule
 
 _MEANINGS = {
-    "data": "the data (its files, their order or contents)",
+    "data": "the data (its files, their order or contents, or a table's number of features)",
+    "members": "the data (the tree or key that is read from its files)",
     "selection": "the selection (cuts or splits)",
     "resampled": "the resampling (its size or weights)",
 }
-# A state goes on under another batch size or number of ranks, but not under others of these.
-_FIXED = ("seed", "shuffle", "chunk_size", "drop_last")
+# The fields of a schedule that every state has. "block_size" is written only if kept columns lowered it.
+_REQUIRED = [field for field in fields(Schedule) if field.name != "block_size"]
 
 
 class States:
-    """Writes and reads the states of one loader. `own_chunk_size` is whether the user chose it."""
+    """Writes and reads the states of one loader. `own_chunk_size` is whether the user chose it.
+
+    The default sizes of chunks and reads depend on the release and on the kept columns. A state brings its
+    own, and the loader goes on with those.
+    """
 
     def __init__(self, epochs: Epochs, schedule: Schedule, own_chunk_size: bool) -> None:
         self._epochs = epochs
         self._schedule = schedule
-        self._own_chunk_size = own_chunk_size
+        self._fixed = ["seed", "shuffle", *["chunk_size"] * own_chunk_size, "drop_last"]
 
     def write(self, position: Position) -> dict[str, Any]:
-        state = {"epoch": position.epoch, "batch": position.batch, **_fields(position.schedule)}
+        state = {"epoch": position.epoch, "batch": position.batch, **self._fields(position.schedule)}
+        state |= self._identity(position.schedule)
         if position.schedule.version == 1:
-            return state | self._identity_1
-        earlier = [{"batch": run.batches, **_fields(run.schedule)} for run in position.earlier]
-        return state | self._identity | {"earlier": earlier, "classes": self._classes(position)}
+            return state
+        if self._members is not None:
+            state["members"] = self._members
+        earlier = [{"batch": run.batches, **self._fields(run.schedule)} for run in position.earlier]
+        return state | {"earlier": earlier, "classes": self._classes(position)}
 
     def read(self, state: Mapping[str, Any]) -> Position:
         """The position in a state, if that is for the same examples in the same order."""
@@ -44,16 +53,15 @@ class States:
                 f"the state has format version {state['version']!r}, and this level-loader reads versions "
                 f"up to {ORDER_VERSION}. Upgrade level-loader."
             )
-        position = _position(state)
+        position = self._position(state)
         mine, saved = self._schedule, position.schedule
-        identity = self._identity_1 if saved.version == 1 else self._identity
         expected = {
             "resampled": self._resampled,
-            **identity,
-            **{name: getattr(mine, name) for name in _FIXED},
+            **self._identity(saved),
+            **{name: getattr(mine, name) for name in self._fixed},
         }
-        if saved.version == 1 and not self._own_chunk_size:  # The default was another then.
-            del expected["chunk_size"]
+        if "members" in state and self._members is not None:
+            expected["members"] = self._members
         differences = [
             _MEANINGS.get(name) or f"{name} (saved {state.get(name)!r}, now {value!r})"
             for name, value in expected.items()
@@ -68,6 +76,64 @@ class States:
             return position
         return position.handed_to(mine)
 
+    def sharing(self, position: Position) -> dict[str, Any]:
+        """All that decides which examples each rank gets from this position on, and in how many batches.
+
+        What has no effect, such as the seed of a loader that does not shuffle, is `None`.
+        """
+        schedule, epochs = position.schedule, self._epochs
+        random = schedule.shuffle or epochs.resampling is not None
+        streamed = schedule.shuffle and not schedule.holds(schedule.share(epochs.size))
+        epoch_matters = streamed or epochs.resampling is not None or bool(position.earlier)
+        return {
+            "files, their order or contents": self._contents,
+            "tree or key": self._members,
+            "number of examples": len(epochs.selection),
+            "cuts or splits": self._selection,
+            "resampling": self._resampled,
+            "places of the classes": self._classes(position),
+            "seed": schedule.seed if random else None,
+            "shuffle": schedule.shuffle,
+            "batch_size": schedule.batch_size,
+            "drop_last": schedule.drop_last,
+            "chunk_size": min(schedule.chunk_size, epochs.size) if schedule.shuffle else None,
+            "examples in a read": min(epochs.block_size(schedule), epochs.size) if schedule.shuffle else None,
+            "open files": schedule.cursors if streamed and epochs.selection.sequential.any() else None,
+            "state version": schedule.version if schedule.shuffle else None,
+            "epoch": position.epoch if epoch_matters else None,
+            "batch": position.batch,
+            "earlier runs": [
+                {"batch": run.batches, **self._fields(run.schedule)} for run in position.earlier
+            ],
+        }
+
+    def _fields(self, schedule: Schedule) -> dict[str, Any]:
+        found = {field.name: getattr(schedule, field.name) for field in _REQUIRED}
+        if schedule.version == 1:
+            del found["cursors"]
+        if (size := self._epochs.block_size(schedule)) != self._epochs.selection.kind.block_size:
+            found["block_size"] = size
+        return found
+
+    def _position(self, state: Mapping[str, Any]) -> Position:
+        selection = self._epochs.selection
+        # Release 0.2.0 wrote no "block_size", but its hash of the data shows whether it was this view's.
+        unstated = selection.block_size
+        if "block_size" in state or state.get("data") != self._data(unstated):
+            unstated = selection.kind.block_size
+
+        def schedule(saved: Mapping[str, Any]) -> Schedule:
+            size = saved.get("block_size", unstated)
+            if type(size) is not int or size < 1:
+                raise TypeError(f"block_size is {size!r}")
+            return replace(_schedule(saved), block_size=None if size == selection.block_size else size)
+
+        try:
+            earlier = tuple(Run(schedule(run), _count(run["batch"])) for run in state.get("earlier", ()))
+            return Position(schedule(state), _count(state["epoch"]), _count(state["batch"]), earlier)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"the state is damaged: {type(error).__name__}: {error}") from None
+
     def _check_range(self, position: Position) -> None:
         runs = [*position.earlier, Run(position.schedule, position.batch)]
         for number, (schedule, batch) in enumerate(runs):
@@ -78,55 +144,62 @@ class States:
     def _classes(self, position: Position) -> str | None:
         return self._epochs.survey(position).digest() if self._epochs.needs_survey(position) else None
 
-    @cached_property
-    def _view(self) -> dict[str, Any]:
-        return {"selection": self._epochs.selection.digest(), "examples": len(self._epochs.selection)}
+    def _identity(self, schedule: Schedule) -> dict[str, Any]:
+        selection = self._epochs.selection
+        view = {"selection": self._selection, "examples": len(selection)}
+        if schedule.version == 1:
+            return {"data": data_digest(selection, self._fingerprint), **view}
+        return {"data": self._data(self._epochs.block_size(schedule)), **view, "resampled": self._resampled}
+
+    def _data(self, block_size: int) -> str:
+        return data_digest(self._epochs.selection, f"{block_size} {self._fingerprint or self._probe}")
 
     @cached_property
-    def _identity_1(self) -> dict[str, Any]:
+    def _contents(self) -> str:
         selection = self._epochs.selection
-        return {"data": data_digest(selection, selection.kind.fingerprint()), **self._view}
+        layout = selection.first_ids.tolist(), selection.sequential.tolist(), selection.groups.tolist()
+        return _digest(f"{layout} {self._fingerprint or self._probe}".encode())
 
     @cached_property
-    def _identity(self) -> dict[str, Any]:
-        selection = self._epochs.selection
-        data = data_digest(
-            selection, f"{selection.block_size} {selection.kind.fingerprint() or probe(selection.kind)}"
-        )
-        return {"data": data, **self._view, "resampled": self._resampled}
+    def _fingerprint(self) -> str:
+        return self._epochs.selection.kind.fingerprint()
+
+    @cached_property
+    def _probe(self) -> str:
+        return probe(self._epochs.selection.kind)
+
+    @cached_property
+    def _selection(self) -> str:
+        return self._epochs.selection.digest()
+
+    @cached_property
+    def _members(self) -> str | None:
+        kind = self._epochs.selection.kind
+        members = kind.members() if isinstance(kind, ColumnKind) else []
+        return _digest(repr(members).encode()) if any(members) else None
 
     @cached_property
     def _resampled(self) -> str | None:
         if self._epochs.resampling is None:
             return None
         size, chances = self._epochs.resampling
-        return f"{size} by {hashlib.sha256(chances.data).hexdigest()[:16]}"
+        return f"{size} by {_digest(chances.data)}"
 
 
-def _fields(schedule: Schedule) -> dict[str, Any]:
-    return {
-        name: value for name, value in asdict(schedule).items() if name != "cursors" or schedule.version > 1
-    }
-
-
-def _position(state: Mapping[str, Any]) -> Position:
-    try:
-        earlier = tuple(Run(_schedule(run), _count(run["batch"])) for run in state.get("earlier", ()))
-        return Position(_schedule(state), _count(state["epoch"]), _count(state["batch"]), earlier)
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"the state is damaged: {type(error).__name__}: {error}") from None
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _schedule(saved: Mapping[str, Any]) -> Schedule:
     if saved["version"] == 1:
         saved = {**saved, "cursors": version1.CURSORS}
-    for field in fields(Schedule):
+    for field in _REQUIRED:
         value = saved[field.name]
         if type(value) is not field.type or (field.type is int and field.name != "seed" and value < 1):
             raise TypeError(f"{field.name} is {value!r}")
     if saved["cursors"] > MOST_CURSORS:
         raise TypeError(f"cursors is {saved['cursors']!r}")
-    return Schedule(**{field.name: saved[field.name] for field in fields(Schedule)})
+    return Schedule(**{field.name: saved[field.name] for field in _REQUIRED})
 
 
 def _count(value: Any) -> int:

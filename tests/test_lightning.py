@@ -5,10 +5,12 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
+import train_lightning
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.tuner import Tuner
 
 import loader
-from tests.fakes import numbers
+from tests.fakes import flat, numbers
 from tests.launching import torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -63,6 +65,78 @@ def test_a_resumed_fit_sees_the_same_batches_as_an_uninterrupted_one(tmp_path, w
     whole = fit([ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)], validate=validate).trained
     for step in range(1, 2 * STEPS + 1) if "every_n_train_steps" in when else (STEPS, 2 * STEPS):
         assert fit(resume=tmp_path / f"step={step}.ckpt", validate=validate).trained == whole[step:], step
+
+
+class Evaluator(Recorder):
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.validated += batch.ids.tolist()
+        return batch
+
+    test_step = predict_step = validation_step
+
+
+@pytest.mark.parametrize("method", ["validate", "test", "predict"])
+def test_every_entry_point_takes_loaders_and_validation_batches(method):
+    model, trainer = Evaluator(), lightning.Trainer(accelerator="cpu", **QUIET)
+    ordered = loader.BatchLoader(numbers(10), numbers(3), batch_size=4, shuffle=False)
+    for _ in range(2):
+        result = getattr(trainer, method)(model, [ordered, ordered.validation])
+    assert model.validated == [*range(10), *range(3)] * 2
+    if method == "predict":
+        assert [flat(batches) for batches in result] == [list(range(10)), list(range(3))]
+
+
+@pytest.mark.parametrize("options", [{}, {"overfit_batches": 5}, {"reload_dataloaders_every_n_epochs": 1}])
+def test_a_fit_validates_on_several_loaders(options):
+    model, batches = Evaluator(), make_loader()
+    options = {"max_epochs": 2, "num_sanity_val_steps": 0, "enable_checkpointing": False, **options}
+    other = loader.BatchLoader(numbers(10), batch_size=4)
+    lightning.Trainer(accelerator="cpu", **options, **QUIET).fit(model, batches, [batches.validation, other])
+    assert sorted(model.validated) == sorted([*range(6), *range(10)] * 2)
+
+
+def test_the_learning_rate_finder_leaves_whole_epochs(tmp_path):
+    model, batches = Recorder(), make_loader()
+    options = {"max_epochs": 2, "enable_checkpointing": False, "default_root_dir": tmp_path}
+    trainer = lightning.Trainer(accelerator="cpu", **options, **QUIET)
+    Tuner(trainer).lr_find(model, batches, num_training=7, update_attr=False)
+    model.trained = []
+    trainer.fit(model, batches)
+    assert sorted(number for batch in model.trained for number in batch) == sorted([*range(18)] * 2)
+
+
+def test_a_position_that_lightning_discards_after_max_steps_is_warned_of(tmp_path):
+    options = {"accelerator": "cpu", "enable_checkpointing": False, **QUIET}
+    trainer = lightning.Trainer(max_steps=2, **options)
+    trainer.fit(Recorder(), make_loader())
+    trainer.save_checkpoint(tmp_path / "end.ckpt")
+    with pytest.warns(UserWarning, match="set_epoch.*discards"):
+        lightning.Trainer(max_steps=4, **options).fit(
+            Recorder(), make_loader(), ckpt_path=tmp_path / "end.ckpt"
+        )
+
+
+class Scheduled(Recorder):
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches == 2 * STEPS
+        return super().configure_optimizers()
+
+
+class Data(train_lightning.Jets):
+    def setup(self, stage):
+        self.batches = make_loader()
+
+
+def test_the_examples_data_module_keeps_the_position_under_estimated_stepping_batches(tmp_path):
+    def trained(resume):
+        model, saving = Scheduled(), ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        trainer = lightning.Trainer(max_epochs=2, accelerator="cpu", callbacks=saving, **QUIET)
+        trainer.fit(model, datamodule=Data(), ckpt_path=resume)
+        return model.trained
+
+    whole = trained(None)
+    for step in (2, STEPS, STEPS + 2):
+        assert trained(tmp_path / f"step={step}.ckpt") == whole[step:]
 
 
 class Logger(lightning.LightningModule):

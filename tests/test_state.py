@@ -1,11 +1,14 @@
 """Saving a position and going on from it."""
 
+import itertools
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
 import numpy as np
 import pytest
+import uproot
 
 import loader
 from tests.fakes import Numbers, contents, flat, ids_of, numbers, run_script, wait_until
@@ -78,6 +81,7 @@ def test_resuming_reads_only_the_rows_that_it_delivers():
     assert sum(map(len, kind.reads)) == 70
 
 
+@pytest.mark.filterwarnings("ignore:set_epoch")
 def test_set_epoch_keeps_the_position_in_the_resumed_epoch_only():
     reference = loader.BatchLoader(numbers(40), batch_size=4)
     epochs = [ids_of(reference) for _ in range(2)]
@@ -216,3 +220,70 @@ def test_ranks_whose_loaders_differ_are_refused(tmp_path):
         printed = pool.map(lambda rank: run_script(RANKS, rank, tmp_path / "store").split()[-6:], range(2))
         lines = [set(pair) for pair in zip(*printed, strict=True)]
     assert lines == [{"20"}] * 3 + [{"20", "seed"}, {"20", "batch_size"}, {"20"}]
+
+
+def wide_table(**options):
+    columns = {"x": np.arange(3000.0), "y": np.arange(3000) // 1500, "picture": np.zeros((3000, 4000), "f4")}
+    return loader.Table(columns, columns="x", label="y", **options)
+
+
+@pytest.mark.parametrize("batch_size", [50, 70])
+@pytest.mark.parametrize("chunk_size", [None, 1000])
+@pytest.mark.parametrize(("before", "after"), [((), "picture"), ("picture", ()), ((), "y")])
+def test_a_state_goes_on_with_other_kept_columns(before, after, chunk_size, batch_size):
+    options = {"batch_size": 50, "chunk_size": chunk_size, "rank": 1, "world_size": 2}
+    state = json.loads(json.dumps(state_after(3, wide_table(keep=before), **options)))
+    options["batch_size"] = batch_size
+    same, changed = (loader.BatchLoader(wide_table(keep=keep), **options) for keep in (before, after))
+    same.load_state_dict(state)
+    changed.load_state_dict(state)
+    if batch_size == 50:
+        assert changed.state_dict() == state
+        assert [ids_of(changed), ids_of(changed)] == [ids_of(same), ids_of(same)]
+    else:
+        seen = flat(itertools.islice(changed, 2))
+        same.load_state_dict(changed.state_dict())
+        assert flat(same) == flat(resumed_from(state, wide_table(keep=after), **options))[len(seen) :]
+
+
+def resumed_from(state, dataset, **options):
+    batches = loader.BatchLoader(dataset, **options)
+    batches.load_state_dict(state)
+    return batches
+
+
+def test_a_state_that_does_not_name_its_block_size_goes_on_with_the_same_kept_columns():
+    options = {"batch_size": 50, "chunk_size": 1000}
+    state = state_after(3, wide_table(keep="picture"), **options)
+    expected = ids_of(resumed_from(state, wide_table(keep="picture"), **options))
+    del state["block_size"]
+    assert ids_of(resumed_from(state, wide_table(keep="picture"), **options)) == expected
+
+
+@pytest.mark.parametrize("name", ["f.h5", "f.root"])
+def test_a_state_belongs_to_one_tree_or_key_of_a_file(tmp_path, name):
+    path, values = tmp_path / name, {"a": np.arange(9.0), "b": -np.arange(9.0)}
+    if name == "f.h5":
+        with h5py.File(path, "w") as file:
+            file["a/x"], file["b/x"] = values.values()
+    else:
+        with uproot.recreate(path) as file:
+            file["a"], file["b"] = ({"x": column} for column in values.values())
+    state = state_after(1, loader.Table(f"{path}:a"), batch_size=4)
+    assert len(flat(resumed_from(state, loader.Table(f"{path}:a?"), batch_size=4))) == 5
+    with pytest.raises(ValueError, match="the tree or key"):
+        resumed_from(state, loader.Table(f"{path}:b"), batch_size=4)
+    del state["members"]  # As release 0.2.0 wrote it.
+    assert len(flat(resumed_from(state, loader.Table(f"{path}:a"), batch_size=4))) == 5
+
+
+@pytest.mark.filterwarnings("error")
+def test_set_epoch_warns_only_when_it_discards_the_middle_of_an_epoch():
+    for batch_size in (4, 5):
+        batches = resumed_from(state_after(3, numbers(40), batch_size=4), numbers(40), batch_size=batch_size)
+        batches.set_epoch(0)
+        with pytest.warns(UserWarning, match=r"set_epoch\(1\) discards .* epoch 0"):
+            batches.set_epoch(1)
+    next(iter(batches))
+    batches.set_epoch(5)
+    resumed_from(state_after(10, numbers(40), batch_size=4), numbers(40), batch_size=4).set_epoch(0)

@@ -253,6 +253,10 @@ class ColumnKind(Kind):
             for reader, entry in zip(self.readers, self._entries, strict=True)
         )
 
+    def members(self) -> list[str | None]:
+        """For each file, the tree or key that the source names after a colon, less any cycle number."""
+        return [entry.member and entry.member.partition(";")[0].strip("/") for entry in self._entries]
+
     # Reading.
 
     def _row_in_file(self, number: int) -> tuple[Reader, int]:

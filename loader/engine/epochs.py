@@ -77,6 +77,12 @@ class Epochs:
         """The number of the batch after the last one of this position's epoch."""
         return position.schedule.batches(self._rows_at(position))
 
+    def block_size(self, schedule: Schedule) -> int:
+        """The most examples in one read, which the order depends on."""
+        if schedule.version == 1:
+            return self.selection.kind.block_size
+        return schedule.block_size or self.selection.block_size
+
     def needs_survey(self, position: Position) -> bool:
         """Whether the order depends on where the classes lie. One chunk of everything is mixed anyway."""
         return any(
@@ -117,8 +123,7 @@ class Epochs:
     def _plan(self, draw: Draw, schedule: Schedule, epoch: int) -> Plan:
         selection, total = self.selection, int(draw.counts.sum())
         sequential = selection.sequential[draw.segments] & (not self._keeps_the_view(schedule))
-        block_size = selection.kind.block_size if schedule.version == 1 else selection.block_size
-        pieces = lanes.Pieces(draw, sequential, selection.groups[draw.segments], block_size)
+        pieces = lanes.Pieces(draw, sequential, selection.groups[draw.segments], self.block_size(schedule))
         stream = lane_stream(schedule, total, epoch)
         if not schedule.shuffle:
             walks = lanes.in_order(draw.counts)

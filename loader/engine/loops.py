@@ -10,6 +10,9 @@ from loader.engine.lifetime import Lifetime
 from loader.engine.options import Position
 from loader.engine.queue import Abandoned
 
+# Called whenever the trainer comes back from a batch, with whether that was the last.
+Stepped = Callable[[bool], None]
+
 _ENDED = "this loop was ended by a newer loop, set_epoch or load_state_dict"
 
 
@@ -50,11 +53,11 @@ class Loops:
             self._progress = _Progress(position, position)
 
     def loop(
-        self, lifetime: Lifetime, before: Callable[[], None], begun: Callable[[], None]
+        self, lifetime: Lifetime, before: Callable[[Position], Stepped | None], begun: Callable[[], None]
     ) -> Iterator[Any]:
         """The next epoch. `before` is called at the first `next`, and `begun` when its batch is there."""
         lifetime.check()
-        before()
+        stepped = before(self.upcoming)
         with self._changing:
             start = self.upcoming
             length = self._epochs.length(start)
@@ -78,6 +81,8 @@ class Loops:
                 # No call stands between this and the yield for Ctrl-C to land in.
                 progress.batch = number + 1
                 yield batch
+                if stepped is not None:
+                    stepped(number + 1 == length)
         except Abandoned:
             lifetime.check()
             raise RuntimeError(_ENDED) from None

@@ -13,6 +13,7 @@ class Schedule:
     Attributes:
         cursors: how many segments that cannot seek may be open at once.
         version: that of the saved states that follow this order.
+        block_size: the most examples in one read, if a saved state had another than the view has now.
     """
 
     batch_size: int
@@ -23,6 +24,7 @@ class Schedule:
     drop_last: bool = False
     world_size: int = 1
     version: int = ORDER_VERSION
+    block_size: int | None = None
 
     def share(self, total: int) -> int:
         """The most rows that one rank gets. A rank with one row fewer ends on a filler."""
