@@ -18,7 +18,6 @@ from tests.launching import example_on_two_ranks
 
 pytestmark = [
     pytest.mark.gpu(standin=True),
-    pytest.mark.filterwarnings("ignore:This instance was constructed"),
 ]
 SLOW = 20_000_000  # GPU cycles, about 10 ms.
 

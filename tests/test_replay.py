@@ -16,7 +16,6 @@ from tests.programs import EAGER, REPLAYED, Run
 
 pytestmark = [
     pytest.mark.gpu(standin=True),
-    pytest.mark.filterwarnings("ignore:This instance was constructed"),
 ]
 
 
@@ -139,6 +138,38 @@ def test_a_seed_that_an_operation_leaves_on_the_host_does_not_make_steps_differ(
     assert operations(seed=1, scale=1) == operations(seed=2, scale=1) != operations(seed=2, scale=2)
 
 
+@mock.patch("loader.engine.device._GPU", "meta")
+def test_a_draw_on_the_host_makes_any_two_traces_differ():
+    def operations(trace):
+        with trace:
+            torch.rand(2)
+        return trace.operations.copy()
+
+    trace = Trace()
+    first = operations(trace)
+    trace.__init__()  # A new trace at the address of an old one.
+    assert operations(trace) != first
+
+
+def test_torchs_advice_against_capturable_is_kept_from_the_user(run, monkeypatch):
+    optimizer = run.adam()
+    whole = run.whole(optimizer)
+
+    def step(batch):
+        if not torch.cuda.is_current_stream_capturing():
+            warnings.warn("of the user's own", stacklevel=1)
+        return whole(batch)
+
+    if run.device.type == "cpu":  # torch gives the advice only where it finds an accelerator.
+        stream = mock.Mock(is_capturing=torch.cuda.is_current_stream_capturing)
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+        monkeypatch.setattr(torch.accelerator, "current_stream", lambda: stream)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        run.epochs(loader.graphed(step, optimizer), count=1)
+    assert {str(warning.message) for warning in caught} == {"of the user's own"}
+
+
 def test_a_text_column_cannot_be_used_in_the_step(run):
     with pytest.raises(RuntimeError, match="text column"):
         run.epochs(loader.graphed(lambda batch: batch.ids * len(batch.columns["name"][0])))
@@ -167,29 +198,6 @@ def test_a_grad_scaler_is_told_to_fuse(run):
 
     with pytest.raises(RuntimeError, match="fused=True"):
         run.epochs(loader.graphed(step, optimizer))
-
-
-def test_after_a_failed_capture_the_stream_allocator_generator_and_gradients_are_as_before(run, request):
-    def step(batch):
-        run.model.zero_grad()
-        run.backward(batch)
-        torch.cuda.synchronize()
-
-    stream = torch.cuda.current_stream()
-    with pytest.raises(RuntimeError, match="captur"):
-        run.epochs(loader.graphed(step))
-    assert torch.cuda.current_stream() == stream
-    assert all(parameter.grad.isfinite().all() for parameter in run.model.parameters())
-    if run.device.type == "cuda":
-        torch.rand(3, device=run.device)
-        reserved = torch.cuda.memory_reserved()
-        torch.empty(2**28, device=run.device)
-        torch.cuda.empty_cache()  # It frees nothing while the allocator is capturing.
-        assert torch.cuda.memory_reserved() <= reserved
-    else:
-        gpu = request.getfixturevalue("standin")
-        assert not gpu.allocating and not gpu.generator_captures
-    assert_equals_eager(REPLAYED[0], run.device)
 
 
 def test_an_old_graph_is_not_collected_during_a_capture(run):

@@ -1,6 +1,7 @@
 """The streams, the memory pool and the capture itself."""
 
 import gc
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -9,12 +10,13 @@ from weakref import WeakSet
 import torch
 
 _graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
-# torch's allocators may go on referring to a graph whose capture has failed.
+# torch's allocators may go on referring to a graph whose capture has failed, so its emptied object is kept.
 _failed: list[torch.cuda.CUDAGraph] = []
+_CAPTURABLE_ADVICE = "This instance was constructed with capturable=True"
 
 
 class Capturer:
-    """Its graphs share one memory pool. So they run in turn, and what one made is copied before the next."""
+    """Captures graphs into one memory pool. They run in turn, and their outputs are copied at once."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -22,18 +24,20 @@ class Capturer:
         self._last = torch.cuda.current_stream(device)
         self._sharing: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
 
-    def take_turn(self) -> None:
+    def wait_for_last_step(self) -> None:
         """Order this step after the last one, even if the caller has changed streams."""
         current = torch.cuda.current_stream(self._device)
         if current != self._last:
             current.wait_stream(self._last)
             self._last = current
 
-    def warm_up(self, run: Callable[[], Any]) -> Any:
+    def run_eagerly(self, run: Callable[[], Any]) -> Any:
         """Run on the stream of the capture, so that what is set up lazily is set up for that stream."""
         self._side.wait_stream(self._last)
         try:
-            with torch.cuda.stream(self._side):
+            # The device comes first: leaving a stream would otherwise make a context on the current GPU.
+            with torch.cuda.device(self._device), torch.cuda.stream(self._side), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", _CAPTURABLE_ADVICE)  # torch gives it once an optimizer.
                 return run()
         finally:
             self._last.wait_stream(self._side)
@@ -46,9 +50,8 @@ class Capturer:
             try:
                 with self._capturing(graph, pool):
                     result = run()
-            except BaseException as error:
+            except BaseException:
                 self._recover(graph, pool)
-                error.add_note("This happened while graphed captured the step, so the step was not taken.")
                 raise
         self._sharing.add(graph)
         _graphs.add(graph)
@@ -66,12 +69,14 @@ class Capturer:
             yield
 
     def _recover(self, graph: torch.cuda.CUDAGraph, pool: Any) -> None:
-        """Take the allocator and the random generator out of capture mode, if torch left them in it."""
+        """Give up the graph's memory, and take the allocator and the random generator out of capture mode."""
         _failed.append(graph)
         self._sharing.clear()
         with suppress(RuntimeError):  # The first call raises if the capture did end.
             torch._C._cuda_endAllocateToPool(self._device.index, pool)
             torch._C._cuda_releasePool(self._device.index, pool)
+        with suppress(RuntimeError):
+            graph.reset()
         # Only the end of a capture resets the generator.
         with suppress(RuntimeError), self._capturing(torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()):
             torch.zeros(1, device=self._device)

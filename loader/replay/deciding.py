@@ -1,5 +1,6 @@
 """For each batch: whether to run the step, capture it or replay it."""
 
+import gc
 import warnings
 from collections import Counter
 from collections.abc import Hashable
@@ -12,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from loader.engine.batch import Batch, is_constant, map_leaves
 from loader.engine.device import is_gpu
 from loader.replay.capturing import Capturer
+from loader.replay.checkpoint import Checkpoint
 from loader.replay.graph import Graph, Inputs, Step, call, copied, is_input
 from loader.replay.tracing import FUSE, SEVERAL_RANKS, Trace, several_ranks
 from loader.replay.watching import Watch
@@ -22,9 +24,9 @@ MAX_GRAPHS = 16
 _CASES = 4
 _SHAPES = 256
 # Steps in a row that may change Python's values, as they set things up.
-_SETTLING = 8
+_MAX_SETUP_STEPS = 8
 # Steps in a row that may prepare a replay without reaching one.
-_PATIENCE = 128
+_MAX_UNREPLAYED = 128
 _IN_A_TENSOR = "Keep what changes in a tensor on the GPU and change that in place, or move it out of the step"
 
 
@@ -35,8 +37,9 @@ def graphed(step: Step, optimizer: torch.optim.Optimizer | None = None) -> Step:
     shapes, new ones run eagerly. Every batch causes exactly one step, and tensors in the result are copies.
 
     Replay repeats GPU work only. When a Python value that the step names has changed, it is captured anew.
-    A step that changes such values itself runs eagerly, with a warning. Pass the `optimizer` that `step`
-    uses, so that it is checked before the first step.
+    A step that changes such values itself runs eagerly, with a warning. So does one whose capture fails, or
+    whose first replay differs from the eager step. Pass the `optimizer` that `step` uses, so that it is
+    checked before the first step.
 
     Raises:
         ValueError: for another layout than "fixed"; and on a GPU for an optimizer that cannot be captured,
@@ -64,7 +67,7 @@ class _Graphed:
         self._optimizer = optimizer
         self._capturers: dict[torch.device, Capturer] = {}
         self._shapes: dict[Hashable, list[_Case]] = {}
-        self._unreplayed = self._restless = 0
+        self._unreplayed = self._changing = 0
         self._last_change = "the shape of the batch"
         self._eager = False
 
@@ -79,26 +82,27 @@ class _Graphed:
             _check(self._optimizer)
             self._capturers[device] = Capturer(device)
         capturer = self._capturers[device]
-        capturer.take_turn()
+        capturer.wait_for_last_step()
         leaves, shape, settings = _describe(batch)
         case = None if self._eager or any(map(_needs_gradient, leaves)) else self._case(shape, settings)
         if case is None:
             return copied(call(self._step, batch))
         present = bytes([parameter.grad is not None for parameter in case.parameters.values()])
         if present in case.graphs:
-            self._unreplayed = self._restless = 0
+            self._unreplayed = self._changing = 0
             return case.graphs[present].replay(leaves)
         if case.steps >= WARM_UP_STEPS and present in case.traces:
-            result, doubt = self._capture(capturer, case, present, batch, leaves)
+            with torch.cuda.device(device):
+                result, reason = self._capture_or_run(capturer, case, present, batch, leaves)
         else:
-            result, doubt = self._warm_up(capturer, case, present, batch, leaves)
+            result, reason = self._warm_up(capturer, case, present, batch, leaves)
         self._unreplayed += 1
-        if self._unreplayed == _PATIENCE:
-            doubt = doubt or f"{self._last_change} keeps changing. {_IN_A_TENSOR}"
-        if doubt:
+        if self._unreplayed == _MAX_UNREPLAYED:
+            reason = reason or f"{self._last_change} keeps changing. {_IN_A_TENSOR}"
+        if reason:
             self._eager = True
             self._shapes.clear()
-            warnings.warn(f"graphed runs this step eagerly, since {doubt}.", stacklevel=2)
+            warnings.warn(f"graphed runs this step eagerly, since {reason}.", stacklevel=2)
         return result
 
     def _case(self, shape: Hashable, settings: dict[str, Any]) -> _Case | None:
@@ -136,15 +140,16 @@ class _Graphed:
         trace = Trace()
         if case.steps:
             inputs = Inputs(leaves)
-            result = inputs.finish(leaves, capturer.warm_up(lambda: inputs.trace(self._step, batch, trace)))
+            traced = capturer.run_eagerly(lambda: inputs.trace(self._step, batch, trace))
+            result = inputs.finish(leaves, traced)
             case.traces[present] = trace.operations
         else:  # The first step may compile, tune and set up whatever it likes.
-            result = copied(capturer.warm_up(lambda: call(self._step, batch)))
+            result = self._run(capturer, batch)
         case.steps += 1
         changed = case.watch.changed()
-        self._restless = self._restless + 1 if changed else 0
+        self._changing = self._changing + 1 if changed else 0
         if changed:
-            if case.steps >= WARM_UP_STEPS or self._restless == _SETTLING:
+            if case.steps >= WARM_UP_STEPS or self._changing == _MAX_SETUP_STEPS:
                 return result, _changes(changed)
             case.watch = Watch(self._step, self._optimizer)
             case.traces.clear()
@@ -155,18 +160,69 @@ class _Graphed:
             case.graphs.clear()
         return result, None
 
-    def _capture(
+    def _run(self, capturer: Capturer, batch: Batch) -> Any:
+        return copied(capturer.run_eagerly(lambda: call(self._step, batch)))
+
+    def _capture_or_run(
         self, capturer: Capturer, case: _Case, present: bytes, batch: Batch, leaves: list[Any]
     ) -> tuple[Any, str | None]:
+        """If the capture or its check fails, undo it, free every graph, and take the step eagerly."""
+        start = Checkpoint(case.watch, list(case.parameters.values()))
+        try:
+            result, reason = self._capture(capturer, case, present, batch, leaves, start)
+        except BaseException as error:
+            start.restore()
+            if not isinstance(error, Exception):
+                raise
+            failure = _first_cause(error)
+        else:
+            del start  # It keeps alive what the step has replaced.
+            if not reason:
+                case.graphs[present].release()
+            return result, reason
+        # Only here has the error gone, and with it the frames that hold tensors of the graphs' pool.
+        del start
+        case.graphs.clear()
+        self._shapes.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+        return self._run(capturer, batch), f"its capture failed ({failure})"
+
+    def _capture(
+        self,
+        capturer: Capturer,
+        case: _Case,
+        present: bytes,
+        batch: Batch,
+        leaves: list[Any],
+        start: Checkpoint,
+    ) -> tuple[Any, str | None]:
         graph = Graph(capturer, self._step, batch, leaves, list(case.parameters.values()))
-        (result, doubt), earlier = graph.complete(leaves), case.traces.pop(present)
-        if changed := case.watch.changed():
-            return result, _changes(changed)
-        if differing := (graph.operations - earlier) or (earlier - graph.operations):
-            name, arguments = next(iter(differing))
-            return result, f"it does not do the same each time: see {name}({arguments}). {_IN_A_TENSOR}"
+        if reason := _obstacle(graph, case.watch, case.traces.pop(present), start):
+            # The step's Python has had effects that must not happen twice, so a replay completes this step.
+            return graph.replay(leaves), reason
+        result, differing = graph.check(leaves, lambda: self._run(capturer, batch), start)
+        if differing:
+            return result, f"its first replay differs from the eager step in the {differing}"
         case.graphs[present] = graph
-        return result, doubt
+        return result, None
+
+
+def _obstacle(graph: Graph, watch: Watch, earlier: Counter[tuple[str, str]], start: Checkpoint) -> str | None:
+    """Why a step that has just been captured cannot be replayed for later batches, if it cannot."""
+    if changed := watch.changed():
+        return _changes(changed)
+    if differing := (graph.operations - earlier) or (earlier - graph.operations):
+        name, arguments = next(iter(differing))
+        return f"it does not do the same each time: see {name}({arguments}). {_IN_A_TENSOR}"
+    start.restore_replaced()
+    return graph.obstacle()
+
+
+def _first_cause(error: BaseException) -> str:
+    """Ending a broken capture raises an error of its own, which says less than the one that broke it."""
+    cause = error.__context__ if "previous error" in str(error) and error.__context__ else error
+    return f"{type(cause).__name__}: {cause}".splitlines()[0]
 
 
 def _changes(name: str) -> str:

@@ -10,6 +10,8 @@ import torch
 from loader.engine.batch import Batch, map_leaves
 from loader.engine.device import is_gpu
 from loader.replay.capturing import Capturer
+from loader.replay.checking import HALF_PRECISION_TOLERANCE, TOLERANCE, check_replay
+from loader.replay.checkpoint import Checkpoint
 from loader.replay.tracing import Trace, storage_id
 
 Step = Callable[[Any], Any]
@@ -96,13 +98,12 @@ class Graph:
     ) -> None:
         self._inputs, trace = Inputs(leaves), Trace()
         before = [parameter.grad for parameter in parameters]
-        try:
-            self._graph, self._result = capturer.capture(lambda: self._inputs.trace(step, batch, trace))
-            after = [parameter.grad for parameter in parameters]
-        finally:
-            for parameter, gradient in zip(parameters, before, strict=True):
-                parameter.grad = gradient
-        changes = list(zip(parameters, before, after, strict=True))
+        self._graph, self._result = capturer.capture(lambda: self._inputs.trace(step, batch, trace))
+        changes = [(p, old, p.grad) for p, old in zip(parameters, before, strict=True)]
+        for parameter, gradient, _ in changes:
+            parameter.grad = gradient
+        self._parameters = parameters
+        self._sparse = any(new is not None and new.layout != torch.strided for *_, new in changes)
         self._read = [(p, old) for p, old, _ in changes if old is not None and storage_id(old) in trace.used]
         self._cleared = [p for p, old, new in changes if old is not None and new is None]
         self._set = [(p, new) for p, old, new in changes if new is not None and new is not old]
@@ -110,12 +111,17 @@ class Graph:
         self._trace = trace
         self.operations = trace.operations
 
-    def complete(self, leaves: list[Any]) -> tuple[Any, str | None]:
-        """The first replay, for the step whose Python has just run. Also why more would be wrong, if so."""
-        result = self.replay(leaves)
+    def check(self, leaves: list[Any], eager: Callable[[], Any], start: Checkpoint) -> tuple[Any, str | None]:
+        """Take the step eagerly. Returns its result, and where a replay from `start` differs, if at all."""
+        start.restore()
+        start.save_memory(self._trace.held, list(filter(is_input, leaves)))
+        tolerance = HALF_PRECISION_TOLERANCE if self._trace.half_precision else TOLERANCE
+        return check_replay(lambda: self.replay(leaves), eager, start, self._parameters, tolerance)
+
+    def release(self) -> None:
+        """Stop keeping alive the memory that the step used. From now on, freeing it makes the graph stale."""
         self._trace.held.clear()
         self._memory = [memory.cdata for memory in self._trace.used.values() if not memory.expired()]
-        return result, self._doubt()
 
     @property
     def stale(self) -> bool:
@@ -139,7 +145,8 @@ class Graph:
         _copy(borrowed, saved)
         return result
 
-    def _doubt(self) -> str | None:
+    def obstacle(self) -> str | None:
+        """Why later replays would be wrong, if they would."""
         results: list[Any] = []
         map_leaves(results.append, self._result)
         for leaf in results:
@@ -150,7 +157,7 @@ class Graph:
                     f"its result holds a {type(leaf).__name__}, which cannot be copied. Return tensors, in "
                     "tuples, lists, dicts, dataclasses or batches"
                 )
-        if any(gradient.layout != torch.strided for _, gradient in self._set):
+        if self._sparse:
             return "it makes sparse gradients. Use dense ones"
         expected = [leaf for leaf in results if isinstance(leaf, torch.Tensor)]
         if operation := self._trace.survivor(expected + [gradient for _, gradient in self._set]):

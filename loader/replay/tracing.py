@@ -1,6 +1,7 @@
 """What a step asks of torch: its operations, the memory that they touch, and what cannot be captured."""
 
 import gc
+import itertools
 import traceback
 from collections import Counter
 from collections.abc import Iterable
@@ -32,6 +33,7 @@ _SYNCS |= dict.fromkeys(("unique_dim", "unique_consecutive"), _SIZES)
 _FUSABLE = ("sgd.py", "grad_scaler.py")
 # Whether autograd copies a gradient or takes it over is no part of the step.
 _UNCOUNTED = frozenset(("detach", "clone", "copy_", "new_empty_strided"))
+_host_draws = itertools.count()
 
 
 def storage_id(tensor: torch.Tensor) -> int | None:
@@ -50,8 +52,9 @@ class Trace(TorchDispatchMode):
     Attributes:
         operations: how often each operation ran with each set of Python arguments.
         used: the memory that the step used but did not make, by `storage_id`.
-        held: the same, kept from being freed until this list is cleared.
+        held: the same, each with its type, kept from being freed until this list is cleared.
         parameters: the tensors in that memory that gather gradients, by `id`.
+        half_precision: whether any operation gave floats of fewer than 32 bits.
     """
 
     supports_higher_order_operators = True
@@ -61,9 +64,10 @@ class Trace(TorchDispatchMode):
         self.operations: Counter[tuple[str, str]] = Counter()
         self.used: dict[int, StorageWeakRef] = {}
         self.parameters: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
-        self.held: list[torch.UntypedStorage] = []
+        self.held: list[tuple[torch.UntypedStorage, torch.dtype]] = []
+        self.half_precision = False
         self._made: dict[int, tuple[StorageWeakRef, str]] = {}
-        self._asides: dict[int | None, torch.Tensor] = {}
+        self._host_outputs: dict[int | None, torch.Tensor] = {}
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -83,19 +87,20 @@ class Trace(TorchDispatchMode):
             if (key := storage_id(tensor)) is not None and key not in self._made:
                 if key not in self.used:
                     self.used[key] = StorageWeakRef(tensor.untyped_storage())
-                    self.held.append(tensor.untyped_storage())
+                    self.held.append((tensor.untyped_storage(), tensor.dtype))
                 if tensor.requires_grad and tensor.is_leaf and not tensor._is_view():
                     self.parameters[id(tensor)] = tensor
         result = func(*args, **kwargs)
         results = tree_leaves(result)
         if outputs := _on_gpu(results):
             # Attention hands its seed to the backward pass on the host, but in a capture on the GPU.
-            self._asides |= {storage_id(tensor): tensor for tensor in filter(_is_host_scalar, results)}
+            self._host_outputs |= {storage_id(tensor): tensor for tensor in filter(_is_host_scalar, results)}
         for tensor in outputs:
+            self.half_precision |= tensor.is_floating_point() and tensor.itemsize < 4
             if (key := storage_id(tensor)) is not None and key not in self._made and key not in self.used:
                 self._made[key] = StorageWeakRef(tensor.untyped_storage()), name
         if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and not outputs:
-            self.operations[name, f"on the host, draw {id(self)}"] += 1  # No two steps draw the same.
+            self.operations[name, f"on the host, draw {next(_host_draws)}"] += 1  # Unique, so traces differ.
         elif name not in _UNCOUNTED:
             self.operations[name, ", ".join(filter(None, map(self._frozen, leaves)))] += 1
         return result
@@ -103,7 +108,7 @@ class Trace(TorchDispatchMode):
     def _frozen(self, value: Any) -> str:
         """What a graph would keep of an argument."""
         if _is_host_scalar(value):
-            return "" if storage_id(value) in self._asides else repr(value.item())
+            return "" if storage_id(value) in self._host_outputs else repr(value.item())
         return repr(value) if isinstance(value, int | float | complex | str | torch.dtype) else ""
 
     def survivor(self, expected: Iterable[torch.Tensor]) -> str | None:

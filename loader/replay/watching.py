@@ -49,14 +49,25 @@ class Watch:
             while self._pending:
                 self._visit(*self._pending.popleft())
         self._places = [(get, holder, key, None) for get, holder, key, _ in self._found.values()]
-        self._snapshot = Snapshot(self._values(), [label for *_, label in self._found.values()])
+        self._snapshot = Snapshot(self.values(), [label for *_, label in self._found.values()])
 
     def changed(self) -> str | None:
         """The name of a value that is no longer what it was."""
-        return self._snapshot.changed(self._values())
+        return self._snapshot.changed(self.values())
 
-    def _values(self) -> list[Any]:
+    def values(self) -> list[Any]:
         return list(starmap(operator.call, self._places))
+
+    def restore(self, values: list[Any]) -> None:
+        """Bind each name to what an earlier call of `values` gave for it."""
+        for (get, holder, key, _), old, new in zip(self._places, values, self.values(), strict=True):
+            if new is old:
+                continue
+            if get is dict.get:
+                holder[key] = old
+                continue
+            with suppress(AttributeError):  # A read-only number may be a new object at each reading.
+                setattr(holder, "cell_contents" if get is _contents else key, old)
 
     def _watch(self, get: Getter, holder: Any, key: str, label: str, name: str | None = None) -> None:
         self._found.setdefault((id(holder), key), (get, holder, key, label))

@@ -27,7 +27,7 @@ def pretend_gpu():
             "CUDAGraph": partial(capture.Graph, gpu),
             "current_stream": lambda _=None: gpu.current,
             "stream": partial(streams.Using, gpu),
-            "device": lambda _: contextlib.nullcontext(),
+            "device": lambda _: gpu.selected(),
             "synchronize": lambda _=None: gpu.synchronize(),
             "empty_cache": lambda: None,
             "graph_pool_handle": capture.Pool,

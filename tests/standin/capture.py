@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from tests.standin.streams import RUBBISH
 
 aten = torch.ops.aten
+# Their CUDA kernels read a value on the host, which no tag says.
+_SYNC_INSIDE = (aten._nested_tensor_from_mask_left_aligned.default, aten._linalg_check_errors.default)
 
 
 def host_read(name):
@@ -34,6 +36,8 @@ def _syncs(operation, arguments, options):
     if operation is aten.index.Tensor:
         return any(index is not None and index.dtype == torch.bool for index in arguments[1])
     if operation is aten.lift_fresh.default:  # The end of `torch.tensor`, which copies from the host.
+        return True
+    if operation in _SYNC_INSIDE:
         return True
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     return not tags.isdisjoint(operation.tags) and options.get("output_size") is None
@@ -153,6 +157,11 @@ class Graph:
                 for place, value in zip(outputs, tree_leaves(operation(*arguments, **options)), strict=True):
                     if place:
                         aten.copy_(place.tensor(), value)
+
+    def reset(self):
+        if self._recorder:
+            self._pool.graphs.discard(self)
+            self._recorder = None
 
     def pool(self):
         return self._pool

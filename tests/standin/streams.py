@@ -4,6 +4,7 @@ Copies from pinned memory, and the return of memory to the allocator, are queued
 so whoever reads a copy without waiting for it finds rubbish.
 """
 
+import contextlib
 import threading
 import weakref
 from collections import deque
@@ -62,6 +63,7 @@ class Using:
         self.gpu, self.stream = gpu, stream
 
     def __enter__(self):
+        self.gpu.stray_contexts += not getattr(self.gpu.local, "selected", False)
         self.earlier, self.gpu.local.stream = self.gpu.current, self.stream
 
     def __exit__(self, *_):
@@ -76,12 +78,14 @@ class Gpu:
         allocating: the pools that the allocator is capturing into.
         workspaces: the streams on which work may have left a cuBLAS workspace.
         generator_captures: whether the random generator is in capture mode.
+        stray_contexts: how often a stream was entered outside `torch.cuda.device`. On any GPU but the first,
+            leaving it then makes a context on GPU 0.
     """
 
     def __init__(self):
         self.lock, self.local = threading.RLock(), threading.local()
         self.streams = [Stream(self)]
-        self.held = self.peak = self.captures = self.replays = 0
+        self.held = self.peak = self.captures = self.replays = self.stray_contexts = 0
         self.allocating, self.workspaces = set(), set()
         self.generator_captures = False
         self._pinned, self._recorded = weakref.WeakSet(), weakref.WeakSet()
@@ -89,6 +93,14 @@ class Gpu:
     @property
     def current(self):
         return getattr(self.local, "stream", self.streams[0])
+
+    @contextlib.contextmanager
+    def selected(self):
+        earlier, self.local.selected = getattr(self.local, "selected", False), True
+        try:
+            yield
+        finally:
+            self.local.selected = earlier
 
     def new_stream(self):
         self.streams.append(stream := Stream(self))
