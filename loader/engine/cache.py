@@ -58,6 +58,7 @@ class ValidationCache:
                 if number >= len(held):
                     delivery = self._build(number)
                     batch = self._transfer.receive(delivery)
+                    delivery = delivery._replace(batch=batch)  # Some devices are reached only on receipt.
                     if number > len(held) or self._overflowed or not self._keep(delivery, held):
                         return batch
         item = held[number]

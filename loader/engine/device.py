@@ -2,14 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from loader.engine.batch import map_leaves
+from loader.engine.batch import is_constant, map_leaves
 from loader.engine.block import allocate
 
 Empty = Callable[[tuple[int, ...], Any], np.ndarray]
@@ -20,6 +20,9 @@ STEPS_AHEAD = 4
 _GPU = "cuda"
 _ALIGNMENT = 256
 _COPIES_IN_FLIGHT = 8
+_SMALLEST_BUFFER = 1 << 16
+_SIZES_REMEMBERED = 16
+_NARROWED_FOR_MPS = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _TORCH_TYPES = {
     np.dtype(name): getattr(torch, name)
@@ -96,7 +99,10 @@ def _is_sizes(value: Any) -> bool:
 
 
 class Transfer:
-    """For the CPU, where the arrays become the tensors, and for any other device without streams."""
+    """For the CPU, where the arrays become the tensors, and for devices such as MPS and XPU.
+
+    A batch is moved to those only when it is received, since MPS aborts if two threads use it.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -118,13 +124,15 @@ class Transfer:
             batch = map_leaves(_as_tensor, batch)
         else:
             _convert_fields(vars(batch))
-        return Delivery(map_leaves(self._moved, batch) if self._moves else batch)
+        return Delivery(batch)
 
     def receive(self, delivery: Delivery) -> Any:
         """Called in the trainer's thread, which may use the result at once."""
-        return delivery.batch
+        return map_leaves(self._moved, delivery.batch) if self._moves else delivery.batch
 
     def _moved(self, value: Any) -> Any:
+        if self.device.type == "mps" and isinstance(value, torch.Tensor) and value.dtype in _NARROWED_FOR_MPS:
+            value = value.to(_NARROWED_FOR_MPS[value.dtype])
         return value.to(self.device) if _can_move(value) else value
 
 
@@ -139,60 +147,91 @@ class _Staging:
         self.buffer = buffer
         self.used = 0
         self._bytes = buffer.numpy()
-        self._placed: dict[int, tuple[np.ndarray, int]] = {}
+        self._offsets: dict[int, int] = {}
+        self._arrays: list[np.ndarray] = []  # Holding them keeps their ids unique.
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        size = _aligned(math.prod(shape) * np.dtype(dtype).itemsize)
-        if self.used + size > len(self._bytes):
+        if self.used + math.prod(shape) * np.dtype(dtype).itemsize > len(self._bytes):
             return np.empty(shape, dtype)
         array = np.ndarray(shape, dtype, self._bytes, self.used)
-        self._placed[id(array)] = (array, self.used)
-        self.used += size
+        self._offsets[id(array)] = self.used
+        self._arrays.append(array)
+        self.used += _aligned(array.nbytes)
         return array
 
-    def missing_bytes(self, arrays: list[np.ndarray]) -> int:
-        return sum(_aligned(array.nbytes) for array in arrays if id(array) not in self._placed)
-
-    def offset(self, array: np.ndarray) -> int:
-        """Where the array lies in the buffer. It is copied in if it was made elsewhere."""
-        if id(array) in self._placed:
-            return self._placed[id(array)][1]
-        offset = self.used
-        np.ndarray(array.shape, array.dtype, self._bytes, offset)[...] = array
-        self.used += _aligned(array.nbytes)
-        return offset
+    def place(self, arrays: list[np.ndarray]) -> list[int] | None:
+        """Each array's offset, or `None` if they do not fit. Those made elsewhere are copied in."""
+        offsets = []
+        for array in arrays:
+            if (offset := self._offsets.get(id(array))) is None:
+                offset = self.used
+                self.used += _aligned(array.nbytes)
+                if self.used > len(self._bytes):
+                    return None
+                np.ndarray(array.shape, array.dtype, self._bytes, offset)[...] = array
+            offsets.append(offset)
+        return offsets
 
 
 def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-class _Cargo:
-    """The leaves of a batch in order, and which of them cross in the buffer."""
+class _Contents:
+    """The arrays of a batch that cross in the buffer.
+
+    Attributes:
+        places: for each array, the dict or list and the key that its tensor goes to, and the tensor's type.
+        whole: whether there is nothing else to move.
+    """
 
     def __init__(self) -> None:
-        self.leaves: list[Any] = []
         self.arrays: list[np.ndarray] = []
-        self.places: list[tuple[int, torch.dtype]] = []
+        self.places: list[tuple[Any, Any, torch.dtype]] = []
         self.whole = True
+        self._trees: list[tuple[dict[str, Any], str, list[Any]]] = []
 
-    def add(self, leaf: Any) -> None:
-        if (array := _numbers(leaf)) is not None:
-            self._stow(array, _TORCH_TYPES[array.dtype])
-        elif type(leaf) is torch.Tensor and leaf.is_cpu and leaf.layout == torch.strided and _is_plain(leaf):
-            # As integers of its width, since numpy lacks some of torch's types.
-            self._stow(leaf.view(_BY_WIDTH.get(leaf.itemsize, leaf.dtype)).numpy(), leaf.dtype)
-        elif _can_move(leaf):
-            self.whole = False
-        self.leaves.append(leaf)
+    def add_fields(self, holder: dict[str, Any]) -> None:
+        """The quick way, for a batch that was just built: its arrays are replaced in place."""
+        for name, value in holder.items():
+            if type(value) is np.ndarray and (dtype := _TORCH_TYPES.get(value.dtype)):
+                self.arrays.append(value)
+                self.places.append((holder, name, dtype))
+            elif type(value) is dict:
+                self.add_fields(value)
+            elif not is_constant(value):
+                self.add_tree(holder, name)
 
-    def _stow(self, array: np.ndarray, dtype: torch.dtype) -> None:
-        self.arrays.append(array)
-        self.places.append((len(self.leaves), dtype))
+    def add_tree(self, holder: dict[str, Any], name: str) -> None:
+        """For any pytree. `rebuild_trees` replaces it with a new one."""
+        leaves: list[Any] = []
+        map_leaves(leaves.append, holder[name])
+        self._trees.append((holder, name, leaves))
+        for place, leaf in enumerate(leaves):
+            if (array := _numbers(leaf)) is not None:
+                self.arrays.append(array)
+                self.places.append((leaves, place, _TORCH_TYPES[array.dtype]))
+            elif _is_plain(leaf):
+                # As integers of its width, since numpy lacks some of torch's types.
+                self.arrays.append(leaf.view(_BY_WIDTH.get(leaf.itemsize, leaf.dtype)).numpy())
+                self.places.append((leaves, place, leaf.dtype))
+            elif _can_move(leaf):
+                self.whole = False
+
+    def rebuild_trees(self) -> None:
+        for holder, name, leaves in self._trees:
+            holder[name] = _with_leaves(holder[name], iter(leaves))
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return not (tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or tensor.is_nested)
+def _with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
+    return map_leaves(lambda _: next(leaves), tree)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is a tensor on the host that its bytes describe."""
+    if type(value) is not torch.Tensor or not value.is_cpu or value.layout != torch.strided:
+        return False
+    return not (value.requires_grad or value.is_conj() or value.is_neg() or value.is_nested)
 
 
 class CudaTransfer(Transfer):
@@ -206,7 +245,8 @@ class CudaTransfer(Transfer):
         super().__init__(device)
         # Streams of high priority come from another pool than those that graphs are captured on.
         self.stream = torch.cuda.Stream(device, priority=-1)
-        self._capacity = 1 << 16
+        self._capacity = _SMALLEST_BUFFER
+        self._sizes = deque([0], _SIZES_REMEMBERED)
         self._copies: deque[Any] = deque()
         self._steps: deque[Any] = deque()
 
@@ -224,24 +264,24 @@ class CudaTransfer(Transfer):
         self._steps.append(event)
 
     def send(self, batch: Any, empty: Any) -> Delivery:
-        cargo = _Cargo()
-        map_leaves(cargo.add, batch)
-        staging = self._with_room_for(empty and empty.__self__, cargo.arrays)
-        offsets = [staging.offset(array) for array in cargo.arrays]
-        with torch.cuda.stream(self.stream):
+        contents, root = _Contents(), {"batch": batch}
+        if empty is None:
+            contents.add_tree(root, "batch")
+        else:
+            contents.add_fields(vars(batch))
+        staging, offsets = self._staged(empty and empty.__self__, contents.arrays)
+        # The device comes first. A new thread is on GPU 0, and leaving the stream would make a context there.
+        with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             crossed = torch.empty(staging.used, dtype=torch.uint8, device=self.device)
             crossed.copy_(staging.buffer[: staging.used], non_blocking=True)
-            typed = {dtype: crossed.view(dtype) for dtype in {dtype for _, dtype in cargo.places}}
-            for array, offset, (place, dtype) in zip(cargo.arrays, offsets, cargo.places, strict=True):
-                shape, start = array.shape, offset // array.itemsize
-                cargo.leaves[place] = torch.as_strided_copy(typed[dtype], shape, _strides(shape), start)
+            tensors = _cut_up(crossed, contents, offsets)
             event = torch.cuda.Event()
             event.record(self.stream)
-        self._copies.append(event)
-        if len(self._copies) > _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
-            self._copies.popleft().synchronize()
-        leaves, tensors = iter(cargo.leaves), tuple(cargo.leaves[place] for place, _ in cargo.places)
-        return Delivery(map_leaves(lambda _: next(leaves), batch), event, tensors, cargo.whole)
+            self._copies.append(event)
+            if len(self._copies) > _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
+                self._copies.popleft().synchronize()
+        contents.rebuild_trees()
+        return Delivery(root["batch"], event, tensors, contents.whole)
 
     def receive(self, delivery: Delivery) -> Any:
         consumer = torch.cuda.current_stream(self.device)
@@ -254,12 +294,28 @@ class CudaTransfer(Transfer):
         with torch.cuda.device(self.device):
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
-    def _with_room_for(self, staging: _Staging | None, arrays: list[np.ndarray]) -> _Staging:
-        if staging and staging.used + staging.missing_bytes(arrays) <= len(staging.buffer):
-            return staging
-        needed = max(sum(_aligned(array.nbytes) for array in arrays), _ALIGNMENT)
-        self._capacity = max(self._capacity, 1 << needed.bit_length())
-        return _Staging(self._pinned(needed))
+    def _staged(self, staging: _Staging | None, arrays: list[np.ndarray]) -> tuple[_Staging, list[int]]:
+        """A pinned buffer that holds the arrays, and their offsets. It is `staging` if they fit there."""
+        while staging is None or (offsets := staging.place(arrays)) is None:
+            needed = sum(_aligned(array.nbytes) for array in arrays)
+            staging = _Staging(self._pinned(max(needed, _ALIGNMENT)))
+        # New buffers fit the second largest of the last batches, so that one outsized batch enlarges none.
+        self._sizes.append(staging.used)
+        self._capacity = max(1 << (sorted(self._sizes)[-2] - 1).bit_length(), _SMALLEST_BUFFER)
+        return staging, offsets
+
+
+def _cut_up(crossed: torch.Tensor, contents: _Contents, offsets: list[int]) -> tuple[torch.Tensor, ...]:
+    """Copy each array out of the bytes on the device, and put its tensor in its place."""
+    typed = {torch.uint8: crossed}
+    tensors = []
+    for array, offset, (holder, key, dtype) in zip(contents.arrays, offsets, contents.places, strict=True):
+        if dtype not in typed:
+            typed[dtype] = crossed.view(dtype)
+        shape = array.shape
+        holder[key] = torch.as_strided_copy(typed[dtype], shape, _strides(shape), offset // array.itemsize)
+        tensors.append(holder[key])
+    return tuple(tensors)
 
 
 @lru_cache(256)

@@ -1,5 +1,6 @@
 """The transfer's packing and its bounds, on the stand-in. test_gpu.py has what also runs on a GPU."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -60,6 +61,60 @@ def test_dropped_batches_do_not_pile_up_when_the_trainer_never_syncs(standin):
         assert sum(1 for _ in batches) == 100
     run = 4  # Workers that helped to build may hold on to the batches of one run for a moment.
     assert 8 * 4000 < standin.peak <= (STEPS_AHEAD + 2 + run) * 8 * 4100
+
+
+def test_no_stream_is_entered_outside_its_device(standin):
+    with loader.BatchLoader(numbers(40), batch_size=4, layout="fixed", threads=2) as batches:
+        list(map(loader.graphed(lambda batch: batch.ids + 1), batches))
+    assert (standin.captures, standin.stray_contexts) == (1, 0)
+
+
+def test_pinned_buffers_follow_the_usual_size_of_a_batch(standin, device):
+    transfer = transfer_to(device)
+
+    def buffer_for(size):
+        empty = transfer.begin()
+        values = empty((size,), np.uint8)
+        values[:] = 3
+        assert transfer.receive(transfer.send(loader.Batch(values=values), empty)).values.sum() == 3 * size
+        return len(empty.__self__.buffer)
+
+    usual, outsized = 100_000, 3_000_000
+    assert [buffer_for(size) for size in (usual, usual, outsized, usual)][2:] == [2**17] * 2
+    assert [buffer_for(outsized) for _ in range(3)][-1] == 2**22
+    assert [buffer_for(usual) for _ in range(20)][-1] == 2**17
+
+
+@pytest.fixture
+def moves(monkeypatch):
+    """The thread and the type of each move to MPS or XPU, which the meta device stands for."""
+    noted, to = [], torch.Tensor.to
+
+    def move(tensor, target, **options):
+        if isinstance(target, torch.device) and target.type in ("mps", "xpu"):
+            noted.append((threading.current_thread(), tensor.dtype))
+            target = "meta"
+        elif target == "cpu" and tensor.is_meta:
+            return torch.zeros_like(tensor, device="cpu")
+        return to(tensor, target, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    return noted
+
+
+@pytest.mark.parametrize(("kind", "widest"), [("mps", torch.float32), ("xpu", torch.float64)])
+@pytest.mark.parametrize("transform", [None, lambda batch, _: loader.Batch(labels=batch.labels.numpy())])
+def test_other_devices_are_reached_from_the_trainers_thread_in_types_they_have(
+    moves, kind, widest, transform
+):
+    table = loader.Table({"x": np.ones(40), "y": np.linspace(0, 1, 40)}, label="y")
+    options = {"batch_size": 4, "threads": 2, "cache_bytes": 300, "transform": transform}
+    with loader.BatchLoader(table, table, device=kind, **options) as batches:
+        seen = [batch for part in (batches, batches.validation, batches.validation) for batch in part]
+        assert batches.stats()["cache_device_bytes"] and batches.stats()["cache_host_bytes"]
+    assert [(batch.labels.is_meta, batch.labels.dtype) for batch in seen] == [(True, widest)] * 30
+    assert {thread for thread, _ in moves} == {threading.current_thread()}
+    assert any(dtype == torch.float64 for _, dtype in moves) == (kind == "xpu")
 
 
 def test_validation_goes_to_the_device_then_the_host_then_is_rebuilt():
