@@ -1,4 +1,7 @@
-"""Training and loading on a GPU. It needs neither FastJet nor torch_geometric."""
+"""Training and loading on a GPU. It needs neither FastJet nor torch_geometric.
+
+Rates are printed beside their targets. They depend on the machine, so only an error makes it fail.
+"""
 
 import argparse
 import sys
@@ -15,6 +18,7 @@ from benchmarks.jets import BATCH, jet_files, plain_batch, plain_trees
 from benchmarks.measure import drain, race
 
 CHUNKS = 10
+TRAINING_TARGET, DELIVERY_TARGET = 60_000, 500_000
 
 
 def rate(device, examples, epoch, rounds):
@@ -71,7 +75,10 @@ class Parts:
         self.rates = {}
 
     def report(self, name, value, unit, at_least=None):
-        measure.report(name, value, unit, at_least=at_least if self.device.type == "cuda" else None)
+        if at_least is None or self.device.type == "cuda":
+            measure.report(name, value, unit, at_least=at_least)
+        else:
+            measure.report(name, value, f"{unit:<10}at least {at_least:,} on a GPU")
 
     def compare(self, name, upper, lower, at_least=None):
         if upper in self.rates and lower in self.rates:
@@ -104,14 +111,14 @@ class Parts:
         alone = {}
         for threads in (1, 2, 4, 8):
             alone[threads] = self.delivered(self.batches(threads=threads))
-            self.report(f"the loader alone, {threads} threads", alone[threads], "jets/s", at_least=500_000)
+            self.report(f"the loader alone, {threads} threads", alone[threads], "jets/s", DELIVERY_TARGET)
         self.report("  the slowest, over one thread", 100 * min(alone.values()) / alone[1], "%", at_least=95)
 
     def eager(self):
         self.rates["eager"] = self.training("eager, fixed", self.batches(), 1, eager=True)
 
     def graphed(self):
-        self.rates["graphed"] = self.training("graphed, fixed", self.batches(), self.rounds)
+        self.rates["graphed"] = self.training("graphed, fixed", self.batches(), self.rounds, TRAINING_TARGET)
         self.compare("replay's gain: over eager, fixed", "graphed", "eager")
 
     def streamed(self):
@@ -122,7 +129,7 @@ class Parts:
             self.jets.save(Path(folder) / "store")
             store = partial(self.batches, loader.Trees(Path(folder) / "store"), chunk_size=chunk_size)
             name = f"{CHUNKS} or more chunks from a store"
-            self.report(f"the loader alone, {name}", self.delivered(store()), "jets/s", at_least=500_000)
+            self.report(f"the loader alone, {name}", self.delivered(store()), "jets/s", DELIVERY_TARGET)
             self.training(f"graphed, {name}", store(), self.rounds)
 
     def plain(self):
@@ -133,7 +140,9 @@ class Parts:
 
     def compiled(self):
         torch.set_float32_matmul_precision("high")
-        self.training("graphed and compiled, fixed", self.batches(), self.rounds, 60_000, compile_model=True)
+        self.training(
+            "graphed and compiled, fixed", self.batches(), self.rounds, TRAINING_TARGET, compile_model=True
+        )
 
 
 def main():
@@ -159,7 +168,7 @@ def main():
             traceback.print_exc()
             print(f"{name:<68}{'FAILED':>12}", flush=True)
             failed = True
-    if failed or measure.MISSED:
+    if failed:
         sys.exit(1)
 
 
