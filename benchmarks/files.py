@@ -10,7 +10,7 @@ import numpy as np
 import loader
 from benchmarks.jets import BATCH, jet_files, plain_trees
 from benchmarks.measure import drain, finish, race, report
-from loader.engine.passes import scan
+from loader.runtime.passes import scan
 
 
 def write_dat(path):

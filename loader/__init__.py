@@ -2,21 +2,21 @@
 
 from loader.batch_loader import BatchLoader
 from loader.dataset import Dataset
-from loader.engine.batch import Batch
-from loader.engine.block import Ragged
-from loader.engine.kind import Kind, Request, Settings
 from loader.errors import DataError
-from loader.factors.dataset import FactorGraph
+from loader.fields.batch import Batch
+from loader.fields.block import Ragged
 from loader.fitting import fit_scaler
-from loader.particles.dataset import Particles
+from loader.kind import Kind, Request, Settings
+from loader.kinds.factors.dataset import FactorGraph
+from loader.kinds.particles.dataset import Particles
+from loader.kinds.series.dataset import GraphSeries
+from loader.kinds.tables.challenge import utlc
+from loader.kinds.tables.table import Table
+from loader.kinds.trees.folding import fold
+from loader.kinds.trees.jets import Jets, sample_jets
+from loader.kinds.trees.ready import Trees, batch_trees
 from loader.replay import graphed
 from loader.scaling import Scaler
-from loader.series.dataset import GraphSeries
-from loader.tables.challenge import utlc
-from loader.tables.table import Table
-from loader.trees.folding import fold
-from loader.trees.jets import Jets, sample_jets
-from loader.trees.ready import Trees, batch_trees
 
 __version__ = "0.2.0"
 

@@ -12,22 +12,22 @@ import torch
 
 from loader import ranks
 from loader.dataset import Dataset
-from loader.engine.building import Builder, Transform
-from loader.engine.cache import DEFAULT_CACHE_BYTES, ValidationCache
-from loader.engine.device import resolve, transfer_to
-from loader.engine.epochs import Epochs, schedule_for
-from loader.engine.feed import Feed, feed_for
-from loader.engine.kind import Settings, declares_layouts
-from loader.engine.lifetime import Lifetime
-from loader.engine.loops import Loops, Stepped
-from loader.engine.options import Position, Schedule
-from loader.engine.passes import sample
-from loader.engine.pool import executor
-from loader.engine.producer import Producer
-from loader.engine.source import Source
-from loader.engine.stats import Stats
 from loader.errors import warn, whole_number
+from loader.kind import Settings, declares_layouts
+from loader.order.epochs import Epochs, schedule_for
+from loader.order.position import Position, Schedule
 from loader.rank_check import LoopCheck
+from loader.runtime.building import Builder, Transform
+from loader.runtime.cache import DEFAULT_CACHE_BYTES, ValidationCache
+from loader.runtime.device import resolve, transfer_to
+from loader.runtime.feed import Feed, feed_for
+from loader.runtime.lifetime import Lifetime
+from loader.runtime.loops import Loops, Stepped
+from loader.runtime.passes import sample
+from loader.runtime.pool import executor
+from loader.runtime.producer import Producer
+from loader.runtime.source import Source
+from loader.runtime.stats import Stats
 from loader.scaling import scaler_for
 from loader.state import States
 

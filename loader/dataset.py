@@ -8,16 +8,17 @@ from typing import Any, Self
 import numpy as np
 import pyarrow.compute as pc
 
-from loader import cuts, lookup, per_example, views, weighting
-from loader.engine.batch import Batch
-from loader.engine.chance import key
-from loader.engine.draw import MAX_DRAWN, Resampling
-from loader.engine.kind import Kind
-from loader.engine.passes import single_batch
-from loader.engine.selection import Selection
-from loader.engine.source import Augmentation
 from loader.errors import missing_name, whole_number
+from loader.fields.batch import Batch
+from loader.kind import Kind
+from loader.order.draw import MAX_DRAWN, Resampling
+from loader.order.random import key
+from loader.order.selection import Selection
+from loader.runtime.passes import single_batch
+from loader.runtime.source import Augmentation
 from loader.scaling import scaler_for
+from loader.views import cuts, lookup, per_example, weighting
+from loader.views import splitting as views
 
 
 class Dataset:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from loader.dataset import Dataset
-from loader.engine.sampling import sample_blocks
+from loader.kinds.series.kind import Windows
+from loader.runtime.sampling import sample_blocks
 from loader.scaling import METHODS, NO_CENTRING, Scaler, from_sklearn, is_sparse
-from loader.series.kind import Windows
 
 
 def fit_scaler(dataset: Dataset, method: str = "robust", *, per_node: bool = False) -> Scaler:

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from loader.engine.block import allocate
-from loader.engine.jit import kernel
 from loader.errors import DataError, warn
+from loader.fields.block import allocate
+from loader.jit import kernel
 
 _VERSION = 2
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}

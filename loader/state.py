@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from loader.columns.kind import ColumnKind
-from loader.engine import version1
-from loader.engine.epochs import MOST_CURSORS, Epochs
-from loader.engine.fingerprint import data_digest, probe
-from loader.engine.options import ORDER_VERSION, Position, Run, Schedule
+from loader.order import version1
+from loader.order.epochs import MOST_CURSORS, Epochs
+from loader.order.fingerprint import data_digest, probe
+from loader.order.position import ORDER_VERSION, Position, Run, Schedule
 
 _MEANINGS = {
     "data": "the data (its files, their order or contents, or a table's number of features)",

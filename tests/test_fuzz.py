@@ -32,7 +32,7 @@ def test_damaged_input_gives_sound_batches_or_is_refused(checked):
 def test_checked_kernels_see_a_write_past_the_end_through_a_pointer():
     source = """
         import numpy as np, pytest
-        from loader.trees.clustering import _cluster
+        from loader.kinds.trees.clustering import _cluster
 
         scratch = np.zeros((14, 24)), np.zeros((15, 24), np.int64)
         given = np.ones((2, 4)), np.array([0, 2]), 1, np.inf, *scratch

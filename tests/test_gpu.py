@@ -12,7 +12,7 @@ import torch
 from treenin import TreeNiN, weighted_loss
 
 import loader
-from loader.engine.device import STEPS_AHEAD, CudaTransfer, transfer_to
+from loader.runtime.device import STEPS_AHEAD, CudaTransfer, transfer_to
 from tests.fakes import PATIENCE, contents, flat
 from tests.launching import example_on_two_ranks
 
@@ -69,7 +69,7 @@ def test_jets_arrive_as_they_are_on_the_cpu(layout, device, monkeypatch):
 
     jets = loader.sample_jets(keep="jet_pt").head(300)
     with monkeypatch.context() as patch:
-        patch.setattr("loader.engine.device._GPU", None)
+        patch.setattr("loader.runtime.device._GPU", None)
         expected = passes("cpu")
     assert passes(device) == expected
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import loader
-from loader.replay import deciding
+from loader.replay import dispatch as deciding
 from loader.replay.tracing import Trace
 from tests.fakes import numbers
 from tests.programs import EAGER, REPLAYED, Run
@@ -116,13 +116,13 @@ def test_a_host_sync_is_named_with_its_line_before_any_capture(run, graph_log, f
     assert not graph_log
 
 
-@mock.patch("loader.engine.device._GPU", "meta")
+@mock.patch("loader.runtime.device._GPU", "meta")
 def test_a_copy_to_the_host_is_refused_even_if_it_does_not_block():
     with pytest.raises(RuntimeError, match="reads a tensor on the host"), Trace():
         torch.ones(3, device="meta").to("cpu", non_blocking=True)
 
 
-@mock.patch("loader.engine.device._GPU", "meta")
+@mock.patch("loader.runtime.device._GPU", "meta")
 def test_a_seed_that_an_operation_leaves_on_the_host_does_not_make_steps_differ():
     @torch.library.custom_op("tests::attend", mutates_args=())
     def attend(values: torch.Tensor, seed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -138,7 +138,7 @@ def test_a_seed_that_an_operation_leaves_on_the_host_does_not_make_steps_differ(
     assert operations(seed=1, scale=1) == operations(seed=2, scale=1) != operations(seed=2, scale=2)
 
 
-@mock.patch("loader.engine.device._GPU", "meta")
+@mock.patch("loader.runtime.device._GPU", "meta")
 def test_a_draw_on_the_host_makes_any_two_traces_differ():
     def operations(trace):
         with trace:
@@ -218,7 +218,7 @@ def test_an_old_graph_is_not_collected_during_a_capture(run):
         gc.enable()
 
 
-@mock.patch("loader.engine.device._GPU", "cuda")
+@mock.patch("loader.runtime.device._GPU", "cuda")
 def test_on_a_cpu_the_step_is_just_called_whatever_it_does():
     optimizer, seen = torch.optim.Adagrad([torch.zeros(1)]), []
     step = loader.graphed(lambda batch: seen.append(batch.ids.tolist()) or batch, optimizer)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import loader
-from loader.engine import selection
+from loader.order import selection
 from tests import recorded
 from tests.fakes import Numbers, Weighted, flat, numbers, one_batch
 from tests.test_dataset import COUNT, DATA, EVENT, LABELS, PT, rows

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 import loader
 from loader.cli.call import SORTS
 from loader.cli.terminal import visible
-from loader.files.stated import Stated
-from loader.particles.features import SETS
-from loader.trees.building import LAYOUTS
-from loader.trees.clustering import POWERS
-from loader.trees.features import WIDTHS
+from loader.files.csv.options import Stated
+from loader.kinds.particles.features import SETS
+from loader.kinds.trees.building import LAYOUTS
+from loader.kinds.trees.clustering import POWERS
+from loader.kinds.trees.features import WIDTHS
 
 # The options of release 0.1.0. A prefix that fitted just one of a command's still stands for it.
 _FIRST_OF_ALL = "help label weight keep features extra algorithm radius columns node-label head"

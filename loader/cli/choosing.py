@@ -10,7 +10,7 @@ from loader.cli import terminal
 from loader.cli.call import Call
 from loader.cli.profile import MOST_NUMBERS, MOST_TEXTS, Column, Profile
 from loader.columns import opening, store, targets, values
-from loader.files.dialect import is_number
+from loader.files.csv.dialect import is_number
 from loader.files.formats import FLAT, NESTED, with_csv
 from loader.files.memory import from_object
 from loader.files.reader import Reader

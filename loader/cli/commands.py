@@ -14,7 +14,7 @@ from loader.columns.kind import ColumnKind
 from loader.columns.store import FILE, ROW
 from loader.errors import require, whole_number
 from loader.fitting import fit_scaler
-from loader.tables.features import CENTER
+from loader.kinds.tables.features import CENTER
 
 # Each prints what is particular to a kind, and returns what draws it.
 _REPORTS = {

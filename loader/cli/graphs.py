@@ -8,8 +8,8 @@ import numpy as np
 from loader.cli import plots, terminal
 from loader.cli.opening import Opened
 from loader.cli.terminal import extent, line, padded_fill, share, shares
-from loader.engine.selection import steps
-from loader.series.store import ATTRIBUTES, EDGES, NODES, Store
+from loader.kinds.series.store import ATTRIBUTES, EDGES, NODES, Store
+from loader.order.selection import steps
 
 _DIMENSIONS_SHOWN = 20
 _MANY_ZEROS = 0.01

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from loader import views
 from loader.cli import terminal
-from loader.engine import mixing
-from loader.engine.block import LABELS, Block
-from loader.engine.epochs import Epochs, schedule_for
-from loader.engine.options import Position
-from loader.engine.selection import Selection, as_index
-from loader.engine.survey import label_keys
+from loader.fields.block import LABELS, Block
+from loader.order.epochs import Epochs, schedule_for
+from loader.order.position import Position
+from loader.order.selection import Selection, as_index
+from loader.order.survey import label_keys
+from loader.runtime import mixing_check as mixing
+from loader.views import splitting as views
 
 _MOST_CLASSES = 2**16
 _WIDEST_LABEL = 1024

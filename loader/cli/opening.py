@@ -11,8 +11,8 @@ from loader.cli.arguments import options_of
 from loader.cli.call import SORTS, Call
 from loader.cli.profile import Profile
 from loader.errors import DataError, whole_number
-from loader.particles.features import SETS
-from loader.series.readings import GAP_ADVICE
+from loader.kinds.particles.features import SETS
+from loader.kinds.series.readings import GAP_ADVICE
 
 
 class Opened(NamedTuple):

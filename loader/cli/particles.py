@@ -8,9 +8,9 @@ import numpy as np
 from loader.cli import labels, plots
 from loader.cli.opening import Opened
 from loader.cli.terminal import extent, line, padded_fill, share, some
-from loader.engine.block import FEATURES, Block
-from loader.engine.passes import sample
-from loader.particles.features import POINTS, VECTORS
+from loader.fields.block import FEATURES, Block
+from loader.kinds.particles.features import POINTS, VECTORS
+from loader.runtime.passes import sample
 
 _SAMPLE_SIZE = 4096
 

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from loader.columns import store, values
-from loader.constituents import layouts
-from loader.constituents.naming import LIKELY, MARKS, Naming
 from loader.errors import DataError
-from loader.factors.folder import META
 from loader.files import pickles
-from loader.files.dialect import is_table
+from loader.files.csv.dialect import is_table
 from loader.files.file import File, NoSuchMember
 from loader.files.finding import Entry, find
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file
 from loader.files.reader import Reader
-from loader.trees import store as tree_store
-from loader.trees import treebank
-from loader.trees.dicts import CONTENT, PARENTS, TREE
+from loader.kinds.constituents import layouts
+from loader.kinds.constituents.naming import LIKELY, MARKS, Naming
+from loader.kinds.factors.folder import META
+from loader.kinds.trees import store as tree_store
+from loader.kinds.trees import treebank
+from loader.kinds.trees.dicts import CONTENT, PARENTS, TREE
 
 JETS = ("jets", "particles")
 OF_COLUMNS = ("table", "series", *JETS)

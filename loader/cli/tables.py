@@ -12,9 +12,9 @@ from loader.cli.opening import Opened
 from loader.cli.profile import MOST_NUMBERS
 from loader.cli.terminal import extent, line, some
 from loader.columns import values
-from loader.engine.block import FEATURES, Block
-from loader.engine.passes import sample
-from loader.series.times import time_features
+from loader.fields.block import FEATURES, Block
+from loader.kinds.series.times import time_features
+from loader.runtime.passes import sample
 
 _SAMPLE_SIZE = 4096
 _PANELS, _ACROSS = 16, 4

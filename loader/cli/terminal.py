@@ -7,7 +7,7 @@ from typing import TextIO
 
 import numpy as np
 
-from loader.engine.chance import permutation
+from loader.order.random import permutation
 
 _FILL_BATCHES = 4096
 _MOST_SHOWN = 20

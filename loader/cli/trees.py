@@ -7,12 +7,12 @@ import numpy as np
 from loader.cli.opening import Opened
 from loader.cli.plots import BLUE, GREY, ORANGE, Draw
 from loader.cli.terminal import extent, line
-from loader.engine.block import FEATURES
-from loader.engine.chance import permutation
-from loader.engine.passes import sample
-from loader.trees.capacities import SAMPLE_SIZE, Capacities
-from loader.trees.copying import count_nodes, pick
-from loader.trees.forest import INNER
+from loader.fields.block import FEATURES
+from loader.kinds.trees.capacities import SAMPLE_SIZE, Capacities
+from loader.kinds.trees.copying import count_nodes, pick
+from loader.kinds.trees.forest import INNER
+from loader.order.random import permutation
+from loader.runtime.passes import sample
 
 
 def report(opened: Opened, batch_size: int) -> Draw:

@@ -16,14 +16,14 @@ from loader.columns.catalog import Catalog
 from loader.columns.groups import groups_of
 from loader.columns.origins import Origins
 from loader.columns.targets import Target
-from loader.engine.block import KEPT, LABELS, WEIGHTS, Block, offsets_of, owner
-from loader.engine.kind import Cursor, Kind
 from loader.errors import DataError, RowError, warn
+from loader.fields.block import KEPT, LABELS, WEIGHTS, Block, offsets_of, owner
 from loader.files.cursor import Cursor as RowCursor
 from loader.files.file import blamed_on
 from loader.files.formats import Formats, with_csv
 from loader.files.memory import to_arrow
 from loader.files.reader import Reader
+from loader.kind import Cursor, Kind
 
 BLOCK_BYTES = 2**23
 CHUNK_BYTES = 2**28

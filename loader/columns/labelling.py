@@ -12,7 +12,7 @@ from loader.columns import store, targets, values
 from loader.columns.opening import pieces
 from loader.columns.targets import Target
 from loader.errors import DataError, RowError, warn
-from loader.files.dialect import is_number
+from loader.files.csv.dialect import is_number
 from loader.files.finding import Found
 from loader.files.reader import Reader
 

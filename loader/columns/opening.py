@@ -11,12 +11,12 @@ from loader.columns import formulas, values
 from loader.columns.derived import Derived
 from loader.columns.formulas import Constant, Formula, Retyped
 from loader.errors import DataError, listing, warn
+from loader.files.csv.text_columns import keep_names
 from loader.files.cursor import Cursor
 from loader.files.file import File, NoSuchMember
 from loader.files.finding import Found, find_with_constants, partitions
 from loader.files.formats import Formats, open_file
 from loader.files.reader import Reader
-from loader.files.spelling import keep_names
 
 STEP = 2**14  # The rows that are read at a time, of a few columns.
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from loader.columns import store, values
-from loader.engine.block import offsets_of, owner
 from loader.errors import DataError, RowError
+from loader.fields.block import offsets_of, owner
 from loader.files.cursor import Cursor
+from loader.files.lru import METADATA
 from loader.files.reader import Reader
-from loader.files.recent import METADATA
 
 _WINDOW = 2**14
 

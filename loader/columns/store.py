@@ -14,13 +14,13 @@ import pyarrow as pa
 from tqdm.auto import tqdm
 
 from loader.columns import values
-from loader.engine.block import KEPT, LABELS, WEIGHTS, Block
-from loader.engine.passes import scan
-from loader.engine.selection import Selection
 from loader.errors import DataError
+from loader.fields.block import KEPT, LABELS, WEIGHTS, Block
 from loader.files.file import is_url
 from loader.files.memory import to_arrow
 from loader.files.reader import Reader
+from loader.order.selection import Selection
+from loader.runtime.passes import scan
 
 if TYPE_CHECKING:
     from loader.columns.kind import ColumnKind

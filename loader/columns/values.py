@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loader.engine.block import Ragged, owner
-from loader.engine.jit import lean_kernel
 from loader.errors import DataError, RowError
+from loader.fields.block import Ragged, owner
 from loader.files.reader import Reader
+from loader.jit import lean_kernel
 
 HAS_NULL = "has a null (a missing value)"
 

@@ -7,14 +7,14 @@ from typing import Any
 from loader.errors import DataError
 from loader.files.arrays import open_filetensor, open_npy, open_npz, open_sparse_pickle
 from loader.files.arrow import open_arrow
-from loader.files.delimited import CsvReader
-from loader.files.dialect import is_table
+from loader.files.csv.dialect import is_table
+from loader.files.csv.options import Stated
+from loader.files.csv.reader import CsvReader
 from loader.files.file import File
-from loader.files.hdf5 import Hdf5Reader
+from loader.files.hdf5.reader import Hdf5Reader
 from loader.files.parquet import ParquetReader
 from loader.files.reader import Reader
-from loader.files.root import RootReader
-from loader.files.stated import Stated
+from loader.files.root.reader import RootReader
 
 Formats = Mapping[str, Callable[[File, str | None], Reader]]
 

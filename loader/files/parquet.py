@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loader.files.file import File
+from loader.files.lru import METADATA
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan, shared
-from loader.files.recent import METADATA
 from loader.files.records import Fields, record_in, storage
 
 _PAGE_BYTES = 2**20  # Where the usual writers end a page.

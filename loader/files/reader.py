@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, missing_name
 from loader.files.file import File, blamed_on
-from loader.files.recent import METADATA
+from loader.files.lru import METADATA
 
 Scan = Generator[tuple[int, pa.Table], None, None]
 IN_MEMORY = "data in memory"

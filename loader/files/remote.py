@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from loader.errors import require
-from loader.files.recent import DECODED
+from loader.files.lru import DECODED
 
 T = TypeVar("T")
 

@@ -3,6 +3,6 @@
 May import: engine.
 """
 
-from loader.replay.deciding import graphed
+from loader.replay.dispatch import graphed
 
 __all__ = ["graphed"]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from loader.engine.batch import map_leaves
+from loader.fields.batch import map_leaves
 from loader.replay.checkpoint import Checkpoint, on_host
 from loader.replay.tracing import storage_id
 

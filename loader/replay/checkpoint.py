@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from loader.engine.device import is_gpu
 from loader.replay.snapshot import MOST_ITEMS
 from loader.replay.tracing import storage_id
 from loader.replay.watching import Watch
+from loader.runtime.device import is_gpu
 
 
 class Checkpoint:

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from loader.engine.batch import Batch, map_leaves
-from loader.engine.device import is_gpu
+from loader.fields.batch import Batch, map_leaves
 from loader.replay.capturing import Capturer
 from loader.replay.checking import HALF_PRECISION_TOLERANCE, TOLERANCE, check_replay
 from loader.replay.checkpoint import Checkpoint
 from loader.replay.tracing import Trace, storage_id
+from loader.runtime.device import is_gpu
 
 Step = Callable[[Any], Any]
 

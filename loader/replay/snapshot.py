@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from loader.engine.device import is_gpu
+from loader.runtime.device import is_gpu
 
 # Of a larger container or array, only the identity and size are watched.
 MOST_ITEMS = 1024

@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from loader.engine.device import is_gpu
+from loader.runtime.device import is_gpu
 
 SEVERAL_RANKS = (
     "graphed cannot replay an exchange between ranks, since one rank may be capturing a new shape while "

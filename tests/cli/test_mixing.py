@@ -9,7 +9,7 @@ import pytest
 
 import loader
 from loader.cli import labels as report
-from loader.engine import selection
+from loader.order import selection
 
 ROWS, BATCH = 12_000, 32
 SORTED = np.arange(ROWS) * 3 // ROWS

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import loader
-from loader.engine.device import STEPS_AHEAD, transfer_to
+from loader.runtime.device import STEPS_AHEAD, transfer_to
 from tests.fakes import contents, flat, numbers
 from tests.kinds import KINDS, cut_loader
 from tests.test_gpu import assert_any_pytree_arrives

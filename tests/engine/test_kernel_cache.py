@@ -16,7 +16,7 @@ print(total(1), sum(total.stats.cache_hits.values()))
 """
 SUMS = """
 from loader import constants
-from loader.engine.jit import kernel
+from loader.jit import kernel
 from loader.helpers import more
 
 @kernel
@@ -24,7 +24,7 @@ def total(x):
     return more(x) + constants.LAST
 """
 HELPERS = """
-from loader.engine.inlining import inline
+from loader.inlining import inline
 
 @inline
 def more(x):

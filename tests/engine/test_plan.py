@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from loader.engine.chance import apportion, permutation
-from loader.engine.epochs import Epochs
-from loader.engine.options import Position, Schedule
-from loader.engine.selection import Selection
+from loader.order.epochs import Epochs
+from loader.order.position import Position, Schedule
+from loader.order.random import apportion, permutation
+from loader.order.selection import Selection
 from tests.fakes import Numbers
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import loader
-from loader.engine.block import gather_rows
-from loader.engine.chance import permutation
+from loader.fields.block import gather_rows
+from loader.order.random import permutation
 
 
 def plain_permutation(count, stream):

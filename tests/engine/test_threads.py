@@ -109,7 +109,7 @@ def test_a_kept_batch_holds_only_its_own_bytes():
     )
     seen = {}
 
-    class Spy(loader.engine.device.Transfer):
+    class Spy(loader.runtime.device.Transfer):
         def send(self, batch, empty):
             seen.update(vars(batch) | batch.columns)
             return super().send(batch, empty)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import loader
-from loader.engine.kind import Request
+from loader.kind import Request
 from tests.factors.graphs import (
     PER_FACTOR,
     PER_MEMBER,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import loader
-from loader.factors import factor_records, index
+from loader.kinds.factors import factor_records, index
 from tests.factors.graphs import Factor, Graph, Variable, random_graph, write_random_graph
 
 ARRAYS = ("weights", "variables", "factors", "fmap", "vmap", "factor_index")

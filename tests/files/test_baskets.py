@@ -9,7 +9,7 @@ import loader
 from loader.columns.values import item_type
 from loader.files.cursor import Cursor
 from loader.files.file import File
-from loader.files.root import RootReader
+from loader.files.root.reader import RootReader
 from tests.particles.plain import table
 
 

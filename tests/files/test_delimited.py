@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from loader import DataError, Table
-from loader.files import delimited
+from loader.files.csv import reader as delimited
+from loader.files.csv.reader import CsvReader
 from loader.files.cursor import Cursor, whole
-from loader.files.delimited import CsvReader
 from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN
 

@@ -13,7 +13,7 @@ import pytest
 import loader
 from loader.files.cursor import whole
 from loader.files.file import File
-from loader.files.hdf5 import Hdf5Reader
+from loader.files.hdf5.reader import Hdf5Reader
 
 DAYS = pd.date_range("2020-01-01", periods=3)
 TIMES = pd.DataFrame(

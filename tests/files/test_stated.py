@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import loader
-from loader.files import delimited
+from loader.files.csv import reader as delimited
 from tests.fakes import one_batch
 
 

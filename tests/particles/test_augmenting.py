@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import loader
-from loader.constituents import vectors as coordinates
+from loader.kinds.constituents import vectors as coordinates
 from tests.fakes import contents
 from tests.particles.plain import COUNT, JETS, delivered, kinematic, polar, table, wrapped
 from tests.trees.test_jets import shipped_particles

@@ -14,7 +14,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import loader
 from loader import DataError, GraphSeries
-from loader.engine.kind import Request, Settings
+from loader.kind import Request, Settings
 from tests.series.graphs import ATTRIBUTES, assert_fields, clock, epoch, random_graph, slow_batch
 
 

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 
-from loader.engine import device
+from loader.runtime import device
 from tests.standin import capture, streams
 
 

@@ -14,7 +14,7 @@ import uproot
 import loader
 from loader.files import parquet
 from loader.files.cursor import Cursor
-from loader.files.recent import Recent
+from loader.files.lru import Recent
 
 
 def kind_of(dataset):

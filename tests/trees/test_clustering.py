@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from loader.engine.block import Ragged, offsets_of
-from loader.trees.clustering import cluster
+from loader.fields.block import Ragged, offsets_of
+from loader.kinds.trees.clustering import cluster
 
 
 @pytest.mark.parametrize("algorithm", ["kt", "ca", "antikt"])

@@ -14,7 +14,7 @@ import uproot
 from sklearn.preprocessing import StandardScaler
 
 import loader
-from loader.engine import passes
+from loader.runtime import passes
 from tests.fakes import contents, flat, one_batch
 from tests.trees.plain import (
     nested,

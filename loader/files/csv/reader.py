@@ -1,0 +1,294 @@
+"""CSV and TSV through pyarrow. Opening parses the file once, to cut it into segments and settle the types."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from loader.errors import DataError, warn
+from loader.files.csv import warnings as doubts
+from loader.files.csv.dialect import NOT_UTF8, is_number, sniff
+from loader.files.csv.options import Recoded, Stated
+from loader.files.file import File
+from loader.files.reader import INDEX_COLUMN, Reader, Scan
+
+_SEGMENT_BYTES = 2**20
+_SEGMENT_LINES = 256
+_HEAD_BYTES = 2**17
+# A quoted cell up to its closing quote, given the separator.
+_QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
+_NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
+_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d+)?")
+_WHOLE_OR_EMPTY = (pa.int64(), pa.uint64(), pa.null())
+_NOTHING_STATED = Stated()
+_ESCAPE_ADVICE = '. If backslashes escape its quotes, as Spark writes them, pass csv={"escape": "\\\\"}'
+
+
+class CsvReader(Reader):
+    """`header` is as in `dialect.sniff`. A gzipped file cannot seek, so it is one segment."""
+
+    sequential = True
+    file: File
+
+    def __init__(
+        self,
+        file: File,
+        member: str | None = None,
+        header: bool | None = None,
+        stated: Stated = _NOTHING_STATED,
+    ) -> None:
+        super().__init__(file)
+        header = stated.header if header is None else header
+        self._given = stated != _NOTHING_STATED
+        self._stated = stated._replace(header=header)
+        self._nulls = _NULLS if stated.nulls is None else [*_NULLS[:2], *stated.nulls]
+        totals = doubts.Totals()
+        with self._contents() as stream:
+            head = _head(stream)
+            dialect = sniff(self.name, head, self._stated)
+            said = doubts.of_head(dialect, self._stated)
+            if stated.escape is None and _has_escaped_quote(head, dialect.separator):
+                said.append(f"its text has backslashes before quotes{_ESCAPE_ADVICE}")
+            self._dialect = dialect._replace(rows=[])
+            self._keys = [str(i) for i in range(len(dialect.names))]
+            self._blank = _blank_rows(dialect.separator, len(self._keys))
+            self._pieces: list[tuple[int, int, int]] = []  # The position, length and line of each.
+            self._sizes: list[int] = []
+            types = [pa.null()] * len(self._keys)
+            stream.seek(0)
+            stream.read(self._length(head[: dialect.start]))
+            start, line = stream.tell(), dialect.line
+            for data in _whole_records(stream, self._stated):
+                self._pieces.append((start, self._length(data), line))
+                self._check_quotes(data, line)
+                table = self._parse(data, line)
+                self._sizes.append(len(table))
+                totals.add(table)
+                found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
+                types = list(map(_wider, types, found))
+                start, line = stream.tell(), line + len(data.splitlines())
+        for doubt in [*said, *(totals.doubts() if header is not False else ())]:
+            warn(f"{self.name}: {doubt}.")
+        self.segments = [sum(self._sizes)] if file.gzipped else self._sizes
+        self._whole = {key for key, kind in zip(self._keys, types, strict=True) if kind in _WHOLE_OR_EMPTY}
+        self._types = {
+            key: pa.float64() if kind == pa.null() else kind
+            for key, kind in zip(self._keys, types, strict=True)
+        }
+        # A nameless first column is an index. A nameless empty one comes from separators that end the lines.
+        names = [
+            name or (f"column {i + 1}" if i else INDEX_COLUMN) for i, name in enumerate(self._dialect.names)
+        ]
+        _, first_row = next(self._records(), (0, [""] * len(names)))
+        kept = [
+            i
+            for i, name in enumerate(self._dialect.names)
+            if types[i] != pa.null()
+            or first_row[i].strip()
+            or (name and (header is not False or stated.names))
+        ]
+        kept = list(range(max(kept, default=-1) + 1)) if header is False else kept
+        self._key_of = {names[i]: self._keys[i] for i in kept}
+        self.schema = pa.schema([(names[i], self._types[self._keys[i]]) for i in kept])
+        self.incidental = frozenset([INDEX_COLUMN])
+
+    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        types = {self._key_of[name]: self._types[self._key_of[name]] for name in columns}
+        first = 0
+        for piece, data in enumerate(self._bytes_from(segment), segment):
+            if first + self._sizes[piece] > rows.start:
+                table = self._parse(data, self._pieces[piece][2], types, self._sizes[piece])
+                yield first, table.select(list(types)).rename_columns(columns)
+            first += self._sizes[piece]
+
+    def to_text(self, columns: list[str], pattern: str) -> None:
+        """Make text of those columns of integers, or of no values, in which a cell has this pattern."""
+        left = {self._key_of[name]: name for name in columns if self._key_of[name] in self._whole}
+        for piece, data in enumerate(self._bytes_from(0) if left and self._pieces else ()):
+            table = self._parse(
+                data, self._pieces[piece][2], dict.fromkeys(left, pa.string()), self._sizes[piece]
+            )
+            for key in [key for key in left if pc.any(pc.match_substring_regex(table[key], pattern)).as_py()]:
+                name, self._types[key] = left.pop(key), pa.string()
+                self._whole.remove(key)
+                self.schema = self.schema.set(self.schema.get_field_index(name), pa.field(name, pa.string()))
+            if not left:
+                break
+
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        """A piece of the text, and its values."""
+        piece = 0 if self.file.gzipped else segment
+        return self._pieces[piece][1] + super().cursor_bytes(segment, columns, self._sizes[piece])
+
+    def place(self, row: int) -> str:
+        for number, (line, _) in enumerate(self._records()):
+            if number == row:
+                return f"{self.name}, line {line}"
+        return super().place(row)
+
+    def first_text(self, column: str) -> str:
+        index = int(self._key_of[column])
+        other_mark = "," if self._dialect.decimal == "." else "."
+        for line, cells in self._records():
+            cell = cells[index]
+            if cell not in self._nulls and not is_number(cell):
+                grouped = _GROUPED.fullmatch(cell.strip())
+                hint = f"; for thousands marks, pass csv={{'thousands': {grouped[1]!r}}}" if grouped else ""
+                return f"line {line} has {cell!r}{hint}"
+            if other_mark in cell:
+                return f"line {line} has {cell!r}, in a file whose decimal mark is {self._dialect.decimal!r}"
+        return ""
+
+    def digest(self) -> str:
+        """What was stated may change which rows there are."""
+        return super().digest() + (repr(tuple(self._stated)) if self._given else "")
+
+    @contextmanager
+    def _contents(self) -> Iterator[Any]:
+        with self.file.contents() as stream:
+            yield Recoded(stream, self._stated.encoding) if self._stated.encoding else stream
+
+    def _length(self, data: bytes) -> int:
+        """What to ask the stream for, to get this."""
+        return len(data.decode() if self._stated.encoding else data)
+
+    def _bytes_from(self, piece: int) -> Iterator[bytes]:
+        with self._contents() as stream:
+            stream.seek(self._pieces[piece][0])
+            for _, size, _ in self._pieces[piece:]:
+                data = stream.read(size)
+                if len(data) < size:
+                    raise EOFError("the file ends early")
+                yield data
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """The line and cells of each row: slow, and only for error messages. A very long cell ends them."""
+        with suppress(csv.Error):
+            for (_, _, line), data in zip(self._pieces, self._bytes_from(0), strict=False):
+                yield from self._records_in(data, line)
+
+    def _records_in(self, data: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
+        lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))
+        reader = csv.reader(lines, delimiter=self._dialect.separator, escapechar=self._stated.escape)
+        for cells in reader:
+            if any(cell.strip() for cell in cells) or (cells == [""] and len(self._keys) == 1):
+                yield line + reader.line_num - 1, cells
+
+    def _check_quotes(self, data: bytes, line: int) -> None:
+        """pyarrow would take all that follows an unclosed quote for one cell."""
+        data = self._stated.quotes(data)
+        if data.count(b'"') % 2:
+            separator = re.escape(self._dialect.separator).encode()
+            for cell in re.finditer(_QUOTED % separator + b'("?)', data):
+                if not cell[1]:
+                    number = line + len(data[: cell.start() + 1].splitlines()) - 1
+                    raise DataError(
+                        f"{self.name}, line {number}: a quote opens and is never closed{self._advice(data)}"
+                    )
+
+    def _advice(self, data: bytes) -> str:
+        return _ESCAPE_ADVICE if self._stated.escape is None and b'\\"' in data else ""
+
+    def _parse(
+        self, data: bytes, line: int, types: dict[str, pa.DataType] | None = None, expected: int | None = None
+    ) -> pa.Table:
+        """Rows of nothing but separators and spaces count as blank lines. The search for them is slow,
+        so it is left out where the number of rows, or a full column of numbers, shows that there is none."""
+        with suppress(pa.ArrowInvalid):
+            table = self._read_csv(data, types)
+            if len(table) == expected or any(map(_is_full_of_numbers, table.itercolumns())):
+                return table
+        try:
+            return self._read_csv(self._blank.sub(rb"\1", data), types)
+        except pa.ArrowInvalid as error:
+            for number, cells in self._records_in(data, line):
+                if len(cells) != len(self._keys):
+                    cause = f"expected {len(self._keys)} cells, found {len(cells)}{self._advice(data)}"
+                    raise DataError(f"{self.name}, line {number}: {cause}") from error
+            raise
+
+    def _read_csv(self, data: bytes, types: dict[str, pa.DataType] | None) -> pa.Table:
+        data = self._stated.ungrouped(data, self._dialect.separator)
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=self._keys, block_size=len(data) + 2),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._dialect.separator,
+                newlines_in_values=True,
+                escape_char=self._stated.escape or False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types or ()),
+                null_values=self._nulls,
+                strings_can_be_null=self._stated.nulls is not None,
+                decimal_point=self._dialect.decimal,
+            ),
+        )
+
+    def _exact_type(self, data: bytes, line: int, key: str, column: pa.ChunkedArray) -> pa.DataType:
+        """pyarrow reads integers past int64 as floats, which would round them. Past uint64 they stay text."""
+        if column.type == pa.binary():
+            raise DataError(f"{self.name}: {NOT_UTF8}")
+        if column.type != pa.float64() or (pc.max(pc.abs(column)).as_py() or 0) < 2**63:
+            return column.type
+        with suppress(pa.ArrowInvalid):
+            return self._parse(data, line, {key: pa.uint64()})[key].type
+        text = self._parse(data, line, {key: pa.string()})[key]
+        return (
+            pa.string()
+            if pc.all(pc.match_substring_regex(text, r"^\s*[-+]?\d*\s*$")).as_py()
+            else column.type
+        )
+
+
+def _head(stream: IO[bytes]) -> bytes:
+    """The lines that the dialect is told from: fewer where they are long."""
+    lines = [stream.readline() for _ in range(8)]
+    while len(lines) < 64 and sum(map(len, lines)) < _HEAD_BYTES:
+        lines.append(stream.readline())
+    return b"".join(lines)
+
+
+def _has_escaped_quote(head: bytes, separator: str) -> bool:
+    return bool(re.search(rb'\\"[^"\r\n%s]' % re.escape(separator).encode(), head))
+
+
+def _blank_rows(separator: str, width: int) -> re.Pattern[bytes]:
+    """Matches a row of empty cells, or else a quoted cell as group 1, whose lines are not rows.
+
+    In a file of one column, "" is how writers tell a missing value from a blank line.
+    """
+    mark = re.escape(separator).encode()
+    empty = rb'[ \t%s]|""(?!")' % mark if width > 1 else rb"[ \t]"
+    return re.compile(rb'(?<![^\r\n])(?:%s)++(?![^\r\n])|(%s")' % (empty, _QUOTED % mark))
+
+
+def _is_full_of_numbers(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.int64(), pa.float64()) and not column.null_count
+
+
+def _whole_records(stream: IO[bytes], stated: Stated) -> Iterator[bytes]:
+    """Pieces that end at the end of a line, and not inside quotes."""
+    while data := stream.read(_SEGMENT_BYTES):
+        parts = [data, stream.readline()]
+        parts += [stream.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
+        quotes = stated.quotes(b"".join(parts)).count(b'"')
+        while quotes % 2 and parts[-1]:
+            parts.append(stream.readline())
+            quotes += stated.quotes(parts[-1]).count(b'"')
+        yield b"".join(parts)
+
+
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if one == other or other == pa.null():
+        return one
+    if one == pa.null():
+        return other
+    numbers = [pa.int64(), pa.uint64(), pa.float64()]
+    return max(one, other, key=numbers.index) if one in numbers and other in numbers else pa.string()

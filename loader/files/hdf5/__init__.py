@@ -1,0 +1,1 @@
+"""HDF5, with the data frames that pandas stores in it."""

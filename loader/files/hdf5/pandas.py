@@ -1,0 +1,136 @@
+"""The columns of a data frame in pandas' table and fixed formats, and how their values are encoded."""
+
+import datetime
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.files import pickles
+from loader.files.hdf5.columns import Column, Place
+from loader.files.memory import no_column, to_arrow
+
+Decode = Callable[[np.ndarray], pa.Array]
+
+_CURE = "save the frame as Parquet"
+_TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
+_UTC = ("pytz._UTC", "dateutil.tz.tz.tzutc")
+
+
+def columns(path: str, frame: Any, origin: str) -> list[Column]:
+    places = _table(path, frame, origin) if "table" in frame else _fixed(path, frame)
+    return [Column(path, name, name, place) for name, place in places.items()]
+
+
+def is_placeholder(dataset: Any) -> bool:
+    """In place of a block with no rows, pandas writes one number of no meaning."""
+    return dataset.size == 1 and "shape" in dataset.attrs and "value_type" in dataset.attrs
+
+
+def _table(path: str, frame: Any, origin: str) -> dict[str, Place | str]:
+    def unpickled(node: Any, attribute: str) -> Any:
+        return pickles.load_bytes(bytes(node.attrs[attribute]), origin)
+
+    table = frame["table"]
+    places: dict[str, Place | str] = {}
+    for field in table.dtype.names[1:]:
+        try:
+            decode = _field_decoder(frame, field)
+        except OSError:
+            raise
+        except Exception as error:  # An odd pickle can raise anything, and matters only to its columns.
+            decode = no_column(error)
+        for position, name in enumerate(unpickled(table, f"{field}_kind")):
+            within = position if table.dtype[field].shape else None
+            places[str(name)] = _place(f"{path}/table", field, within, decode)
+    return {str(name): places[str(name)] for name in unpickled(frame, "non_index_axes")[0][1]}
+
+
+def _fixed(path: str, frame: Any) -> dict[str, Place | str]:
+    if "axis0" not in frame:
+        raise ValueError(f"{path!r} is no data frame with one level of column names")
+    places: dict[str, Place | str] = {}
+    for block in range(int(frame.attrs["nblocks"])):
+        dataset = f"block{block}_values"
+        values = frame[dataset]
+        empty = is_placeholder(values)
+        decode: Decode | str = to_arrow
+        if values.dtype == object:
+            decode = f'holds text or objects that pandas has pickled; {_CURE}, or with format="table"'
+        elif not empty and (time := _TIME.match(_text(values.attrs.get("value_type")))):
+            decode = _time_decoder(time, _attribute(values, "tz"))
+        for position, name in enumerate(frame[f"block{block}_items"][:]):
+            within = None if empty or values.ndim == 1 else position
+            places[_text(name)] = _place(f"{path}/{dataset}", None, within, decode)
+    return {_text(name): places[_text(name)] for name in frame["axis0"][:]}
+
+
+def _place(dataset: str, field: str | None, position: int | None, decode: Decode | str) -> Place | str:
+    return decode if isinstance(decode, str) else Place(dataset, field, position, decode)
+
+
+def _field_decoder(frame: Any, field: str) -> Decode | str:
+    """How to read a field in the table format, or the cause why it cannot be read."""
+    table = frame["table"]
+    if _text(table.attrs.get(f"{field}_meta")) == "category":
+        listed = frame.get(f"meta/{field}/meta")
+        if listed is None:
+            return f"has no categories; {_CURE}"
+        decode = _field_decoder(listed, "values")
+        return decode if isinstance(decode, str) else partial(_categories, decode(listed["table"]["values"]))
+    if time := _TIME.match(_text(table.attrs.get(f"{field}_dtype"))):
+        return _time_decoder(time, (_attribute(frame, "info") or {}).get(field, {}).get("tz"))
+    if table.dtype[field].base.kind != "S":
+        return to_arrow
+    if frame.attrs.get("data_col_nan_rep"):  # Each column has a word of its own, if it needs one.
+        return partial(_texts, _attribute(table, f"{field}_nan_rep"))
+    missing = _attribute(frame, "nan_rep")
+    return partial(_texts, "nan" if missing is None else missing)
+
+
+def _time_decoder(time: re.Match[str], zone: Any) -> Decode | str:
+    unit = time[2] or "ns"
+    if time[1] == "timedelta":
+        return partial(_times, pa.duration(unit))
+    match zone:
+        case None:
+            name = None
+        case str():  # dateutil's zones are given by their file.
+            name = zone.removeprefix("dateutil/").rpartition("zoneinfo/")[2]
+        case pickles.Call(function) if function in _UTC:
+            name = "UTC"
+        case pickles.Call("datetime.timezone", (pickles.Call("datetime.timedelta", span), *_)):
+            name = pa.lib.tzinfo_to_string(datetime.timezone(datetime.timedelta(*span)))
+        case _:
+            return f"has a time zone that pandas has pickled; {_CURE}"
+    return partial(_times, pa.timestamp(unit, name))
+
+
+def _categories(listed: pa.Array, codes: np.ndarray) -> pa.Array:
+    return listed.take(pa.array(codes, mask=codes < 0))
+
+
+def _times(kind: pa.DataType, ticks: np.ndarray) -> pa.Array:
+    return pa.array(ticks.astype(np.int64), mask=ticks == np.iinfo(np.int64).min).cast(kind)
+
+
+def _texts(missing: str | None, values: np.ndarray) -> pa.Array:
+    texts = to_arrow(values)
+    return texts if missing is None else pc.if_else(pc.equal(texts, missing), None, texts)
+
+
+def _attribute(node: Any, name: str) -> Any:
+    """PyTables stores text as it is. Anything else is a pickle, which ends in a point."""
+    value = node.attrs.get(name)
+    if not isinstance(value, bytes):
+        return value if value is None or isinstance(value, str) else ""  # HDF5 has no empty text.
+    pickled = value == b"N." or (value.endswith(b".") and b"\n" in value)
+    return pickles.load_calls(value) if pickled else value.decode()
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

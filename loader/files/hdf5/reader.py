@@ -1,0 +1,241 @@
+"""HDF5 through h5py. A column is named by its path, `jets/pt`, or by its last part where that is clear."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from loader.errors import DataError, listing, require
+from loader.files.file import File, NoSuchMember
+from loader.files.hdf5 import columns as survey
+from loader.files.hdf5 import pandas as hdf5_pandas
+from loader.files.hdf5.columns import Column, Place
+from loader.files.lru import DECODED
+from loader.files.memory import no_column
+from loader.files.naming import aliases_of, name_columns
+from loader.files.reader import Reader, Scan, windows
+
+_REMOTE_LINK = "is kept in other files, which cannot be followed from a URL; download them all"
+
+
+class _Dataset(NamedTuple):
+    """`band` is the rows that have to be decompressed together, or 0."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    band: int
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+
+class Hdf5Reader(Reader):
+    """The default columns are those of the key that was chosen, or of the only group or frame.
+
+    A file is opened by its name only if it has links to others, for HDF5 then locks it.
+    """
+
+    file: File
+
+    def __init__(self, file: File, member: str | None = None) -> None:
+        super().__init__(file)
+        self._others: dict[str, File] = {}
+        self._by_name = False
+        with self._open() as root:
+            links = _external_links(root)
+            nodes = dict(survey.members(root, links))
+            self._by_name = bool(links) or any(map(survey.other_files, nodes.values()))
+            if not (self._by_name and file.local):
+                self._survey(root, nodes, member)
+                return
+        with self._open() as root:
+            self._survey(root, dict(survey.members(root)), member)
+
+    def narrow(self, named: Sequence[str]) -> None:
+        """Of several groups, that of the first column to be named has the default columns."""
+        if len(self._choices) > 1:
+            chosen = self.first_of(named)
+            if chosen is None:
+                for name in named:
+                    if len(self.fitting(name)) > 1:
+                        self.resolve(name)
+                raise DataError(
+                    f"{self.name}: the file holds {len(self._choices)} tables; choose one of "
+                    f"{listing(self._choices)} as {self.name}:KEY, or name columns by their paths"
+                )
+            self.incidental = frozenset(
+                n for n, group in self._groups.items() if group != self._groups[chosen]
+            )
+        super().narrow(named)
+
+    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        with ExitStack() as stack:
+            root = cache(lambda: stack.enter_context(self._open()))  # Rows that are kept need no file.
+            dataset = cache(lambda path: root()[path])
+            paths = {self._places[name].dataset for name in columns}
+            for start, stop in windows(rows):
+                found = {path: self._rows(dataset, path, start, stop) for path in paths}
+                for other in self._others.values():
+                    other.check()
+                yield start, self._table(found, columns)
+
+    def row_bytes(self, columns: list[str]) -> int:
+        return sum(
+            self._datasets[path].row_bytes for path in {self._places[name].dataset for name in columns}
+        )
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        require("hdf5plugin", "hdf5")  # Importing it registers Blosc and the other filters.
+        h5py = require("h5py", "hdf5")
+        if self._by_name and self.file.local:
+            with h5py.File(self.file.path, "r") as root:
+                yield root
+        else:  # Without a chunk cache, HDF5 reads no more of an uncompressed chunk than is asked for.
+            with self.file.open(exact=True) as stream, h5py.File(stream, "r", rdcc_nbytes=0) as root:
+                yield root
+
+    def _rows(self, dataset: Any, path: str, start: int, stop: int) -> np.ndarray:
+        """A compressed band that is wanted only in part is kept, since its other rows will be wanted too."""
+        shape, _, band = self._datasets[path]
+        if not band:
+            return dataset(path)[start:stop]
+
+        def decoded(first: int) -> tuple[np.ndarray, int]:
+            values = dataset(path)[first : first + band]
+            return values, values.nbytes
+
+        parts = []
+        while start < stop:
+            first = start - start % band
+            end = stop if stop == shape[0] else stop - stop % band
+            if first == start < end:
+                parts.append(dataset(path)[start:end])
+            else:
+                parts.append(
+                    DECODED.get(self, (path, first), partial(decoded, first))[start - first : stop - first]
+                )
+            start += len(parts[-1])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _table(self, datasets: dict[str, np.ndarray], names: list[str]) -> pa.Table:
+        blocks: dict[tuple[str, str | None], np.ndarray] = {}
+        return pa.table([_column(datasets, blocks, self._places[name]) for name in names], names)
+
+    def _survey(self, root: Any, nodes: dict[str, Any], member: str | None) -> None:
+        own: set[str] = set()  # Each group and dataset once, however many links lead to it.
+        root.visit(own.add)
+        columns, usual = self._columns(nodes, own, None if member is None else member.strip("/"))
+        pairs = [(column.path, column.short) for column in usual]
+        if len(self._choices) == 1:
+            named = {name: usual[index] for name, index in name_columns(self, pairs).items()}
+        else:
+            named = {column.path: column for column in usual}
+            self.aliases = aliases_of(dict(zip(named, pairs, strict=True)))
+        paths = {column.path for column in usual}
+        others = {c.path: c for c in columns if c.path not in paths and c.path not in named}
+        self.incidental = frozenset(others)
+        self._declare(root, named | others)
+
+    def _columns(
+        self, nodes: dict[str, Any], own: set[str], member: str | None
+    ) -> tuple[list[Column], list[Column]]:
+        """All columns, and those that may be features by default."""
+        groups = (path for path, node in nodes.items() if path in own and survey.is_group(node))
+        frames = [path for path in groups if "pandas_type" in nodes[path].attrs and "/meta/" not in path]
+        if member is not None and member not in nodes:
+            raise NoSuchMember.of(self.name, "key", member, nodes)
+        self._choices = frames if member is None else [member]
+        if len(self._choices) == 1 and self._choices[0] in frames:
+            found = hdf5_pandas.columns(self._choices[0], nodes[self._choices[0]], self.name)
+            return found, found
+        if frames and member is None:
+            raise DataError(
+                f"{self.name}: the file holds {len(frames)} tables; "
+                f"choose one of {listing(frames)} as {self.name}:KEY"
+            )
+        columns = [column for path, node in nodes.items() for column in survey.plain_columns(path, node)]
+        if member is None:
+            places = [(c.group, c.place.dataset) for c in columns if isinstance(c.place, Place)]
+            holders = {group for group, dataset in places if dataset in own} or {group for group, _ in places}
+            self._choices = sorted(f"/{group}" for group in holders)
+            return columns, [column for column in columns if column.group in holders or not holders]
+        if survey.is_group(nodes[member]):
+            return columns, [column for column in columns if column.group == member]
+        return columns, survey.plain_columns(member, nodes[member])
+
+    def _declare(self, root: Any, columns: dict[str, Column]) -> None:
+        self._groups = {name: column.group for name, column in columns.items()}
+        self._places: dict[str, Place] = {}
+        self._datasets: dict[str, _Dataset] = {}
+        types, faults, gaps = {}, {}, {}
+        for name, (_, _, _, place) in columns.items():
+            if isinstance(place, str):
+                faults[name] = place if self.file.local or not self._by_name else _REMOTE_LINK
+                continue
+            if place.dataset not in gaps:
+                node = root[place.dataset]
+                band = node.chunks[0] if node.chunks and node.id.get_create_plist().get_nfilters() else 0
+                shape = (0,) if hdf5_pandas.is_placeholder(node) else node.shape
+                self._datasets[place.dataset] = _Dataset(shape, node.dtype, band)
+                gaps[place.dataset] = self._gap(node)
+            shape, dtype, _ = self._datasets[place.dataset]
+            try:
+                types[name] = _column({place.dataset: np.empty((0, *shape[1:]), dtype)}, {}, place).type
+            except (pa.ArrowException, TypeError, ValueError) as error:
+                faults[name] = no_column(error)
+            if gaps[place.dataset]:
+                faults[name] = gaps[place.dataset]
+            if name not in faults:
+                self._places[name] = place
+        lengths = {name: self._datasets[place.dataset].shape[0] for name, place in self._places.items()}
+        self.settle(types, faults, lengths)
+
+    def _gap(self, node: Any) -> str:
+        """Why a dataset in other files cannot be read. HDF5 would give zeros for what is missing."""
+        sources = survey.other_files(node) if self._by_name else []
+        if sources and not self.file.local:
+            return _REMOTE_LINK
+        if self._by_name and self.file.local:
+            self._others.setdefault(node.file.filename, File(node.file.filename))
+        for name, path in sources:
+            found = survey.located(name, node.file.filename) if path else name
+            if "%b" in name:  # A pattern, for as many files as there are.
+                continue
+            if found is None or not os.path.isfile(found):
+                return f"is kept in {name}, which is not there"
+            self._others.setdefault(found, File(found))
+            if path:
+                with require("h5py", "hdf5").File(found, "r") as source:
+                    if source.get(path) is None:
+                        return f"is kept in {name}, which has no {path!r}"
+                    if cause := self._gap(source[path]) if found != node.file.filename else "":
+                        return cause
+        return ""
+
+
+def _external_links(root: Any) -> list[str]:
+    """Found without following any: through a stream, each would lead back into the same file."""
+    h5py, found = require("h5py", "hdf5"), []
+
+    def note(path: bytes, info: Any) -> None:
+        if info.type == h5py.h5l.TYPE_EXTERNAL:
+            found.append(path.decode())
+
+    root.id.links.visit(note, info=True)
+    return found
+
+
+def _column(datasets: dict[str, np.ndarray], blocks: dict[Any, np.ndarray], place: Place) -> pa.Array:
+    values = datasets[place.dataset][place.field] if place.field else datasets[place.dataset]
+    if place.position is not None:
+        if place[:2] not in blocks:
+            blocks[place[:2]] = np.ascontiguousarray(values.T)
+        values = blocks[place[:2]][place.position]
+    return place.decode(values)

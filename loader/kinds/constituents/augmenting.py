@@ -1,0 +1,254 @@
+"""Random changes to a jet's particles, made anew each time that it is delivered."""
+
+import copy
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from numbers import Real
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from loader.dataset import Dataset
+from loader.errors import DataError, RowError
+from loader.fields.block import IDS, Block, Ragged, allocate, is_header, longest, offsets_of
+from loader.inlining import inline
+from loader.jit import kernel
+from loader.kind import Cursor
+from loader.kinds.constituents.kind import PARTICLES, JetKind
+from loader.kinds.constituents.momenta import check_momenta, check_particles, planes_of
+from loader.kinds.constituents.vectors import (
+    angle,
+    azimuth_from,
+    cos_sin,
+    exp,
+    log,
+    mass_squared,
+    rapidity,
+    total,
+    whole_vectors,
+)
+from loader.order import random as chance
+from loader.order.random import below
+
+Function = Callable[[np.ndarray, np.random.Generator], Any]
+
+# However wide the smearing, a particle keeps its direction.
+_LEAST_FACTOR = 0.01
+_MAX_RAPIDITY = 30.0
+
+
+class JetDataset(Dataset):
+    """A dataset whose examples are jets, given as particles."""
+
+    def augmented(
+        self,
+        rotate: bool = False,
+        reflect: bool = False,
+        smear: float = 0.0,
+        drop: float = 0.0,
+        function: Function | None = None,
+    ) -> Self:
+        """A view whose particles change at random in training, before features and clustering.
+
+        The changes follow from the seed, epoch, id and repeat alone. Validation, `fit_scaler`, `save`,
+        `batch` and `dataset[i]` see the jets as stored. A further call adds its changes after these.
+
+        Args:
+            rotate: turn the jet about its axis, in rapidity and azimuth, by a uniform angle.
+            reflect: mirror half of the jets in the azimuth of their axis.
+            smear: the relative Gaussian width of each particle's momentum.
+            drop: each particle's chance to be left out. The hardest stays.
+            function: `function(momenta, rng)` returns new momenta for one jet's float64 (n, 4) px, py, pz, E.
+                It comes last. Rows of zeros are left out.
+        """
+        for name, flag in (("rotate", rotate), ("reflect", reflect)):
+            if flag not in (False, True):
+                raise TypeError(f"{name} must be True or False, not {flag!r}")
+        for name, number in (("smear", smear), ("drop", drop)):
+            if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= float(number) <= 1:
+                raise ValueError(f"{name} must be a number from 0 to 1, not {number!r}")
+        if function is not None and not callable(function):
+            raise TypeError(f"function must be a function of momenta and a generator, not {function!r}")
+        if rotate or reflect or smear or function is not None:
+            self._check_augmenting()
+        view = copy.copy(self)
+        if rotate or reflect or smear or drop or function is not None:
+            earlier = self._augmentation.steps if isinstance(self._augmentation, _Changes) else ()
+            step = _Step(bool(rotate), bool(reflect), float(smear), float(drop), function)
+            view._augmentation = _Changes(cast(JetKind, self._selection.kind), (*earlier, step))
+        return view
+
+    def _check_augmenting(self) -> None:
+        """Warn of what will not follow the momenta."""
+
+    def _details(self) -> list[str]:
+        return [*super()._details(), *["augmented"] * (self._augmentation is not None)]
+
+
+class _Step(NamedTuple):
+    rotate: bool
+    reflect: bool
+    smear: float
+    drop: float
+    function: Function | None
+
+
+class _Changes:
+    """The engine's `Augmentation`."""
+
+    def __init__(self, kind: JetKind, steps: tuple[_Step, ...]) -> None:
+        self._kind = kind
+        self._unchanged = kind.stopping_at("changeable")
+        self.steps = steps
+
+    def cursor(self, segment: int) -> Cursor:
+        return self._unchanged.cursor(segment)
+
+    def finish(self, block: Block, streams: np.ndarray) -> Block:
+        particles = block[PARTICLES]
+        try:
+            for number, step in enumerate(self.steps):
+                if any(step[:4]):
+                    particles = _changed(particles, step, chance.streams(number, streams, 0))
+                if step.function is not None:
+                    particles = _by_function(particles, step.function, chance.streams(number, streams, 1))
+            made = self._kind.made_from({**block, PARTICLES: particles})
+        except RowError as error:
+            raise DataError(f"{self._kind.place(block[IDS][error.row])}, augmented: {error}") from None
+        return {**{name: entry for name, entry in block.items() if is_header(name)}, **made}
+
+
+def _changed(particles: Ragged, step: _Step, streams: np.ndarray) -> Ragged:
+    planes, offsets = planes_of(particles.values), particles.offsets
+    kept, ends = allocate((planes.shape[1],), np.int64), np.zeros(len(offsets), np.int64)
+    _choose(planes, offsets, streams, step.drop, kept, ends)
+    out = allocate((len(planes), int(ends[-1])), np.float64)
+    _change(planes, offsets, streams, step.rotate, step.reflect, step.smear, kept, ends, out)
+    check_momenta(out[3], ends)  # No part of a momentum grows past the energy.
+    return Ragged(out.T, ends)
+
+
+def _by_function(particles: Ragged, function: Function, streams: np.ndarray) -> Ragged:
+    rows, offsets = particles
+    jets = []
+    for jet, (start, stop) in enumerate(pairwise(offsets.tolist())):
+        momenta = rows[start:stop, :4].copy()
+        if stop > start:
+            momenta = np.asarray(function(momenta, np.random.default_rng(streams[jet])))
+        if momenta.ndim != 2 or momenta.shape[1] != 4 or momenta.dtype.kind not in "iuf":
+            found = f"{momenta.dtype} {momenta.shape}"
+            raise RowError(jet, f"the function must return momenta of shape (n, 4), not {found}")
+        if rows.shape[1] > 4 and len(momenta) != stop - start:
+            raise RowError(
+                jet,
+                f"the function returned {len(momenta)} particles for {stop - start}, whose other values go "
+                "by row; to leave one out, make its momentum zero",
+            )
+        jets.append(momenta)
+    changed, offsets = np.concatenate(jets, dtype=np.float64), offsets_of([len(jet) for jet in jets])
+    check_particles(changed, offsets)
+    real = np.flatnonzero(changed[:, :3].any(axis=1))
+    changed = np.column_stack([changed, rows[:, 4:]]) if rows.shape[1] > 4 else changed
+    return Ragged(changed[real], real.searchsorted(offsets))
+
+
+@inline
+def _uniform(stream: int, position: int) -> float:
+    """In (0, 1). A jet's draws 0 and 1 turn and mirror it. Then come three a particle: to drop and smear."""
+    return (below(2**52, stream, position) + 0.5) * 2.0**-52
+
+
+@inline
+def _turn(p: np.ndarray, count: int, axis_y: float, axis_phi: float, turn: float, mirror: float) -> None:
+    """Each particle keeps its pT and mass. One along the beam stays where it is."""
+    px, py, pz, energy, y, phi = p[0], p[1], p[2], p[3], p[4], p[5]
+    cos, sin = cos_sin(turn)
+    for i in range(whole_vectors(count)):
+        y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i]) - axis_y
+    for i in range(whole_vectors(count)):
+        phi[i] = mirror * azimuth_from(angle(py[i], px[i]), axis_phi)
+    for i in range(whole_vectors(count)):
+        y[i], phi[i] = axis_y + cos * y[i] - sin * phi[i], axis_phi + sin * y[i] + cos * phi[i]
+    for i in range(whole_vectors(count)):
+        y[i] = exp(min(max(y[i], -_MAX_RAPIDITY), _MAX_RAPIDITY))
+    for i in range(whole_vectors(count)):
+        pt2 = px[i] * px[i] + py[i] * py[i]
+        half, falling = 0.5 * math.sqrt(pt2 + mass_squared(pt2, pz[i], energy[i])), 1 / y[i]
+        pz[i] = half * (y[i] - falling) if pt2 > 0 else pz[i]
+        energy[i] = half * (y[i] + falling) if pt2 > 0 else energy[i]
+    for i in range(whole_vectors(count)):
+        pt, (along, across) = math.sqrt(px[i] * px[i] + py[i] * py[i]), cos_sin(phi[i])
+        px[i], py[i] = pt * along, pt * across
+
+
+@inline
+def _smear(p: np.ndarray, count: int, width: float, stream: int) -> None:
+    """Each particle keeps its direction and mass. The Gaussians are Box and Muller's."""
+    px, py, pz, energy, size, phase = p[0], p[1], p[2], p[3], p[4], p[5]
+    for i in range(count):
+        size[i], phase[i] = _uniform(stream, 3 * i + 3), _uniform(stream, 3 * i + 4)
+    for i in range(whole_vectors(count)):
+        size[i] = math.sqrt(-2 * log(size[i])) * cos_sin(2 * math.pi * phase[i])[0]
+    for i in range(whole_vectors(count)):
+        factor, pt2 = max(1 + width * size[i], _LEAST_FACTOR), px[i] * px[i] + py[i] * py[i]
+        energy[i] = math.sqrt(factor**2 * (pt2 + pz[i] * pz[i]) + mass_squared(pt2, pz[i], energy[i]))
+        px[i], py[i], pz[i] = factor * px[i], factor * py[i], factor * pz[i]
+
+
+@kernel
+def _choose(
+    planes: np.ndarray,
+    offsets: np.ndarray,
+    streams: np.ndarray,
+    drop: float,
+    kept: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    end = 0
+    for jet in range(len(streams)):
+        base, count, stream = offsets[jet], offsets[jet + 1] - offsets[jet], streams[jet]
+        hardest, most = 0, -1.0
+        for i in range(count):
+            pt2 = planes[0, np.uintp(base + i)] ** 2 + planes[1, np.uintp(base + i)] ** 2
+            hardest, most = (i, pt2) if pt2 > most else (hardest, most)
+        for i in range(count):
+            kept[np.uintp(end)] = base + i
+            end += (i == hardest) | (_uniform(stream, 3 * i + 2) >= drop)
+        ends[jet + 1] = end
+
+
+@kernel
+def _change(
+    planes: np.ndarray,
+    offsets: np.ndarray,
+    streams: np.ndarray,
+    rotate: bool,
+    reflect: bool,
+    smear: float,
+    kept: np.ndarray,
+    ends: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    p = np.ones((6, whole_vectors(longest(ends))))
+    for jet in range(len(streams)):
+        base, count, stream = ends[jet], ends[jet + 1] - ends[jet], streams[jet]
+        for k in range(4):
+            for i in range(count):
+                p[k, i] = planes[k, np.uintp(kept[np.uintp(base + i)])]
+        for k in range(6):
+            for i in range(np.uintp(count), np.uintp(whole_vectors(count))):
+                p[k, i] = 0.5
+        px, py, pz, energy = total(planes, offsets[jet], offsets[jet + 1])
+        turn = 2 * math.pi * _uniform(stream, 0) if rotate else 0.0
+        mirror = -1.0 if reflect and _uniform(stream, 1) < 0.5 else 1.0
+        if (rotate or mirror < 0) and px * px + py * py > 0:
+            _turn(p, count, rapidity(px * px + py * py, pz, energy), angle(py, px), turn, mirror)
+        if smear > 0:
+            _smear(p, count, smear, stream)
+        for k in range(4):
+            for i in range(count):
+                out[k, np.uintp(base + i)] = p[k, i]
+    for k in range(4, len(planes)):
+        for i in range(out.shape[1]):
+            out[k, i] = planes[k, np.uintp(kept[i])]

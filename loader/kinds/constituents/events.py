@@ -1,0 +1,297 @@
+"""Files with one row an event, read as if they had one row a jet."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.columns import values
+from loader.columns.opening import pieces
+from loader.errors import DataError, RowError, missing_name, warn
+from loader.fields.block import offsets_of
+from loader.files.cursor import Cursor
+from loader.files.file import File
+from loader.files.formats import NESTED, Formats, open_file
+from loader.files.memory import from_object, to_arrow
+from loader.files.reader import Reader, Scan
+from loader.kinds.constituents.naming import MARKS, Naming
+
+JET_IN_EVENT = "jet_in_event"
+
+_WINDOW = 1024  # Events between two marks.
+_LINKS = (("jetIdx",), ("pFCandsIdx", "pfCandIdx"))
+
+
+class _Per(Enum):
+    """What a column has an entry for, within its event."""
+
+    EVENT = auto()
+    JET = auto()
+    PARTICLE = auto()
+    PAIR = auto()
+
+
+def openers(naming: Naming) -> tuple[Formats, Callable[[Any], Reader]]:
+    """The formats, and the opener of data in memory. Their readers have one row a jet."""
+
+    def from_file(opener: Callable[[File, str | None], Reader], file: File, member: str | None) -> Reader:
+        # These formats must seek, and `open_file` says so.
+        return _by_jet(open_file(file, member, NESTED) if file.gzipped else opener(file, member), naming)
+
+    formats = {suffix: partial(from_file, opener) for suffix, opener in NESTED.items()}
+    return formats, lambda data: _by_jet(from_object(data), naming)
+
+
+def _by_jet(reader: Reader, naming: Naming) -> Reader:
+    if naming.jets and naming.particles and not naming.index:
+        usual = naming.jets + naming.particles
+        naming = replace(naming, index=usual) if _members(reader, usual) else naming
+    if naming.jets and naming.particles and naming.index:
+        owner = naming.index.casefold().removesuffix(naming.particles.casefold())
+        if owner not in (naming.index.casefold(), naming.jets.casefold()) and _members(reader, owner):
+            warn(
+                f"By its name, the index {naming.index!r} numbers the jets of {naming.index[: len(owner)]!r},"
+                f" not those of {naming.jets!r}, which would get other jets' particles."
+            )
+    whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
+    nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2
+    if not naming.jets:
+        return EventReader(reader, naming, reader.resolve(whole[0])) if whole and nested else reader
+    if not naming.index and not nested:  # Formulas may yet make the momenta out of lists of lists.
+        if not all(_depth(reader, name) for name in _members(reader, naming.jets, required=True)):
+            return reader
+        if all(_depth(reader, name) < 2 for name in reader.names):
+            raise DataError(
+                f"{reader.name}: it has one row an event, but no lists of lists. Name the particles in "
+                "particles=, and in index= the collection whose jetIdx and pFCandsIdx tie them to the jets."
+            )
+    return EventReader(reader, naming, _counter(reader, naming.jets))
+
+
+def _depth(reader: Reader, name: str) -> int:
+    kind, depth = reader.schema.field(reader.schema.get_all_field_indices(name)[0]).type, 0
+    while values.is_list(kind):
+        kind, depth = values.plain(kind).value_type, depth + 1
+    return depth
+
+
+def _members(reader: Reader, collection: str | None, required: bool = False) -> list[str]:
+    """The columns of a collection: `Jet_pt`, `Jet.pt` or `Jet/pt`."""
+    if collection is None:
+        return []
+    starts = tuple(collection.casefold() + mark for mark in MARKS)
+    named = [(name, [name]) for name in reader.names] + list(reader.aliases.items())
+    found = [
+        columns[0] for name, columns in named if name.casefold().startswith(starts) and len(columns) == 1
+    ]
+    if required and not found:
+        stems = (name.replace(".", "_").replace("/", "_").partition("_") for name in reader.names)
+        known = dict.fromkeys(stem for stem, mark, _ in stems if mark)
+        raise missing_name(reader.name, "collection", collection, known)
+    return [name for name in dict.fromkeys(found) if name not in reader.faults]
+
+
+def _counter(reader: Reader, jets: str) -> str:
+    """The column whose lists' lengths are the numbers of jets: the pT, if there is one."""
+    lists = [name for name in _members(reader, jets, required=True) if _depth(reader, name)]
+    if not lists:
+        raise DataError(f"{reader.name}: the columns of {jets!r} must hold a list of jets for each event")
+    return min(lists, key=lambda name: (_depth(reader, name), name[len(jets) + 1 :].lower() != "pt"))
+
+
+class EventReader(Reader):
+    """A jet's own columns become scalars, its particles' lists, and its event's are repeated.
+
+    Opening counts the jets, and keeps a byte for each event.
+    """
+
+    def __init__(self, events: Reader, naming: Naming, counter: str) -> None:
+        super().__init__(events.file)
+        events.narrow([counter])
+        self._events, self._naming, self._counter = events, naming, counter
+        self.sequential, self.aliases, self.faults = events.sequential, events.aliases, events.faults
+        self.incidental, self.unlisted = events.incidental, events.unlisted
+        self._links = [self._link(spellings) for spellings in _LINKS] if naming.index else []
+        self._per = self._roles()
+        types = {field.name: field.type for field in events.schema}
+        for name, per in self._per.items():
+            item = values.plain(types[name]).value_type
+            types[name] = item if per is _Per.JET else pa.large_list(item)
+        self.schema = pa.schema({**types, JET_IN_EVENT: pa.int64()})
+        counts = [self._count(part, size) for part, size in enumerate(events.segments)]
+        self.segments = [int(part.sum(dtype=np.int64)) for part in counts]
+        self._counts = np.concatenate([np.zeros(0, np.uint8), *counts])
+        windows = range(0, len(self._counts), _WINDOW)
+        self._marks = offsets_of([self._counts[start : start + _WINDOW].sum() for start in windows])
+        self._first_jets = offsets_of(self.segments)
+        self._first_events = offsets_of(events.segments)
+
+    def narrow(self, named: Sequence[str]) -> None:
+        found = [columns[0] for columns in map(self.fitting, named) if len(columns) == 1]
+        self._events.narrow([self._counter, *self._links, *self._sources(found)])
+
+    def events_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For these jets of the file, the event's row and the jet's place in it."""
+        windows = self._marks.searchsorted(rows, "right") - 1
+        events, places = np.empty_like(rows), np.empty_like(rows)
+        for window in np.unique(windows).tolist():
+            here = windows == window
+            firsts = self._marks[window] + offsets_of(self._counts[window * _WINDOW :][:_WINDOW])
+            found = firsts.searchsorted(rows[here], "right") - 1
+            events[here], places[here] = window * _WINDOW + found, rows[here] - firsts[found]
+        return events, places
+
+    def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
+        origin, step = int(self._first_events[segment]), self._step(rows.step)
+        ends, places = self.events_of(self._first_jets[segment] + np.array([rows.start, rows.stop - 1]))
+        cursor = Cursor(self._events, segment, self._sources(columns), step)
+        first = rows.start - int(places[0])
+        for start in range(ends[0], ends[1] + 1, step):
+            stop = min(start + step, ends[1] + 1)
+            table = cursor.take(np.arange(start, stop) - origin)
+            try:
+                jets = self._jets(table, columns, self._counts[start:stop].astype(np.int64))
+            except RowError as error:
+                raise DataError(f"{self.name}, event {start + error.row}: {error}") from None
+            yield first, jets
+            first += len(jets)
+
+    def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
+        sources, events = self._sources(columns), self._step(step)
+        return self._events.cursor_bytes(segment, sources, events) + events * self._events.row_bytes(sources)
+
+    def row_bytes(self, columns: list[str]) -> int:
+        return self._events.row_bytes(self._sources(columns)) * len(self._counts) // (sum(self.segments) or 1)
+
+    def likeness(self, column: str) -> list[Hashable]:
+        return self._events.likeness(column) if self.is_of_events(column) else super().likeness(column)
+
+    def is_of_events(self, column: str) -> bool:
+        """Whether all jets of an event get the same entry of this column."""
+        return column not in self._per and column != JET_IN_EVENT
+
+    def place(self, row: int) -> str:
+        (event,), (jet,) = self.events_of(np.array([row]))
+        return f"{self.name}, event {event}, jet {jet}"
+
+    def digest(self) -> str:
+        return f"{self._events.digest()}/{self._counter}"
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._events.reading()
+
+    def _link(self, spellings: Sequence[str]) -> str:
+        _members(self._events, self._naming.index, required=True)
+        names = [f"{self._naming.index}{mark}{name}" for name in spellings for mark in MARKS]
+        field = self._events.field(next(filter(self._events.has, names), names[0]))
+        whole = values.is_whole(field.type) or values.item_type(field.type) == pa.null()
+        if _depth(self._events, field.name) != 1 or not whole:
+            raise DataError(f"{self.name}: column {field.name!r} must hold a list of integers for each event")
+        return field.name
+
+    def _roles(self) -> dict[str, _Per]:
+        """Of the columns that are not the event's own. Without `jets`, every list is taken for the jets'."""
+        events, naming = self._events, self._naming
+        lists = {name: depth for name in events.names if (depth := _depth(events, name))}
+        jets = _members(events, naming.jets) if naming.jets else lists
+        if not naming.index:
+            return dict.fromkeys([name for name in lists if name in jets or lists[name] > 1], _Per.JET)
+        per = dict.fromkeys(jets, _Per.JET)
+        per |= dict.fromkeys(_members(events, naming.particles, required=True), _Per.PARTICLE)
+        per |= dict.fromkeys(_members(events, naming.index), _Per.PAIR)
+        return {name: role for name, role in per.items() if name in lists}
+
+    def _count(self, part: int, size: int) -> np.ndarray:
+        found = [np.zeros(0, np.uint8)]
+        for _, fetch in pieces(self._events, part, np.arange(size), [self._counter]):
+            counts = _items(fetch()[self._counter])[1]
+            found.append(counts.astype(np.min_scalar_type(counts.max())))
+        return np.concatenate(found)
+
+    def _step(self, jets: int) -> int:
+        """The events that hold about so many jets, but never more events than that."""
+        return max(min(jets * len(self._counts) // (int(self._marks[-1]) or 1), jets), 1)
+
+    def _sources(self, columns: Sequence[str]) -> list[str]:
+        linked = any(self._per.get(name) in (_Per.PARTICLE, _Per.PAIR) for name in columns)
+        names = [*columns, *(self._links if linked else ())]
+        return [name for name in dict.fromkeys(names) if name != JET_IN_EVENT]
+
+    def _jets(self, table: pa.Table, columns: list[str], counts: np.ndarray) -> pa.Table:
+        events = np.repeat(np.arange(len(counts)), counts)
+        pairs = None
+        found = []
+        for name in columns:
+            per = self._per.get(name, _Per.EVENT)
+            if name == JET_IN_EVENT:
+                found.append(to_arrow(np.arange(len(events)) - offsets_of(counts)[events]))
+            elif per is _Per.EVENT:
+                found.append(table[name].take(to_arrow(events)))
+            elif per is _Per.JET:
+                items, lengths = _items(table[name])
+                cause = f"the lists {self._counter!r} and {name!r} differ in length"
+                values.refuse(lengths != counts, cause)
+                found.append(items)
+            else:
+                pairs = pairs or _Pairs(table, self._links, counts)
+                found.append(pairs.gathered(name, table[name], per))
+        return pa.table(found, columns)
+
+
+class _Pairs:
+    """The index collection of some events, jet after jet. An index of -1 ties nothing, as in NanoAOD."""
+
+    def __init__(self, table: pa.Table, links: list[str], counts: np.ndarray) -> None:
+        self._links = links
+        (jets, offsets), (particles, others) = (values.ragged(table[name], name) for name in links)
+        self._lengths = np.diff(offsets)
+        self._same_lengths(links[1], np.diff(others))
+        events = np.repeat(np.arange(len(counts)), self._lengths)
+        jets = values.as_int64(jets, f"an index in {links[0]!r}", offsets)
+        particles = values.as_int64(particles, f"an index in {links[1]!r}", offsets)
+        tied = np.flatnonzero((jets != -1) & (particles != -1))
+        owners = _positions(jets[tied], events[tied], counts, links[0], "the jets")
+        self._order = tied[np.argsort(owners, kind="stable")]
+        self._offsets = to_arrow(offsets_of(np.bincount(owners, minlength=counts.sum())))
+        self._events, self._particles = events[self._order], particles[self._order]
+        self._first: tuple[str, np.ndarray, np.ndarray] | None = None
+
+    def gathered(self, name: str, column: Any, per: _Per) -> pa.Array:
+        items, lengths = _items(column)
+        if per is _Per.PAIR:
+            self._same_lengths(name, lengths)
+            chosen = self._order
+        else:
+            if self._first is None:
+                positions = _positions(self._particles, self._events, lengths, self._links[1], repr(name))
+                self._first = name, lengths, positions
+            first, expected, chosen = self._first
+            values.refuse(lengths != expected, f"the lists {first!r} and {name!r} differ in length")
+        return pa.LargeListArray.from_arrays(self._offsets, items.take(to_arrow(chosen)))
+
+    def _same_lengths(self, name: str, lengths: np.ndarray) -> None:
+        values.refuse(lengths != self._lengths, f"the lists {self._links[0]!r} and {name!r} differ in length")
+
+
+def _positions(
+    indices: np.ndarray, events: np.ndarray, sizes: np.ndarray, link: str, what: str
+) -> np.ndarray:
+    """Indices within these events, as positions among the items of all."""
+    outside = (indices < 0) | (indices >= sizes[events])
+    if outside.any():
+        index, event = indices[outside.argmax()], events[outside.argmax()]
+        raise RowError(event, f"{link!r} has the index {index}, but the event has {sizes[event]} of {what}")
+    return offsets_of(sizes)[events] + indices
+
+
+def _items(column: Any) -> tuple[pa.Array, np.ndarray]:
+    """The items of a list column, and the length of each list. A missing list is an empty one."""
+    lists = values.unwrapped(column)
+    lengths = pc.list_value_length(lists).cast(pa.int64())
+    return lists.flatten(), values.numbers(lengths.fill_null(0) if lengths.null_count else lengths, "")

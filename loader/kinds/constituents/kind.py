@@ -1,0 +1,106 @@
+"""What `Jets` and `Particles` share: the files, ids and labels, and each jet's particles as stored."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import targets, values
+from loader.columns.kind import ColumnKind
+from loader.errors import warn
+from loader.fields.block import Block
+from loader.files.reader import Reader
+from loader.kinds.constituents import events, layouts
+from loader.kinds.constituents.events import EventReader
+from loader.kinds.constituents.naming import ATLAS, Naming, Value
+
+# The entry of a block that has float64 rows (px, py, pz, E, and further values).
+PARTICLES = "particles"
+
+_LABEL_COLUMNS = ("label", "jet_label", "is_signal_new")
+_JETCLASS_LABELS = [
+    f"label_{name}" for name in ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
+]
+
+
+class JetKind(ColumnKind):
+    """Examples are jets. A subclass sets `layouts_of_files`, and makes its own entries from their particles.
+
+    `likely` are further columns that it may ask for.
+    """
+
+    block_size = 1024
+    chunk_size = 50_000
+    layouts_of_files: list[layouts.Layout]
+    _stage = "made"
+
+    def __init__(
+        self, source: Any, naming: Naming, wanted: Sequence[Value], likely: Sequence[str] = (), **shared: Any
+    ) -> None:
+        self.naming = naming
+        named = [*naming.likely(wanted), *likely, *_LABEL_COLUMNS, *_JETCLASS_LABELS]
+        super().__init__(source, *events.openers(naming), named=named, **shared)
+
+    @abstractmethod
+    def stored(self, file: int, table: pa.Table) -> Block:
+        """`PARTICLES`, and whatever else `made_from` needs."""
+
+    @abstractmethod
+    def made_from(self, block: Block) -> Block:
+        """The kind's own entries. The arrays of `block` must not be changed."""
+
+    def changeable(self, block: Block) -> Block:
+        """What `stored` gave, in a form that stays right when the momenta change."""
+        return block
+
+    def stopping_at(self, stage: str) -> Self:
+        """The same kind, whose blocks are those of the method "stored" or "changeable"."""
+        kind = copy.copy(self)
+        kind._stage = stage
+        return kind
+
+    def needs(self, file: int) -> Sequence[str]:
+        return self.layouts_of_files[file].columns
+
+    def decode(self, file: int, table: pa.Table) -> Block:
+        block = self.stored(file, table)
+        if self._stage == "stored":
+            return block
+        return self.changeable(block) if self._stage == "changeable" else self.made_from(block)
+
+    def own_label(self, reader: Reader) -> targets.Target | None:
+        by_format = [*["y"] * reader.has("X"), *["labels"] * self.is_atlas(reader)]
+        for name in (*_LABEL_COLUMNS, *by_format):
+            if reader.offers(name) and not values.is_list(reader.field(name).type):
+                return targets.classes(reader, name)
+        if sum(map(reader.has, _JETCLASS_LABELS)) > len(_JETCLASS_LABELS) // 2:
+            return targets.one_hot(reader, _JETCLASS_LABELS)
+        if reader is self.readers[0] and (unused := reader.unlisted.intersection(_LABEL_COLUMNS)):
+            warn(f"The jets have no labels. To take them from {min(unused)!r}, pass label={min(unused)!r}.")
+        return None
+
+    def own_weight(self, reader: Reader) -> targets.Target | None:
+        weighted = self.is_atlas(reader) and reader.offers("weights")
+        return targets.column(reader, "weights", "weight") if weighted else None
+
+    def is_atlas(self, reader: Reader) -> bool:
+        """Whether the particles are those of ATLAS's top tagging files, and were found by their names."""
+        named = self.naming.columns or self.naming.particles
+        return not named and reader.has(*ATLAS.values()) and self.naming.momenta(reader) is ATLAS
+
+    def first_places(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        files, rows = super().first_places(ids)
+        segments = self._first_ids.searchsorted(ids, "right") - 1
+        for segment in np.unique(segments).tolist():
+            if isinstance(reader := self.readers[self._places[segment][0]].stored, EventReader):
+                rows[segments == segment] = reader.events_of(rows[segments == segment])[0]
+        return files, rows
+
+    def locate(self, segment: int, row: int) -> tuple[str | None, int]:
+        name, row = super().locate(segment, row)
+        if isinstance(reader := self.readers[self._places[segment][0]].stored, EventReader):
+            row = int(reader.events_of(np.array([row]))[0][0])
+        return name, row

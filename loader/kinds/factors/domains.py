@@ -1,0 +1,228 @@
+"""`graph.domains` in both its forms, and the map from a variable's raw values to their positions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from loader.errors import DataError
+from loader.files.file import File
+from loader.inlining import inline
+from loader.jit import kernel, prefetch
+from loader.kinds.factors.folder import META, fault, read_bytes
+from loader.kinds.factors.graph import BOOLEAN, VALUE
+
+_UNLISTED = -1
+_SCANNED = 16  # Domains of up to so many values are searched directly, and larger ones by hash.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_AHEAD = 32
+
+_SOUND, _CUT, _RANGE, _TWICE, _NOT_CATEGORICAL, _COUNT = range(6)
+_CAUSES = {
+    _CUT: "the record is truncated",
+    _RANGE: "variable id {variable} is out of range: {meta} counts {variables}",
+    _TWICE: "the domain of variable {variable} is repeated",
+    _NOT_CATEGORICAL: "variable {variable} is Boolean, and only a categorical one has a domain",
+    _COUNT: "it lists {count} values for variable {variable}, whose cardinality is {cardinality}",
+}
+
+
+class Domains(NamedTuple):
+    """The values that each variable can take.
+
+    Attributes:
+        spans: int64 (variables, 2): the cardinality, and where the domain starts in `values` or -1.
+        values: int64, the listed raw values, domain after domain.
+        table: int64 (2 * len(values),): for each large domain, a hash table of its positions plus 1.
+    """
+
+    spans: np.ndarray
+    values: np.ndarray
+    table: np.ndarray
+
+    def make_dense(self, pairs: np.ndarray) -> np.ndarray:
+        """Turn int64 (n, 2) pairs of variable and raw value into pairs of variable and position, in place.
+
+        Returns the rows whose value is outside its domain. They are left as they were.
+        """
+        if not len(self.values) and len(pairs) and pairs[:, 1].view(np.uint64).max() < self.spans[:, 0].min():
+            return np.zeros(0, np.int64)
+        outside = np.zeros(len(pairs), bool)
+        _make_dense(pairs, self.spans, self.values, self.table, outside)
+        return np.flatnonzero(outside)
+
+    def describe(self, variable: int) -> str:
+        """A variable's domain, for a message."""
+        size, start = self.spans[variable]
+        if start == _UNLISTED:
+            return f"0 to {size - 1}"
+        return ", ".join(map(str, self.values[start : start + min(size, 8)])) + (", ..." if size > 8 else "")
+
+    def new_vmap(self, variables: np.ndarray) -> np.ndarray:
+        """`VALUE` records with the raw values and no factors. The one row of a Boolean variable has 0."""
+        vmap = np.zeros(np.where(variables["dataType"] == BOOLEAN, 1, self.spans[:, 0]).sum(), VALUE)
+        _enter_values(variables, self.spans, self.values, vmap)
+        return vmap
+
+
+class _Reading(NamedTuple):
+    """The file read in one form. `heads` are the words at which its sound records start."""
+
+    stride: int
+    heads: np.ndarray
+    cause: str | None
+
+    @property
+    def form(self) -> str:
+        return "with truthiness" if self.stride == 2 else "without truthiness"
+
+
+def read_domains(file: File | None, variables: np.ndarray) -> Domains:
+    """The domains of these `VARIABLE` records. Without a file, each has the values 0 to cardinality - 1."""
+    spans = np.stack([variables["cardinality"], np.full(len(variables), _UNLISTED)], axis=1)
+    if file is None or not file.size:
+        return Domains(spans, np.zeros(0, np.int64), np.zeros(0, np.int64))
+    words = read_bytes(file)[: file.size // 8 * 8].view(">i8").astype(np.int64)
+    reading = _choose(file, words, *(_read_as(stride, words, file.size, variables) for stride in (1, 2)))
+    values = np.empty(words[reading.heads + 1].sum(), np.int64)
+    table = np.zeros(2 * len(values), np.int64)
+    record, value = _collect(words, reading.heads, reading.stride, spans, values, table)
+    if record >= 0:
+        variable = words[reading.heads[record]]
+        raise fault(file, record, f"value {value} is repeated in the domain of variable {variable}")
+    return Domains(spans, values, table)
+
+
+def _read_as(stride: int, words: np.ndarray, size: int, variables: np.ndarray) -> _Reading:
+    heads = np.empty(len(words) // 3, np.int64)
+    code, records, at = _walk(words, stride, variables, np.zeros(len(variables), bool), heads)
+    if code == _SOUND and size % 8 == 0:
+        return _Reading(stride, heads[:records], None)
+    variable, count = [*words[at : at + 2], 0, 0][:2]
+    cardinality = variables["cardinality"][variable] if code == _COUNT else None
+    cause = _CAUSES[code or _CUT].format(
+        variable=variable, count=count, cardinality=cardinality, variables=len(variables), meta=META
+    )
+    return _Reading(stride, heads[:records], cause)
+
+
+def _choose(file: File, words: np.ndarray, plain: _Reading, truthy: _Reading) -> _Reading:
+    if plain.cause and truthy.cause:
+        best, other = (truthy, plain) if len(truthy.heads) > len(plain.heads) else (plain, truthy)
+        cause = f"{best.cause} (read {best.form}; {other.form}, record {len(other.heads)}: {other.cause})"
+        alike = (len(plain.heads), plain.cause) == (len(truthy.heads), truthy.cause)
+        raise fault(file, len(best.heads), plain.cause if alike else cause)
+    if plain.cause or truthy.cause:
+        return truthy if plain.cause else plain
+    # Both fit by chance. Ids, counts and values, taken for floats, are subnormal or NaN.
+    # Records with truthiness are whole pairs of words, so it is the second of each pair but the heads.
+    truthiness = np.abs(np.delete(words[1::2], truthy.heads // 2).view(np.float64))
+    if not ((truthiness == 0) | (truthiness >= np.finfo(np.float64).tiny)).all():
+        return plain
+    raise DataError(
+        f"{file.name}: the file fits the cardinalities both with and without truthiness; "
+        "write it with a truthiness of 1 after each value"
+    )
+
+
+@kernel
+def _walk(
+    words: np.ndarray, stride: int, variables: np.ndarray, seen: np.ndarray, heads: np.ndarray
+) -> tuple[int, int, int]:
+    """Step through records with `stride` words a value. Returns a code, the sound records and the word."""
+    at = records = 0
+    while at < len(words):
+        if len(words) - at < 2:
+            return _CUT, records, at
+        variable, count = words[at], words[at + 1]
+        if not 0 <= variable < len(variables):
+            return _RANGE, records, at
+        if seen[variable]:
+            return _TWICE, records, at
+        if variables[variable]["dataType"] == BOOLEAN:
+            return _NOT_CATEGORICAL, records, at
+        if count != variables[variable]["cardinality"]:
+            return _COUNT, records, at
+        if len(words) - at < 2 + stride * count:
+            return _CUT, records, at
+        seen[variable] = True
+        heads[records] = at
+        records += 1
+        at += 2 + stride * count
+    return _SOUND, records, at
+
+
+@inline
+def _slot(values: np.ndarray, table: np.ndarray, start: int, size: int, value: int) -> int:
+    """The slot of a domain's hash table that stands for this value, or the empty one that would."""
+    slot = int(np.int64((np.uint64(value) * _GOLDEN >> np.uint64(32)) % np.uint64(2 * size)))
+    while table[2 * start + slot] and values[start + table[2 * start + slot] - 1] != value:
+        slot = slot + 1 if slot + 1 < 2 * size else 0
+    return 2 * start + slot
+
+
+@inline
+def _scan(values: np.ndarray, start: int, size: int, value: int) -> int:
+    """The position of a value among a few, or -1. It never stops early, which would be mispredicted."""
+    position = -1
+    for i in range(size):
+        position = i if values[np.uint64(start + i)] == value else position
+    return position
+
+
+@kernel
+def _collect(
+    words: np.ndarray,
+    heads: np.ndarray,
+    stride: int,
+    spans: np.ndarray,
+    values: np.ndarray,
+    table: np.ndarray,
+) -> tuple[int, int]:
+    """Fill the fields of `Domains`. Returns the first record that repeats a value, or -1, and the value."""
+    start = 0
+    for record, head in enumerate(heads):
+        spans[words[head], 1], size = start, words[head + 1]
+        for position in range(size):
+            value = values[start + position] = words[head + 2 + stride * position]
+            if size > _SCANNED:
+                slot = _slot(values, table, start, size, value)
+                if table[slot]:
+                    return record, value
+                table[slot] = position + 1
+                continue
+            for earlier in range(start, start + position):
+                if values[earlier] == value:
+                    return record, value
+        start += size
+    return -1, 0
+
+
+@kernel
+def _make_dense(
+    pairs: np.ndarray, spans: np.ndarray, values: np.ndarray, table: np.ndarray, outside: np.ndarray
+) -> None:
+    last = len(pairs) - 1
+    for i in range(len(pairs)):
+        prefetch(spans, 2 * pairs[min(i + 2 * _AHEAD, last), 0])
+        if len(values):
+            coming = pairs[min(i + _AHEAD, last), 0]
+            prefetch(values, spans[coming, 1])
+            prefetch(values, spans[coming, 1] + spans[coming, 0] - 1)
+        size, start, position = spans[pairs[i, 0], 0], spans[pairs[i, 0], 1], pairs[i, 1]
+        if start != _UNLISTED and size > _SCANNED:
+            position = table[_slot(values, table, start, size, position)] - 1
+        elif start != _UNLISTED:
+            position = _scan(values, start, size, position)
+        if 0 <= position < size:
+            pairs[i, 1] = position
+        else:
+            outside[i] = True
+
+
+@kernel
+def _enter_values(variables: np.ndarray, spans: np.ndarray, values: np.ndarray, vmap: np.ndarray) -> None:
+    for variable in range(len(variables)):
+        if variables[variable]["dataType"] != BOOLEAN:
+            first, start = variables[variable]["vtf_offset"], spans[variable, 1]
+            for position in range(spans[variable, 0]):
+                vmap[first + position]["value"] = position if start == _UNLISTED else values[start + position]

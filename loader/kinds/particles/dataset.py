@@ -1,0 +1,108 @@
+"""Jets as clouds of particles."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from loader.columns import store
+from loader.columns.kind import name_list
+from loader.errors import listing, warn, whole_number
+from loader.kinds.constituents.augmenting import JetDataset
+from loader.kinds.constituents.layouts import HOLDS
+from loader.kinds.constituents.naming import Naming
+from loader.kinds.particles import features as feature_sets
+from loader.kinds.particles.kind import ParticleKind
+
+
+class Particles(JetDataset):
+    """Jets as their particles, hardest first. It opens what `Jets` opens, with the same ids and splits.
+
+    Args:
+        source: a path, glob, folder or URL, a list of them, or a dict from them to a label; or an Arrow
+            table, awkward array or data frame. Files are Parquet, Arrow, ROOT, HDF5 or npz.
+        features: "kinematic" (7 a particle), "jetclass" (17), or a list of list columns and of those sets'
+            features. The default is "kinematic", or what a store was saved with, as for the next two.
+        max_particles: keep only so many of each jet's hardest particles. The layout "fixed" needs it.
+        jet_features: per-jet columns for `batch.jet_features`.
+        label: a column, a list of one-hot columns, or an array. By default the format's own.
+        weight: a column or an array.
+        keep: per-jet columns to hand on in `batch.columns`.
+        columns: your own particle columns, as a dict with the keys px, py, pz and energy, or pt, eta and
+            phi with mass, with energy or alone (massless).
+        valid: a list column that is true in the slots that hold a particle.
+        jets, particles, index: the collections of a file with one row an event, such as "FatJet", "PFCands"
+            and "FatJetPFCands". Lists of lists need no index.
+        define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
+        classes: `True`, or the list of names or values, to make int64 classes of the labels.
+        csv: how to read CSV files, which are taken only if this is given.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        features: str | Sequence[str] | None = None,
+        max_particles: int | None = None,
+        jet_features: str | Sequence[str] | None = None,
+        label: Any = None,
+        weight: Any = None,
+        keep: str | Sequence[str] = (),
+        columns: Mapping[str, Any] | None = None,
+        valid: str | None = None,
+        jets: str | None = None,
+        particles: str | None = None,
+        index: str | None = None,
+        define: Mapping[str, Any] | None = None,
+        classes: bool | Sequence[Any] | None = None,
+        csv: Mapping[str, Any] | None = None,
+    ) -> None:
+        naming, define = Naming.of(columns, define, valid=valid, jets=jets, particles=particles, index=index)
+        self._kind = ParticleKind(
+            source,
+            naming,
+            None if features is None else feature_sets.check(features),
+            None if max_particles is None else whole_number("max_particles", max_particles, 1),
+            None if jet_features is None else name_list(jet_features, "jet_features"),
+            label=label,
+            weight=weight,
+            keep=keep,
+            define=define,
+            classes=classes,
+            csv=csv,
+        )
+        super().__init__(self._kind)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The name of each of a particle's F features."""
+        return list(self._kind.recipe.names)
+
+    def save(
+        self, folder: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False
+    ) -> None:
+        """Write this view's particles, decoded and unscaled, with its labels, weights and kept columns.
+
+        `Particles(folder)` gives the same batches, and `Jets(folder)` clusters them. Ids start anew from 0,
+        while `locate` still gives the first file and row. The folder must be new or empty, or hold a store
+        and `overwrite` be true. Whatever interrupts the write, the folder has the old store or the whole new
+        one. `progress` shows a bar.
+        """
+        kind, selection = self._kind, copy.copy(self._selection)
+        selection.kind = kind.stopping_at("stored")
+        store.write(selection, folder, HOLDS, kind.description(), kind.saved_columns, overwrite, progress)
+
+    def _check_augmenting(self) -> None:
+        if frozen := self._kind.frozen_features():
+            warn(
+                f"These features are columns, so they stay as stored while the momenta change: "
+                f"{listing(frozen)}. Those that follow are {listing(feature_sets.SETS['kinematic'])}."
+            )
+
+    def _details(self) -> list[str]:
+        kind = self._kind
+        cut = [f"max_particles={kind.most}"] if kind.most else []
+        return [kind.origin(), f"features={kind.features!r}", *cut, *super()._details()]
+
+    def _column_names(self) -> list[str]:
+        return self.feature_names

@@ -1,0 +1,210 @@
+"""How a cloud of particles is read, scaled and saved."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import store, values
+from loader.errors import DataError, warn
+from loader.fields.block import FEATURES, Block, Ragged
+from loader.files.cursor import Cursor
+from loader.files.memory import to_arrow, to_lists
+from loader.files.reader import Reader
+from loader.kind import Build, Settings
+from loader.kinds.constituents import layouts
+from loader.kinds.constituents.kind import PARTICLES, JetKind
+from loader.kinds.constituents.naming import Naming, Value
+from loader.kinds.particles import features as feature_sets
+from loader.kinds.particles.batches import JET_FEATURES, Builder
+from loader.kinds.particles.features import POINTS
+
+_REFERENCE = "reference"
+_OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
+_SCALES = ["jet_pt", "jet_energy"]
+_SAVED_SCALES = ["particle.jet_pt", "particle.jet_energy"]
+_SAVED_JET = "particle.jet_feature."
+_RECIPE = {
+    "features": (*feature_sets.SETS, [str]),
+    "max_particles": (None, store.COUNT),
+    "jet_features": [str],
+}
+# In GeV, no particle at the LHC has such a pT, and "log_pt" is clipped there.
+_BEYOND_GEV = 7000
+
+
+class ParticleKind(JetKind):
+    layouts = ("padded", "packed", "fixed")
+
+    def __init__(
+        self,
+        source: Any,
+        naming: Naming,
+        features: str | list[str] | None,
+        most: int | None,
+        jet_features: list[str] | None,
+        **shared: Any,
+    ) -> None:
+        guess = feature_sets.recipe(features or "kinematic", lambda name: False).wanted
+        super().__init__(source, naming, [*guess, *_OFFSETS], [*_SCALES, *(jet_features or ())], **shared)
+        made = self.agreed("how they were saved", [layouts.saved_recipe(r) or {} for r in self.readers])
+        store.require_form(self.readers[0], made, _RECIPE)
+        self.features = features or made.get("features", "kinematic")
+        self.most = most or made.get("max_particles")
+        self.jet_features = made.get("jet_features", []) if jet_features is None else jet_features
+        first = self.readers[0]
+        self.recipe = feature_sets.recipe(
+            self.features, lambda name: self._is_per_particle(first, name, made)
+        )
+        scales = [self._scale_columns(reader, made) for reader in self.readers]
+        self._has_axes = self.agreed(
+            "having part_deta, part_dphi, jet_pt and jet_energy", [found is not None for found in scales]
+        )
+        self._scales = [found or [] for found in scales]
+        self._wanted = [*self.recipe.wanted, *_OFFSETS * self._has_axes]
+        self.layouts_of_files = [layouts.find(reader, naming, self._wanted) for reader in self.readers]
+        self._jet_columns = [
+            _SAVED_JET + name if first.has(_SAVED_JET + name) else name for name in self.jet_features
+        ]
+        self._jet_shapes = [self._jet_shape(name) for name in self._jet_columns]
+        if self.is_atlas(first) and {"log_pt", "log_energy"} & set(self.recipe.names):
+            self._check_unit(first)
+
+    def needs(self, file: int) -> Sequence[str]:
+        return [*super().needs(file), *self._scales[file], *self._jet_columns]
+
+    def stored(self, file: int, table: pa.Table) -> Block:
+        reference = np.empty((len(table), 2 * self._has_axes))
+        if self._has_axes and not self._scales[file]:
+            reference[:] = 1, 0  # JetNet's pT is the share of the jet's. Its E has to come from the sum.
+        for k, name in enumerate(self._scales[file]):
+            reference[:, k] = values.numbers(table[name], name)
+            values.require_finite(reference[:, k], repr(name))
+        block = {PARTICLES: self.layouts_of_files[file].read(table, False), _REFERENCE: reference}
+        if self._jet_columns:
+            parts = [_jet_feature(table, name) for name in self._jet_columns]
+            block[JET_FEATURES] = np.concatenate(parts, axis=1)
+        return block
+
+    def changeable(self, block: Block) -> Block:
+        if not self._has_axes:
+            return block
+        rows, offsets = block[PARTICLES]
+        frames = feature_sets.frames(block[PARTICLES], block[_REFERENCE])
+        return {**block, PARTICLES: Ragged(rows[:, : -len(_OFFSETS)], offsets), _REFERENCE: frames}
+
+    def made_from(self, block: Block) -> Block:
+        made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], self.recipe.sources, self.most)
+        values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
+        if self._has_axes:
+            values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
+        return {**made, JET_FEATURES: block[JET_FEATURES]} if JET_FEATURES in block else made
+
+    def builder(self, settings: Settings) -> Build:
+        if settings.scaler is not None:  # A scaler that does not fit is refused now, not in the first loop.
+            self.scale({FEATURES: np.empty((0, len(self.recipe.names)), np.float32)}, settings.scaler)
+        return Builder(settings, self.most, self.place)
+
+    def scaler_rows(self, blocks: Any) -> Any:
+        rows = super().scaler_rows(blocks)
+        if not len(rows):
+            raise ValueError("cannot fit a scaler on jets that have no particles")
+        return rows
+
+    def frozen_features(self) -> list[str]:
+        """The features that are columns, though they depend on the momenta."""
+        layout, reader = self.layouts_of_files[0], self.readers[0]
+        given = len(layout.coordinates)
+        moving = {reader.resolve(name) for name in layout.sources[:given] if reader.has(name)}
+        found = []
+        for value, source in zip(self.recipe.wanted, layout.sources[given:], strict=False):
+            inputs = [name for name in self.with_inputs([source]) if reader.has(name)]
+            from_momenta = isinstance(layout, layouts.Lists) and moving & set(map(reader.resolve, inputs))
+            if from_momenta or any(
+                name.endswith(("deta", "dphi", "ptrel")) for name in [value.name, *inputs]
+            ):
+                found.append(value.name)
+        return found
+
+    def description(self) -> dict[str, Any]:
+        """What a store needs to give the same batches, as JSON data."""
+        return {
+            "version": layouts.VERSION,
+            "features": self.features,
+            "max_particles": self.most,
+            "jet_features": self.jet_features,
+        }
+
+    def saved_columns(self, block: Block) -> dict[str, pa.Array]:
+        """From a block of `stored`. All particles are saved, since sums and augmentation need them."""
+        rows, offsets = block[PARTICLES]
+        found = {name: to_lists(rows[:, k], offsets) for k, name in enumerate(layouts.SAVED_MOMENTA.values())}
+        for k, value in enumerate(self._wanted):
+            column = rows[:, 4 + k]
+            column = values.as_float32(column) if k < len(self.recipe.wanted) else column
+            found[layouts.SAVED_VALUE + value.name] = to_lists(column, offsets)
+        for name, column in zip(_SAVED_SCALES, block[_REFERENCE].T, strict=False):
+            found[name] = to_arrow(column)
+        start = 0
+        for name, shape in zip(self.jet_features, self._jet_shapes, strict=True):
+            stop = start + int(np.prod(shape))
+            found[_SAVED_JET + name] = to_arrow(block[JET_FEATURES][:, start:stop].reshape(-1, *shape))
+            start = stop
+        return found
+
+    def _is_per_particle(self, reader: Reader, name: str, made: dict[str, Any]) -> bool:
+        if made:
+            return reader.has(layouts.SAVED_VALUE + name)
+        spellings = [spelt for spelt in self.naming.spellings(Value(name, name)) if spelt != f"part_{name}"]
+        return any(
+            len(reader.fitting(spelt)) == 1 and values.is_list(reader.field(spelt).type)
+            for spelt in spellings
+        )
+
+    def _scale_columns(self, reader: Reader, made: dict[str, Any]) -> list[str] | None:
+        """The columns of the jets' pT and E, or `None` if the file does not place these particles in jets."""
+        if made:
+            return _one_a_jet(reader, _SAVED_SCALES) if reader.has(*_SAVED_SCALES) else None
+        layout = layouts.find(reader, self.naming, [])
+        if isinstance(layout, layouts.JetNet):
+            return []
+        theirs = any(name.casefold().startswith("part_") for name in self.with_inputs(layout.columns[:1]))
+        if not theirs or not reader.has(*_SCALES, *(value.name for value in _OFFSETS)):
+            return None
+        return _one_a_jet(reader, _SCALES)
+
+    def _jet_shape(self, name: str) -> tuple[int, ...]:
+        shapes = [values.fixed_shape(values.numeric_field(r, name, "jet_features").type) for r in self.forms]
+        if None in shapes:
+            reader = self.forms[shapes.index(None)]
+            raise DataError(f"{reader.name}: jet_features takes per-jet columns, but {name!r} holds lists")
+        return self.agreed(f"the shape of {name!r}", shapes, self.forms)
+
+    def _check_unit(self, reader: Reader) -> None:
+        name = self.layouts_of_files[0].columns[0]
+        with suppress(StopIteration):
+            part, size = next((part, size) for part, size in enumerate(reader.segments) if size)
+            table = Cursor(reader, part, [name], 16).take(np.arange(min(size, 16)))
+            if (values.unwrapped(table[name]).flatten().to_numpy(False) > _BEYOND_GEV).any():
+                warn(
+                    f"{reader.name}: the momenta seem to be in MeV, but log_pt and log_energy are made for "
+                    'GeV, and would be clipped. Pass define={"fjet_clus_pt": lambda fjet_clus_pt: '
+                    'fjet_clus_pt / 1000, "fjet_clus_E": lambda fjet_clus_E: fjet_clus_E / 1000}.'
+                )
+
+
+def _one_a_jet(reader: Reader, names: list[str]) -> list[str]:
+    for name in names:
+        if values.fixed_shape(values.numeric_field(reader, name, "a jet's pT and energy").type) != ():
+            raise DataError(f"{reader.name}: column {name!r} must hold one number for each jet")
+    return names
+
+
+def _jet_feature(table: pa.Table, name: str) -> np.ndarray:
+    found = values.numbers(table[name], name).reshape(len(table), -1)
+    values.refuse(values.inexact(found), values.too_large(name))
+    found = values.as_float32(found)
+    values.require_finite(found, f"a value of {name!r}")
+    return found

@@ -1,0 +1,133 @@
+"""The public dataset of time series on graphs."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from numbers import Real
+from typing import Any, Self, cast
+
+import numpy as np
+
+from loader.dataset import Dataset
+from loader.errors import whole_number
+from loader.kinds.series.kind import Windows
+from loader.kinds.series.sources import read_graphs
+from loader.kinds.series.splitting import split_in_time
+from loader.kinds.series.store import Store
+from loader.views import splitting as views
+
+
+class GraphSeries(Dataset):
+    """Time series on the nodes of graphs. An example is a time window of one graph.
+
+    Args:
+        source: a dict, or a list of dicts, with `observations` (N, T, d) and `edges` (E, 2) or
+            `adjacency` (N, N), and optionally `node_attrs` (N, .), `edge_attrs` (E, .), `time_attrs`
+            (T, .), `center_mask` (N,) and `label`. Or paths: folders of CSV files, folders of such
+            folders, PyTorch Geometric Temporal's JSON files, globs, a list of them, or a mapping from
+            them to a label. Or, in memory or in files, a wide table (time by node) or an array (T, N, d).
+        window: `None` for the whole series, a length, or `(low, high)`. With a range, an example is a
+            start at which `high` fits; each training batch draws one length from `low` to `high`
+            inclusive, and validation uses `high`.
+        stride: the steps from one window's start to the next.
+        horizon: how many steps after each window to deliver, unscaled, as `batch.targets`.
+        missing: the value that marks a gap, such as 0 or NaN. NaN and nulls are then gaps too.
+        graph: for a wide table or an array, its edge list or adjacency matrix, in memory or in a file;
+            or a dict with the keys of a source but `observations`. `[]` is a graph with no edges.
+        csv: how a wide table's CSV files are written, as for `Table`.
+
+    Ids count the windows of each graph in turn. The per-example columns are `graph` and `start`.
+    The data is read when the dataset is opened, and held once, as float32.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        window: int | tuple[int, int] | None = None,
+        stride: int = 1,
+        horizon: int | None = None,
+        missing: float | None = None,
+        graph: Any = None,
+        csv: Mapping[str, Any] | None = None,
+    ) -> None:
+        bounds = _bounds(window)
+        stride = whole_number("stride", stride, 1)
+        if bounds is None and stride != 1:
+            raise ValueError("stride needs a window: without one, an example is a whole series")
+        ahead = 0 if horizon is None else whole_number("horizon", horizon, 0)
+        if missing is not None and (isinstance(missing, bool) or not isinstance(missing, Real)):
+            raise TypeError(f'missing must be the number that marks a gap, or float("nan"), not {missing!r}')
+        store = Store(
+            read_graphs(source, graph, csv, missing is not None), None if missing is None else float(missing)
+        )
+        # A program that uses none of these may count on edges that are contiguous and its own to change.
+        may_share = bool(ahead) or missing is not None or graph is not None
+        super().__init__(Windows(store, bounds, stride, ahead, may_share))
+
+    @property
+    def node_names(self) -> list[str] | None:
+        """The columns of a wide table, in the order of the nodes. `None` unless all graphs have the same."""
+        first, *others = self._windows.store.node_names
+        return list(first) if first and all(names == first for names in others) else None
+
+    def split(self, *fractions: float, seed: int = 0, by: str | None = None) -> tuple[Self, ...]:
+        """Cut each graph's time into one view a fraction, earliest first. `seed` plays no part in that.
+
+        A window that would cross a cut, or whose targets would, is in no part. With `window=None`, each
+        part holds every graph's stretch of time. `by="graph"` deals out whole graphs at random instead.
+        """
+        selection = self._choosable()
+        views.check_fractions(fractions)
+        if by is not None or not len(self):
+            return super().split(*fractions, seed=seed, by=by)
+        return tuple(map(self._view, split_in_time(self._windows, selection, fractions)))
+
+    def folds(self, k: int, seed: int = 0, by: str | None = None) -> list[tuple[Self, Self]]:
+        """k `(train, validation)` pairs that fold forward in time. `seed` plays no part in that.
+
+        Each graph's time is cut into k + 1 equal stretches. Pair i trains on the first i + 1 and
+        validates on the next. `by="graph"` deals out whole graphs at random instead.
+        """
+        selection = self._choosable()
+        if by is not None or not len(self):
+            return super().folds(k, seed=seed, by=by)
+        share = 1 / (whole_number("k", k, 2) + 1)
+        pairs = (split_in_time(self._windows, selection, (past, share)) for past in accumulate([share] * k))
+        return [(self._view(train), self._view(validation)) for train, validation in pairs]
+
+    @property
+    def _windows(self) -> Windows:
+        return cast(Windows, self._selection.kind)
+
+    def _details(self) -> list[str]:
+        kind, store = self._windows, self._windows.store
+        if kind.window is None:
+            window = f"series of {_counted(kind.lengths - kind.horizon, 'step')}"
+        else:
+            window = f"windows of {_counted(kind.window, 'step')}"
+        return [
+            window + (f" at stride {kind.stride}" if kind.stride > 1 else ""),
+            *([f"a horizon of {kind.horizon}"] if kind.horizon else []),
+            _counted(len(store.nodes), "graph"),
+            _counted(store.nodes, "node"),
+            _counted(store.edges, "edge"),
+            _counted(store.dimensions, "dimension"),
+        ]
+
+
+def _bounds(window: Any) -> tuple[int, int] | None:
+    if window is None:
+        return None
+    pair = window if isinstance(window, tuple | list) else (window, window)
+    if len(pair) != 2:
+        raise ValueError(f"window must be None, a length or (low, high), not {window!r}")
+    low, high = (whole_number("window", length, 1) for length in pair)
+    if low > high:
+        raise ValueError(f"window must be (low, high) with low at most high, not {window!r}")
+    return low, high
+
+
+def _counted(counts: Any, noun: str) -> str:
+    low, high = int(np.min(counts)), int(np.max(counts))
+    number = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+    return f"{number} {noun}{'' if number == '1' else 's'}"

@@ -1,0 +1,74 @@
+"""A series on its way into the store, a block of steps at a time, so that it is never held twice."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loader.errors import DataError
+from loader.kinds.series.checks import Place, as_numbers, check_reals, indexed
+
+BLOCK_VALUES = 2**17
+GAP_ADVICE = '; pass missing=float("nan") to take it for a gap'
+
+
+class Readings(NamedTuple):
+    """A series of `shape` (T, N, d), as blocks (t, N, d) of any numeric type that are not yet checked.
+
+    `place` names the value at (time, node, dimension), and `names` are those of the nodes.
+    """
+
+    shape: tuple[int, ...]
+    blocks: Iterable[np.ndarray]
+    place: Place
+    names: list[str] | None = None
+
+    def write(self, out: np.ndarray, missing: float | None) -> None:
+        """Check the values and put them into `out`, with NaN for each gap."""
+        start = 0
+        for block in self.blocks:
+            self._write(block, start, out[start : start + len(block)], missing)
+            start += len(block)
+
+    def _write(self, block: np.ndarray, start: int, out: np.ndarray, missing: float | None) -> None:
+        values = np.asarray(block)
+        if missing is not None:
+            with np.errstate(over="ignore"):  # The mark may have been stored in either precision.
+                marked = (values == missing) | (values == np.float32(missing)) & (abs(missing) < 1e38)
+            gaps = marked | np.isnan(values) | np.ma.getmask(block)
+            values = np.where(gaps, values.dtype.type(0), values)
+        check_reals(values, lambda at: self.place((start + at[0], *at[1:])), GAP_ADVICE)
+        out[:] = values
+        if missing is not None:
+            out[gaps] = np.nan
+
+
+def by_node(values: Any, what: str, gaps: bool) -> Readings:
+    """From an array (N, T, d)."""
+    array = as_numbers(values, what, gaps)
+    if array.ndim != 3 or not array.size:
+        raise DataError(
+            f"{what} must have the shape (nodes, times, dimensions), each at least 1, not {array.shape}"
+        )
+    return in_blocks(array.transpose(1, 0, 2), lambda at: indexed(what)((at[1], at[0], at[2])))
+
+
+def by_time(values: Any, what: str, gaps: bool) -> Readings:
+    """From an array (T, N) or (T, N, d)."""
+    array = as_numbers(values, what, gaps)
+    check_time_first(array.shape, what)
+    rank = array.ndim
+    return in_blocks(array if rank == 3 else array[..., None], lambda at: indexed(what)(at[:rank]))
+
+
+def check_time_first(shape: tuple[int, ...], what: str) -> None:
+    if len(shape) not in (2, 3) or not all(shape):
+        raise DataError(
+            f"{what} must have the shape (times, nodes) or (times, nodes, dimensions), not {shape}"
+        )
+
+
+def in_blocks(steps: np.ndarray, place: Place) -> Readings:
+    """From an array (T, N, d) that is known to hold numbers."""
+    size = max(BLOCK_VALUES // steps[0].size, 16)
+    return Readings(steps.shape, [steps[start : start + size] for start in range(0, len(steps), size)], place)

@@ -1,0 +1,117 @@
+"""From a `source` argument to graphs: dicts, JSON files, folders of CSV files, and wide tables."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from loader.errors import DataError, missing_name, warn
+from loader.files.file import File
+from loader.files.finding import Entry, find, labelled
+from loader.files.reader import IN_MEMORY
+from loader.kinds.series.checks import reals
+from loader.kinds.series.folder import FILES, read_folder
+from loader.kinds.series.graph import TIME_FIRST, Graph, checked, looks_time_first, unused_keys
+from loader.kinds.series.readings import by_time
+from loader.kinds.series.wide import is_wide, read_wide
+
+_FOLDER_SUFFIXES = (".ini", ".csv")
+_NEEDS_GRAPH = "needs graph=, which is [] if there are no edges"
+
+
+def read_graphs(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool) -> list[Graph]:
+    """Every graph of a source, in order: at least one. With `gaps`, observations may be missing."""
+    if graph is not None or csv is not None or is_wide(source):
+        return read_wide(source, [] if graph is None else graph, csv, gaps)
+    entries = find(source, (".json", *_FOLDER_SUFFIXES))
+    if not isinstance(entries[0].data, File):
+        return _from_memory(source, gaps)
+    graphs = []
+    for path, label, files in _grouped(entries, {path for path, _ in labelled(source)}):
+        fields = _read_json(files, gaps) if isinstance(files, File) else read_folder(path, files, gaps)
+        graphs.append(checked({**fields, "label": label}, path, path))
+    if not graphs:
+        raise DataError(f"{source}: found no JSON file, and no folder with properties.ini and data.csv")
+    return graphs
+
+
+def _from_memory(source: Any, gaps: bool) -> list[Graph]:
+    if isinstance(source, Mapping):
+        dicts = {IN_MEMORY: source}
+    elif isinstance(source, list | tuple) and all(isinstance(item, Mapping) for item in source):
+        dicts = {f"{IN_MEMORY}, graph {number}": fields for number, fields in enumerate(source)}
+    else:
+        raise TypeError(
+            'source must be paths, a dict with "observations" and "edges", or a list of such dicts, '
+            f"not a {type(source).__name__}. An array of (times, nodes, dimensions) {_NEEDS_GRAPH}"
+        )
+    if not dicts:
+        raise DataError(f"{IN_MEMORY}: the list has no graph")
+    graphs = [checked(fields, origin, gaps=gaps) for origin, fields in dicts.items()]
+    if unused := sorted({name for fields in dicts.values() for name in unused_keys(fields)}):
+        warn(
+            f"{IN_MEMORY}: these keys are ignored: {', '.join(map(repr, unused))}. "
+            "Targets come from horizon=, and the masks of gaps from missing=."
+        )
+    if doubtful := next(filter(looks_time_first, graphs), None):
+        times, nodes, _ = doubtful.readings.shape
+        warn(
+            f"{doubtful.origin}: observations are taken as {nodes:,} nodes at {times:,} times, but the "
+            f"edges reach only node {doubtful.edges.max()}. {TIME_FIRST}."
+        )
+    return graphs
+
+
+def _role(file: File) -> str:
+    return os.path.basename(file.name).lower().replace("_", "-").removesuffix(".gz")
+
+
+def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File | dict[str, File]]]:
+    """Each graph's path, label, and JSON file or folder's files by role. `named` are the paths as typed."""
+    folders = {os.path.dirname(file.name) for file, _, _ in entries if _role(file) in FILES}
+    filling: dict[str, dict[str, File]] = {}
+    graphs: list[tuple[str, Any, File | dict[str, File]]] = []
+    for file, label, _ in entries:
+        folder, role = os.path.dirname(file.name), _role(file)
+        if role in FILES:
+            earlier = filling.get(folder, {}).get(role)
+            if earlier and earlier.name != file.name:
+                raise DataError(f"{file.name}: {earlier.name} is also the folder's {role}; remove one")
+            if earlier or folder not in filling:  # A folder that is listed twice is two graphs.
+                filling[folder] = {}
+                graphs.append((folder or os.curdir, label, filling[folder]))
+            filling[folder][role] = file
+        elif file.name in named and file.suffix in _FOLDER_SUFFIXES:
+            raise DataError(
+                f"{file.name}: a graph is a JSON file, or a folder with properties.ini and data.csv. "
+                f"A table of time by node {_NEEDS_GRAPH}"
+            )
+        elif file.name in named or (file.suffix == ".json" and folder not in folders):
+            graphs.append((file.name, label, file))
+    return graphs
+
+
+def _read_json(file: File, gaps: bool) -> dict[str, Any]:
+    """PyTorch Geometric Temporal's layout."""
+    import orjson
+
+    with file.reading(), file.contents() as stream:
+        try:
+            parse = json.loads if gaps else orjson.loads  # Only the slower one takes NaN.
+            content = parse(stream.read().decode("utf-8-sig"))
+        except ValueError as error:
+            raise DataError(f"{file.name}: not JSON in UTF-8: {error}") from error
+    if not isinstance(content, dict):
+        raise DataError(f'{file.name}: expected a JSON object with "edges", and "FX" or "X"')
+    folded = {name.upper(): value for name, value in content.items()}
+    signals = [name for name in ("FX", "X") if name in folded]
+    if not signals or "EDGES" not in folded:
+        raise missing_name(file.name, "key", "edges" if signals else "FX", content)
+    if len(signals) > 1:
+        raise DataError(f'{file.name}: it has both "FX" and "X"; keep the one that is the series')
+    weights = folded.get("WEIGHTS")
+    return {
+        "observations": by_time(folded[signals[0]], f"{file.name}: {signals[0]}", gaps),
+        "edges": folded["EDGES"],
+        "edge_attrs": None if weights is None else reals(weights, f"{file.name}: weights"),
+    }

@@ -1,0 +1,112 @@
+"""The data sets of the Unsupervised and Transfer Learning Challenge (UTLC)."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loader.columns import values
+from loader.errors import DataError
+from loader.fields.block import FEATURES
+from loader.files.cursor import whole
+from loader.files.file import File
+from loader.files.formats import FLAT, open_file
+from loader.kinds.tables.table import Table
+from loader.runtime.passes import scan
+
+_DENSE = ("ule", "avicenna", "sylvester", "harry", "rita")
+_SPARSE = ("ule", "harry", "terry")
+_DIVISORS = {"ule": 255.0, "harry": 0.69336046033925791, "terry": 300.0}
+_PARTS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Utlc:
+    """One UTLC set. It unpacks as `train, valid, test`.
+
+    Attributes:
+        train, valid, test: `Table`s. Those of "ule" have labels, as stored, where the files are there.
+        transfer: the transfer labels, a numpy array with a row for each training example, or `None`.
+    """
+
+    train: Table
+    valid: Table
+    test: Table
+    transfer: np.ndarray | None
+
+    def __iter__(self) -> Any:
+        return iter((self.train, self.valid, self.test))
+
+
+def utlc(root: str | os.PathLike[str], name: str, sparse: bool = False, normalize: bool = True) -> Utlc:
+    """Open a UTLC set from `root`, the folder that holds `filetensor/` and `sparse/`.
+
+    `name` is "ule", "avicenna", "sylvester", "harry" or "rita", or with `sparse` "ule", "harry" or "terry".
+    `normalize` applies the set's own normalisation, taken from the training part, to all three parts.
+    """
+    name, offered = name.lower(), _SPARSE if sparse else _DENSE
+    if name not in offered:
+        raise ValueError(f"the {'sparse' if sparse else 'dense'} UTLC sets are {offered}, not {name!r}")
+    stems = {form: os.path.join(os.path.expanduser(root), form, name) for form in ("filetensor", "sparse")}
+    endings = {"filetensor": (".ft", ".tf"), "sparse": (".npy",)}
+    forms = ("sparse", "filetensor") if sparse else ("filetensor",)
+
+    def find(part: str, forms: tuple[str, ...]) -> str | None:
+        paths = [
+            f"{stems[form]}_{part}{end}{gz}" for form in forms for end in endings[form] for gz in ("", ".gz")
+        ]
+        return next(filter(os.path.exists, paths), None)
+
+    tables = []
+    for part in _PARTS:
+        path = find(part, forms[:1])
+        if path is None:
+            raise DataError(
+                f"{stems[forms[0]]}_{part}{endings[forms[0]][0]}: no such file, with or without .gz"
+            )
+        tables.append(Table(path, label=_array(find(f"{part}l", ("filetensor",))) if name == "ule" else None))
+        if tables[-1]._kind.shape != tables[0]._kind.shape:
+            raise DataError(
+                f"{path}: its rows have the shape {tables[-1]._kind.shape}, unlike the training part's"
+            )
+    transfer = _array(find("transfer", forms))
+    if transfer is not None and len(transfer) != len(tables[0]):
+        raise DataError(
+            f"{find('transfer', forms)}: it has {len(transfer):,} rows, "
+            f"but there are {len(tables[0]):,} training examples"
+        )
+    if normalize:
+        center, scale = _normalisation(name, tables[0])
+        tables = [table._normalised(center, scale or 1.0) for table in tables]
+    return Utlc(tables[0], tables[1], tables[2], transfer)
+
+
+def _array(path: str | None) -> np.ndarray | None:
+    if path is None:
+        return None
+    reader = open_file(File(path), None, FLAT)
+    table = whole(reader)
+    if reader.sparse_width is None:
+        return values.numbers(table.column(0), path).copy()
+    (found, offsets), indices = values.ragged(table["values"], path), values.ragged(table["indices"], path)
+    dense = np.zeros((len(table), reader.sparse_width), found.dtype)
+    dense[np.repeat(np.arange(len(table)), np.diff(offsets)), indices.values] = found
+    return dense
+
+
+def _normalisation(name: str, train: Table) -> tuple[float, float]:
+    """One center and one scale for all values, from one pass over the training part."""
+    if name in _DIVISORS:
+        return 0.0, _DIVISORS[name]
+    if not len(train):
+        raise DataError(f"{train._kind.origin()}: the training part is empty")
+    blocks = (block[FEATURES] for block in scan(train._selection))
+    if name == "rita":
+        return 0.0, max(float(block.max()) for block in blocks)
+    sizes, means, variances = np.array(
+        [(b.size, b.mean(dtype=np.float64), b.var(dtype=np.float64)) for b in blocks]
+    ).T
+    mean = float(np.average(means, weights=sizes))
+    return mean, math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes))

@@ -1,0 +1,90 @@
+"""Which columns are a table's features."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from loader.columns import values
+from loader.columns.kind import ColumnKind
+from loader.errors import DataError, listing, missing_name, warn
+from loader.files.reader import Reader
+from loader.kinds.tables.features import Column, survey
+
+
+def dense_columns(
+    kind: ColumnKind,
+    names: list[str] | None,
+    max_lengths: Mapping[str, int],
+    categorical: list[str],
+    made: Mapping[str, Any],
+) -> list[Column]:
+    """The features, given the user's `names` and what a store was `made` with. A category is never one."""
+    first = kind.readers[0]
+    if names is None:
+        names = _default_features(kind, max_lengths, categorical, made.get("columns"))
+    if taken := {first.resolve(name) for name in categorical}:
+        names = [name for name in names if first.resolve(name) not in taken]
+    for name in max_lengths:
+        if name not in names:
+            raise missing_name("max_lengths", "feature column", name, names)
+    surveys = [survey(reader, names, {**made.get("max_lengths", {}), **max_lengths}) for reader in kind.forms]
+    found = []
+    for name, columns in zip(names, zip(*surveys, strict=True), strict=True):
+        kind.agreed(f"the shape of {name!r}", [column.shape for column in columns], kind.forms)
+        exact = {column.exact for column in columns}
+        whole = pa.int64() in exact
+        found.append(columns[0]._replace(exact=exact.pop() if len(exact) == 1 else pa.float64(), whole=whole))
+    return found
+
+
+def demoted(kind: ColumnKind, categorical: list[str]) -> int:
+    """How many more default features release 0.1.0 had."""
+    first = kind.readers[0]
+    return len(
+        first.stored.demoted - set(map(first.resolve, [*kind.target_columns(0), *kind.keep, *categorical]))
+    )
+
+
+def _default_features(
+    kind: ColumnKind, padded: Collection[str], categorical: list[str], saved: list[str] | None
+) -> list[str]:
+    """Every column that has no other role, or a store's `saved` features. Files must agree, in any order."""
+    first = kind.readers[0]
+    roles = [*kind.target_columns(0), *kind.keep, *categorical]
+    if saved is not None:
+        taken = {first.resolve(name) for name in kind.target_columns(0)}
+        defined = [name for name in kind.defined if name in _free(first, roles, padded)]
+        return [name for name in dict.fromkeys([*saved, *defined]) if name not in taken]
+    names, *others = [_free(reader, roles, padded) for reader in kind.forms]
+    for reader, found in zip(kind.forms[1:], others, strict=True):
+        if odd := {name.casefold() for name in found} ^ {name.casefold() for name in names}:
+            raise DataError(
+                f"{reader.name}: its columns disagree with those of {first.name}: only one has "
+                f"{listing(sorted(odd))}. Name the features with columns=."
+            )
+    if left_out := sorted(first.unlisted - {first.resolve(name) for name in roles} - set(names)):
+        warn(f"These columns are features only if columns= names them: {listing(left_out)}")
+    label = kind.labels[0]
+    if label and not label.columns and "label" in map(str.casefold, names):
+        warn("The column 'label' is among the features. Name the features with columns=.")
+    sources = kind.with_inputs(label.columns) if label else []
+    if telling := [name for name in names if any(name in first.fitting(source) for source in sources)]:
+        warn(f"The label is defined from the features {listing(telling)}. Name the features with columns=.")
+    return names
+
+
+def _free(reader: Reader, roles: list[str], padded: Collection[str]) -> list[str]:
+    taken = {reader.resolve(name) for name in roles}
+    records = tuple(f"{name}." for name in taken if values.is_record(reader.field(name).type))
+    hidden = taken | reader.incidental | reader.unlisted.difference(padded)
+    names = [name for name in reader.names if name not in hidden and not name.startswith(records)]
+    return [name for name in names if name in padded or not _is_a_step(reader, name)]
+
+
+def _is_a_step(reader: Reader, name: str) -> bool:
+    """Whether this is a defined column that can only be on the way to something else."""
+    if not reader.is_computed(name) or reader.stored.has(name):
+        return False
+    kind = reader.field(name).type
+    return not values.is_numeric(kind) or values.fixed_shape(kind) is None

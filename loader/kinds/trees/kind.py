@@ -1,0 +1,136 @@
+"""What jets and ready-made trees share, once they are in level form."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from loader.columns import values
+from loader.columns.kind import ColumnKind
+from loader.dataset import Dataset
+from loader.errors import RowError
+from loader.fields.block import FEATURES, Block
+from loader.kind import Build, Scaling, Settings
+from loader.kinds.trees import features as feature_sets
+from loader.kinds.trees import store
+from loader.kinds.trees.building import LAYOUTS, Builder
+from loader.kinds.trees.forest import INNER, Forest, Walk, from_levels, to_levels
+
+
+class TreeKind(ColumnKind):
+    layouts: tuple[str, ...] = LAYOUTS
+    general = False  # Whether the trees are given by parents.
+    vocabulary: dict[str, list[str]] | None = None
+    block_size = 1024
+    chunk_size = 50_000
+    _form: tuple[int, str] | None = None
+
+    @abstractmethod
+    def recipe(self) -> dict[str, Any]:
+        """How the trees are made, as JSON data."""
+
+    def finish(
+        self,
+        order: Walk,
+        offsets: np.ndarray,
+        features: np.ndarray,
+        extra: np.ndarray,
+        labels: np.ndarray | None = None,
+    ) -> Block:
+        """The block of these (nodes, F) features, with the (nodes, K) `extra` values appended."""
+        if features.dtype.kind != "f":
+            if extra.shape[1] and extra.dtype.kind == "f":
+                raise RowError(
+                    0, "integer contents cannot share an array with float extras; make them floats"
+                )
+            parts = [values.as_int64(part, "a feature", offsets) for part in (features, extra)]
+        else:
+            values.refuse(values.inexact(extra), "an integer in extra is too large for float32", offsets)
+            parts = [values.as_float32(part) for part in (features, extra)]
+        joined = np.concatenate(parts, axis=1) if extra.shape[1] else parts[0]
+        values.require_finite(joined, "a feature", offsets)
+        form = (joined.shape[1], joined.dtype.name)
+        self._form = self._form or form
+        if form != self._form:
+            raise RowError(
+                0,
+                f"the tree's features have the width and type {form}, and others' {self._form}",
+            )
+        return to_levels(order, offsets, joined, labels)
+
+    def builder(self, settings: Settings) -> Build:
+        return Builder(settings, self.place, self.general)
+
+    def scale(self, block: Block, scaler: Scaling) -> Block:
+        if block[FEATURES].values.dtype.kind != "f":
+            raise ValueError(
+                "integer contents are tokens, and cannot be scaled; give them as floats if they are not"
+            )
+        return super().scale(block, scaler)
+
+    def feature_names(self) -> list[str]:
+        """One for each feature, or none if they are a function's or the contents as stored."""
+        recipe = self.recipe()
+        names = feature_sets.NAMES.get(recipe.get("features") or "")
+        return [*names, *recipe.get("extra", [])] if names else []
+
+    def scaler_rows(self, blocks: Iterable[Block]) -> Any:
+        """Leaves have no split, and inner nodes none of the extras that are not summed."""
+        recipe = self.recipe()
+        named, extra = recipe.get("features") or "", recipe.get("extra", [])
+        of_splits = [feature_sets.NAMES[named].index(name) for name in feature_sets.OF_SPLITS.get(named, ())]
+        of_leaves = [extra.index(name) - len(extra) for name in recipe.get("leaf", ())]
+
+        def without_placeholders(block: Block) -> Block:
+            rows, leaf = block[FEATURES].values.copy(), _leaf_mask(block)
+            for nodes, columns in ((leaf, of_splits), (~leaf, of_leaves)):
+                for column in columns:
+                    rows[nodes, column] = np.nan
+            return {FEATURES: rows}
+
+        return super().scaler_rows(map(without_placeholders, blocks) if of_splits or of_leaves else blocks)
+
+    def example(self, block: Block) -> dict[str, Any]:
+        forest, content, labels = from_levels(block)
+        if isinstance(forest, Forest):
+            tree = {"tree": forest.children, "content": content, "root_id": int(forest.roots[0])}
+        else:
+            tree = {"parents": forest.parents, "content": content}
+        return tree if labels is None else {**tree, "node_labels": labels}
+
+
+def _leaf_mask(block: Block) -> np.ndarray:
+    """Which rows of a block of binary trees are leaves. Each level has its inner nodes first."""
+    inner, level_offsets = block[INNER]
+    sizes = 2 * np.roll(inner, 1)
+    sizes[level_offsets[:-1]] = 1
+    return np.repeat(np.tile([False, True], len(inner)), np.column_stack([inner, sizes - inner]).ravel())
+
+
+class TreeDataset(Dataset):
+    """A dataset whose examples are trees. `dataset[i]` has `content`, and `parents` or `tree`, `root_id`."""
+
+    def __init__(self, kind: TreeKind) -> None:
+        super().__init__(kind)
+        self._kind = kind
+
+    def save(
+        self, folder: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False
+    ) -> None:
+        """Write the built trees of this view, unscaled, with their labels, weights and kept columns.
+
+        `Trees(folder)` opens them and numbers them anew from 0, while `locate` still gives their first file
+        and row. The folder must be new or empty, or hold a store and `overwrite` be true. Whatever interrupts
+        the write, the folder has the old store or the whole new one. `progress` shows a bar.
+        """
+        notes = {"made": self._kind.recipe(), "vocabulary": self._kind.vocabulary}
+        store.write(self._selection, notes, os.fspath(folder), overwrite, progress)
+
+    def _details(self) -> list[str]:
+        recipe = [f"{name}={value!r}" for name, value in self._kind.recipe().items() if value]
+        return [self._kind.origin(), *recipe, *super()._details()]
+
+    def _column_names(self) -> list[str]:
+        return self._kind.feature_names()

@@ -1,0 +1,209 @@
+"""Trees that are ready-made: dicts, list columns, treebanks, TreeNiN's files and saved stores."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import targets, values
+from loader.columns.kind import name_list
+from loader.columns.store import LABEL
+from loader.errors import DataError
+from loader.fields.block import Block
+from loader.files.reader import Reader
+from loader.kinds.constituents.momenta import check_momenta
+from loader.kinds.trees import features as feature_sets
+from loader.kinds.trees import lists, sources, store
+from loader.kinds.trees.building import GENERAL_LAYOUTS, LAYOUTS
+from loader.kinds.trees.dicts import CONTENT, PARENTS
+from loader.kinds.trees.features import Features
+from loader.kinds.trees.forest import Forest, from_levels, sum_upward, walk
+from loader.kinds.trees.kind import TreeDataset, TreeKind
+from loader.kinds.trees.treebank import TAG, Treebank, Vocabulary
+
+
+class Trees(TreeDataset):
+    """Ready-made trees: binary ones, or trees of any shape that are given by `parents`.
+
+    Args:
+        source: a list of dicts, each with `content` ((n, F) or (n,); integers stay int64) and either
+            `parents` (ints (n,), -1 at the root) or `tree` (ints (n, 2): the rows of the children, or -1, -1)
+            and `root_id`. Their other keys are per-example or per-node columns. Or a table of such columns.
+            Or a path, glob, folder or URL, a list of them, or a dict from them to a label: for files of
+            such columns, treebank text, .dat files, pickles and folders written by `save`.
+        label: a column, a list of one-hot columns, or an array. By default the source's own.
+        weight: a column or an array. By default the source's own.
+        features: `None` for the contents as they are. For binary trees, the named sets of `Jets`
+            take them as (px, py, pz, E), sum the leaves upward and put the harder child left. A function
+            maps one tree's (n, F) contents, as they are, to its features.
+        extra: per-node columns to append, such as "charge", "abs_charge" and "muon".
+        node_label: a per-node column to deliver as a target, never scaled. For a treebank, "tag" by default.
+        keep: per-example columns to hand on in `batch.columns`. A store's default is all that it has.
+        vocabulary: for treebank text, the `vocabulary` of the training set. What is not in it gets the id 0.
+        define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
+        classes: `True`, or the list of names or values, to make int64 classes of the labels.
+        csv: how to read CSV files, which are taken only if this is given.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        features: Features | None = None,
+        extra: str | Sequence[str] = (),
+        node_label: str | None = None,
+        keep: str | Sequence[str] = (),
+        vocabulary: Mapping[str, Sequence[str]] | None = None,
+        define: Mapping[str, Any] | None = None,
+        classes: bool | Sequence[Any] | None = None,
+        csv: Mapping[str, Any] | None = None,
+    ) -> None:
+        if features is not None:
+            feature_sets.check(features)
+        kind = _ReadyKind(
+            source, Treebank(vocabulary), label, weight, keep, define=define, classes=classes, csv=csv
+        )
+        if vocabulary is not None and kind.vocabulary is None:
+            raise ValueError("vocabulary applies to treebank text only")
+        kind.configure(features, name_list(extra, "extra"), node_label)
+        super().__init__(kind)
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """For a treebank, the "words" by id and, unless its labels are numbers, the "tags". Id 0 is none."""
+        return self._kind.vocabulary
+
+
+def batch_trees(trees: Sequence[Mapping[str, Any]], labels: Any = None, layout: str = "padded") -> Any:
+    """One batch on the CPU from a list of dicts as `Trees` takes them, with no threads.
+
+    `labels` has an entry for each tree. The batch's `ids` are positions in the list, which matters
+    because binary trees of one node move to the end.
+    """
+    dataset = Trees(trees, label=labels)
+    if not len(dataset):
+        raise ValueError("a batch needs at least one tree")
+    return dataset.batch(layout)
+
+
+class _ReadyKind(TreeKind):
+    def __init__(
+        self, source: Any, bank: Treebank, label: Any, weight: Any, keep: Any, **options: Any
+    ) -> None:
+        self._bank = bank
+        self._wants_classes = options["classes"] is not None and options["classes"] is not False
+        formats = sources.formats_for(source, bank)
+        super().__init__(
+            source, formats, sources.from_memory, label, weight, keep, named=[CONTENT], **options
+        )
+        if bank.files:
+            if bank.files < len(self.readers):
+                raise DataError("treebank text cannot share a dataset with other formats")
+            self.vocabulary = bank.vocabulary()
+
+    def configure(self, features: Features | None, extra: list[str], node_label: str | None) -> None:
+        self._features_of = features
+        self._extra = extra
+        self._node_label = node_label = node_label or (TAG if self._bank.files else None)
+        self._stores = [store.opened(reader) for reader in self.readers]
+        saved_at = next((r.name for r, saved in zip(self.readers, self._stores, strict=True) if saved), None)
+        if saved_at and (extra or node_label not in (None, store.NODE_LABEL)):
+            raise DataError(
+                f"{saved_at}: saved trees have no per-node columns to choose from. Give extra= and "
+                "node_label= to the dataset that is saved."
+            )
+        self._choose_shape()
+        per_node = [*extra, *([node_label] if node_label else [])]
+        self._needs = [
+            [*(saved.columns if saved else lists.columns_of(self.general)), *per_node]
+            for saved in self._stores
+        ]
+        forms = [
+            saved.form if saved else lists.form_of(reader, self.general)
+            for reader, saved in zip(self.readers, self._stores, strict=True)
+        ]
+        self._width, _ = self.agreed("the number and type of the features", forms)
+        for name in per_node:
+            whole = [values.is_whole(lists.check_per_node(reader, name)) for reader in self.readers]
+            self.agreed(f"whether {name!r} is whole", whole)
+        self.agreed("having node labels", [store.NODE_LABEL in needs for needs in self._needs])
+        self._made: dict[str, Any] = {}
+        stores = [saved for saved in self._stores if saved]
+        if len(stores) == len(self.readers):
+            self._adopt(stores)
+        if isinstance(features, str):
+            self._require_momenta(features)
+
+    def _choose_shape(self) -> None:
+        """Binary if all files are. A treebank of binary trees can also be read by its parents."""
+        pairs = list(zip(self.readers, self._stores, strict=True))
+        general = [saved.general if saved else lists.is_general(reader) for reader, saved in pairs]
+        self.general = any(general)
+        self.layouts = GENERAL_LAYOUTS if self.general else LAYOUTS
+        if self.general:
+            able = [saved.general if saved else reader.has(PARENTS) for reader, saved in pairs]
+            self.agreed("the form of the trees", ["parents" if can else "children" for can in able])
+
+    def _adopt(self, stores: list[store.Saved]) -> None:
+        self._made = self.agreed("how the trees were made", [saved.made for saved in stores])
+        self.vocabulary = stores[0].vocabulary
+        for reader, saved in zip(self.readers, stores, strict=True):
+            if saved.vocabulary != self.vocabulary:
+                raise DataError(
+                    f"{reader.name}: it was saved with another vocabulary than {self.readers[0].name}"
+                )
+        if not self.keep:
+            self.keep = self.kept_types([n for n in stores[0].kept if all(r.has(n) for r in self.readers)])
+            self.fit_sizes()
+
+    def _require_momenta(self, features: str) -> None:
+        if self.general:
+            raise ValueError(f"features={features!r} needs binary trees; for others, pass a function")
+        if self._width != 4 or self._made.get("features") not in (None, "momentum"):
+            raise DataError(
+                f"{self.readers[0].name}: features={features!r} needs contents that are (px, py, pz, E), "
+                f"but these are {self._width} values a node ({self._made.get('features') or 'as stored'})"
+            )
+
+    def recipe(self) -> dict[str, Any]:
+        features = feature_sets.name(self._features_of) or self._made.get("features")
+        made = {key: value for key, value in self._made.items() if key != "leaf" or not self._features_of}
+        return {**made, "features": features, "extra": self._extra or self._made.get("extra", [])}
+
+    def own_label(self, reader: Reader) -> targets.Target | None:
+        name = next(filter(reader.offers, (LABEL, "label")), None)
+        if name is None or values.fixed_shape(reader.field(name).type) is None:
+            return None
+        if not values.is_numeric(reader.field(name).type):
+            return targets.label_column(reader, name) if self._wants_classes else None
+        tags = self._bank.vocabulary().get("tags") if self._bank.files else None
+        target = targets.column(reader, name, "label")
+        return target._replace(names=tuple(tags)) if tags and name not in self.defined else target
+
+    def needs(self, file: int) -> Sequence[str]:
+        return self._needs[file]
+
+    def decode(self, file: int, table: pa.Table) -> Block:
+        if self._stores[file] is None:
+            (forest, content), labels = lists.read(table, self.general, self._width), None
+        elif self._features_of is None:
+            return store.decode(table)
+        else:
+            forest, content, labels = from_levels(store.decode(table))
+        order = walk(forest)
+        extra = lists.extras(table, self._extra, forest, order)
+        if self._node_label and labels is None:
+            labels = lists.node_labels(table, self._node_label, forest.offsets)
+        if isinstance(self._features_of, str):
+            assert isinstance(forest, Forest)
+            content = content.astype(np.float64)
+            check_momenta(content, forest.offsets)
+            sum_upward(forest.children, order.rows, order.nodes, content, np.ones(content.shape, bool))
+            forest = feature_sets.put_harder_left(forest, content)
+            order, content = walk(forest), feature_sets.compute(self._features_of, forest, content)
+        elif self._features_of is not None:
+            content = feature_sets.of_each_tree(self._features_of, forest.offsets, content)
+        return self.finish(order, forest.offsets, content, extra, labels)

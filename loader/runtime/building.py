@@ -1,0 +1,153 @@
+"""From a chunk in memory to its batches."""
+
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from loader.fields.batch import Batch
+from loader.fields.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block, gather_rows
+from loader.kind import Build, Request, Settings
+from loader.order.epochs import Load
+from loader.order.random import key
+from loader.runtime.device import Delivery, Transfer
+from loader.runtime.pool import Executor
+
+Transform = Callable[[Any, np.random.Generator], Any]
+
+_RESERVED = frozenset(Batch.__annotations__)
+# Quicker batches gain less from a second thread than waking it and handing the GIL back and forth costs.
+_SECONDS_WORTH_SHARING = 1e-3
+# Past about this size, rows in a random order miss the processor's cache.
+_CACHED_BYTES = 2**20
+
+
+class Ready(NamedTuple):
+    """A chunk that can be cut into batches.
+
+    Attributes:
+        order: its rows, batch after batch.
+        ordered: the entries of one number an example that the engine puts into batches, already in `order`.
+        wide, columns: other labels, and the kept columns, which are too large to hold twice.
+    """
+
+    load: Load
+    data: Block
+    order: np.ndarray
+    ordered: dict[str, np.ndarray]
+    wide: dict[str, np.ndarray]
+    columns: dict[str, np.ndarray]
+
+
+def ready(load: Load, data: Block, order: np.ndarray) -> Ready:
+    if LAST in data and data[LAST].any():
+        batch = np.arange(len(order)) // load.position.schedule.batch_size
+        order = order[np.argsort(2 * batch + data[LAST][order], kind="stable")]
+    ids = data[IDS]
+    gapless = load.blocks[0].repeats is None and ids[-1] - ids[0] == len(ids) - 1
+    targets = {name: data[name] for name in (LABELS, WEIGHTS) if name in data}
+    ordered = {
+        name: _in_order(values, order)
+        for name, values in targets.items()
+        if values.ndim == 1 and values.dtype.kind in "iuf"
+    }
+    ordered[IDS] = order + ids[0] if gapless else _in_order(ids, order)
+    wide = {name: values for name, values in targets.items() if name not in ordered}
+    columns = {name.removeprefix(KEPT): values for name, values in data.items() if name.startswith(KEPT)}
+    return Ready(load, data, order, ordered, wide, columns)
+
+
+def _in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    if values.nbytes < _CACHED_BYTES or values.itemsize not in (4, 8) or not values.flags.carray:
+        return values.take(order)
+    out, word = np.empty(len(order), values.dtype), f"i{values.itemsize}"
+    gather_rows(values.view(word)[:, None], order, out.view(word)[:, None])
+    return out
+
+
+class Builder:
+    """Makes the batches of one view. Each depends on its chunk and number alone, so any thread may."""
+
+    def __init__(
+        self, build: Build, settings: Settings, transfer: Transfer, transform: Transform | None, rank: int
+    ) -> None:
+        self._build = build
+        self._layout = settings.layout
+        self._size = settings.batch_size
+        self._transfer = transfer
+        self._transform = transform
+        self._rank = rank
+        self._host = transfer if transform is None else Transfer(torch.device("cpu"))
+        self._slow = True
+
+    def batches(self, chunk: Ready, size: int, pool: Executor) -> Iterator[Delivery]:
+        """The chunk's batches in order. While they are slow to build, runs of `size` are shared out."""
+        numbers, seconds = chunk.load.chunk.batches, list[float]()
+        make = self._maker(chunk, seconds)
+        for start in range(0, len(numbers), size):
+            yield from (pool.map if self._slow else map)(make, numbers[start : start + size])
+            self._slow = min(seconds) > _SECONDS_WORTH_SHARING
+            seconds.clear()
+
+    def _maker(self, chunk: Ready, seconds: list[float]) -> Callable[[int], Delivery]:
+        """A function from a batch's number to the batch, which notes the `seconds` that it took.
+
+        It runs for every batch, so whatever can be looked up beforehand is. Every field is a new array,
+        so that a batch that is kept does not hold on to its chunk.
+        """
+        load, data, order, ordered, wide, kept = chunk
+        size, layout, build, host = self._size, self._layout, self._build, self._host
+        first, epoch = load.chunk.batches.start, load.position.epoch
+        before = sum(run.batches for run in load.position.earlier)
+        ones = {"mask": np.ones(min(size, len(order)), bool)}
+        if WEIGHTS not in data:
+            ones[WEIGHTS] = ones["mask"].astype(np.float32)
+
+        def make(number: int) -> Delivery:
+            began = perf_counter()
+            stretch = slice((number - first) * size, (number - first + 1) * size)
+            rows = order[stretch]
+            real = len(rows)
+            header: dict[str, Any] = {}
+            # numpy's own copy would give up the GIL, and winning it back takes far longer than copying.
+            for name, values in ordered.items():
+                header[name] = np.frombuffer(bytearray(values[stretch]), values.dtype)
+            for name, values in ones.items():
+                header[name] = np.frombuffer(bytearray(values[:real]), values.dtype)
+            for name, values in wide.items():
+                header[name] = values.take(rows, 0)
+            columns = {name: values.take(rows, 0) for name, values in kept.items()} if kept else {}
+            if real < size:
+                count = size if layout == "fixed" else min(size, load.rows - number * size)
+                rows = np.append(rows, np.full(count - real, rows[0] if real else 0))
+                header, columns = _filled(header, count), _filled(columns, count)
+                header[IDS][real:] = -1
+            empty = host.begin()
+            batch = build(data, Request(rows, real, epoch, before + number, empty))
+            if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(fields := batch.__dict__):
+                raise TypeError(
+                    f"build must return a loader.Batch, with no field named any of {sorted(_RESERVED)}"
+                )
+            fields[LABELS], fields["columns"], fields["layout"] = None, columns, layout
+            fields |= header
+            delivery = host.send(batch, empty)
+            if self._transform is not None:
+                stream = key(load.position.schedule.seed, "transform", epoch, self._rank, before + number)
+                changed = self._transform(delivery.batch, np.random.default_rng(stream))
+                delivery = self._transfer.send(delivery.batch if changed is None else changed, None)
+            seconds.append(perf_counter() - began)
+            return delivery
+
+        return make
+
+
+def _filled(fields: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """Each array with zeros, or `None` for objects, up to `size` rows."""
+    filled = {}
+    for name, values in fields.items():
+        make = np.empty if values.dtype == object else np.zeros
+        filled[name] = make((size, *values.shape[1:]), values.dtype)
+        filled[name][: len(values)] = values
+    return filled

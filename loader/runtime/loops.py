@@ -1,0 +1,99 @@
+"""The loops over the training batches, and the one owner of the position."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from loader.order.position import Position
+from loader.runtime.device import Transfer
+from loader.runtime.feed import Feed
+from loader.runtime.lifetime import Lifetime
+from loader.runtime.queue import Abandoned
+
+# Called whenever the trainer comes back from a batch, with whether that was the last.
+Stepped = Callable[[bool], None]
+
+_ENDED = "this loop was ended by a newer loop, set_epoch or load_state_dict"
+
+
+class _Progress:
+    """How far one loop has come, and where the next starts. A loop writes to no other than its own."""
+
+    def __init__(self, start: Position, then: Position) -> None:
+        self.start = start
+        self.batch = start.batch
+        self.then = then
+
+
+class Loops:
+    """Each loop takes the next epoch, and ends any older loop."""
+
+    def __init__(self, feed: Feed, transfer: Transfer, start: Position) -> None:
+        self._feed = feed
+        self._transfer = transfer
+        self._epochs = feed.producer.epochs
+        self._changing = threading.Lock()
+        self._progress = _Progress(start, start)
+
+    @property
+    def reached(self) -> Position:
+        """What follows the last batch delivered."""
+        progress = self._progress
+        if progress.start.batch < progress.batch == self._epochs.length(progress.start):
+            return progress.then
+        return progress.start._replace(batch=progress.batch)
+
+    @property
+    def upcoming(self) -> Position:
+        """Where the next loop starts."""
+        return self._progress.then
+
+    def move_to(self, position: Position) -> None:
+        with self._changing:
+            self._progress = _Progress(position, position)
+
+    def loop(
+        self, lifetime: Lifetime, before: Callable[[Position], Stepped | None], begun: Callable[[], None]
+    ) -> Iterator[Any]:
+        """The next epoch. `before` is called at the first `next`, and `begun` when its batch is there."""
+        lifetime.check()
+        stepped = before(self.upcoming)
+        with self._changing:
+            start = self.upcoming
+            length = self._epochs.length(start)
+            if start.batch == length:
+                self._progress = _Progress(start.next_epoch(), start.next_epoch())
+                return
+            progress = self._progress = _Progress(start, start.next_epoch())
+            stream = self._feed.take(start)
+        transfer, watch = self._transfer, self._feed.producer.watch
+        try:
+            for number in range(start.batch, length):
+                lifetime.check()
+                if self._progress is not progress:
+                    raise Abandoned
+                transfer.pace()
+                batch = transfer.receive(stream.get())
+                if number == start.batch:
+                    begun()
+                if watch.pending:
+                    watch.warn()
+                # No call stands between this and the yield for Ctrl-C to land in.
+                progress.batch = number + 1
+                yield batch
+                if stepped is not None:
+                    stepped(number + 1 == length)
+        except Abandoned:
+            lifetime.check()
+            raise RuntimeError(_ENDED) from None
+        finally:
+            # The garbage collector can run this, so it never waits. A taken lock means a newer loop.
+            if lifetime.usable() and self._changing.acquire(blocking=False):
+                try:
+                    self._hand_on(progress, progress.batch == length)
+                finally:
+                    self._changing.release()
+
+    def _hand_on(self, progress: _Progress, whole: bool) -> None:
+        if self._progress is progress and self._epochs.length(progress.then):
+            (self._feed.park if whole else self._feed.prepare)(progress.then)

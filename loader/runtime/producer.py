@@ -1,0 +1,69 @@
+"""The stages put together: follow the epochs, keep one chunk loading, and have batches built in order."""
+
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loader.fields.block import LABELS, Block
+from loader.order.epochs import Epochs, Load
+from loader.order.position import Position
+from loader.runtime.building import Builder, Ready, ready
+from loader.runtime.device import Delivery
+from loader.runtime.mixing_check import Watch
+from loader.runtime.pool import Executor
+from loader.runtime.reading import ChunkReader, Residence
+from loader.runtime.source import Source
+from loader.runtime.stats import Stats
+
+
+class Producer:
+    """Makes the batches of one view from any position. If it is `endless`, it runs on into later epochs."""
+
+    def __init__(
+        self, epochs: Epochs, source: Source, builder: Builder, pool: Executor, stats: Stats, endless: bool
+    ) -> None:
+        self.epochs = epochs
+        self.residence = Residence()
+        self.watch = Watch(epochs)
+        self._source = source
+        self._builder = builder
+        self._pool = pool
+        self._stats = stats
+        self._endless = endless
+
+    def batches(
+        self, start: Position, size: int, wait: Callable[[Future[Any]], Any]
+    ) -> Generator[Delivery, None, None]:
+        """Batches from `start` on, of which `size` may be built at once. `wait` gives a future's result."""
+        reader = ChunkReader(self._source, start.schedule.cursors, self._pool, self._stats, self.residence)
+        chunks = (self._submit(reader, load) for load in self._loads(start))
+        try:
+            ahead = next(chunks, None)
+            while ahead is not None:
+                # The last chunk has gone, so the next may start before this one is whole.
+                current, ahead = ahead, next(chunks, None)
+                chunk = wait(current)
+                yield from self._builder.batches(chunk, size, self._pool)
+                del chunk, current
+        finally:
+            reader.cancel()
+
+    def _loads(self, position: Position) -> Iterator[Load]:
+        yield from self.epochs.loads(position)
+        while self._endless and self.epochs.length(position := position.next_epoch()):
+            yield from self.epochs.loads(position)
+
+    def _submit(self, reader: ChunkReader, load: Load) -> Future[Ready | None]:
+        order = self._pool.submit(load.chunk.order)
+        return self._pool.submit(partial(self._ready, load, reader.submit(load), order))
+
+    def _ready(self, load: Load, read: Future[Block], drawn: Future[np.ndarray]) -> Ready | None:
+        data, order = read.result(), drawn.result()
+        if not data:  # Cancelled.
+            return None
+        if LABELS in data:
+            self.watch.look(load.position, data[LABELS], order)
+        return ready(load, data, order)

@@ -1,0 +1,171 @@
+"""From a planned chunk to arrays in memory: which blocks are read when, on the pool, and which are kept."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+
+import numpy as np
+
+from loader.fields.block import IDS, Block, take
+from loader.kind import Cursor
+from loader.order.epochs import Kept, Load, Rows
+from loader.order.random import key
+from loader.runtime.cursors import Cursors
+from loader.runtime.joining import Assembly, Recycler
+from loader.runtime.pool import Executor, when_asked
+from loader.runtime.source import Source
+from loader.runtime.stats import Stats
+
+Finish = Callable[[Block, Rows], Block]
+
+
+class Residence:
+    """The examples that stay in memory between epochs. They go on loading through a `break`."""
+
+    def __init__(self) -> None:
+        self._held: tuple[Hashable, Future[Block]] | None = None
+
+    def get(self, name: Hashable, read: Callable[[], Future[Block]]) -> Future[Block]:
+        held = self._held
+        if held is None or held[0] != name or (held[1].done() and held[1].exception()):
+            held = self._held = name, read()
+        return held[1]
+
+    def clear(self) -> None:
+        self._held = None
+
+
+class ChunkReader:
+    """Reads the chunks of one pass, one after another, with so many `cursors` open at most."""
+
+    def __init__(
+        self, source: Source, cursors: int, pool: Executor, stats: Stats, residence: Residence | None = None
+    ) -> None:
+        self._source = source
+        self._pool = pool
+        self._stats = stats
+        self._residence = residence
+        self._memory = Recycler()
+        self._epoch: int | None = None
+        self._cancelled = False
+        self._cursors = Cursors(source.cursor, cursors)
+        # By piece: the last position that was read, and a block that will hold its example.
+        self._tails: dict[int, tuple[int, Future[Block]]] = {}
+
+    def submit(self, load: Load) -> Future[Block]:
+        """Start reading. The future gives the blocks joined, with "ids" among the entries.
+
+        Whoever asks for it does the joining, so no worker waits for another to do that.
+        """
+        source, position = self._source, load.position
+        finish = partial(source.finish, stream=key(position.schedule.seed, "augment", position.epoch))
+        if position.epoch != self._epoch:
+            self._cursors.rewind()
+            self._tails.clear()
+        self._epoch = position.epoch
+        if load.kept is None or self._residence is None:
+            return self._read(load.blocks, load.chunk.unfinished, finish)
+        held = self._residence.get(load.kept.name, partial(self._keep, load.kept, position.schedule.cursors))
+        if source.augmentation is None and load.blocks[0].repeats is None:
+            return held
+        assembly = Assembly(load.chunk.rows, self._memory)
+        tasks = [
+            self._start(partial(self._recall, held, rows), rows, finish, partial(assembly.add, first))
+            for first, rows in _placed(load.blocks)
+        ]
+        return when_asked(partial(self._join, tasks, assembly))
+
+    def cancel(self) -> None:
+        """Skip the reads that have not started. Nothing raises: a traceback would keep files open."""
+        self._cancelled = True
+        self._cursors, self._tails = Cursors(self._source.cursor, 0), {}
+
+    def _keep(self, kept: Kept, cursors: int) -> Future[Block]:
+        reader = ChunkReader(self._source, cursors, self._pool, self._stats)
+        return reader._read(kept.blocks, frozenset(), lambda block, _: block)
+
+    def _read(self, blocks: Sequence[Rows], unfinished: frozenset[int], finish: Finish) -> Future[Block]:
+        source, sequential = self._source, self._source.selection.sequential
+        assembly = Assembly(sum(len(rows.positions) for rows in blocks), self._memory)
+        tasks: list[Future[Block]] = []
+
+        def start(first: int, rows: Rows, fetch: Callable[[], Block]) -> Future[Block]:
+            tasks.append(self._start(fetch, rows, finish, partial(assembly.add, first)))
+            return tasks[-1]
+
+        streamed = [(first, rows) for first, rows in _placed(blocks) if sequential[rows.segment]]
+        streamed, echoes = _echoes(streamed, {piece: tail[0] for piece, tail in self._tails.items()})
+        tails = {(piece, last): task for piece, (last, task) in self._tails.items()}
+        for first, rows, turn in self._cursors.book(streamed, unfinished):
+            task = tails[rows.piece, int(rows.positions[-1])] = start(
+                first, rows, partial(self._decode, rows, turn)
+            )
+            task.add_done_callback(lambda _, done=turn.done: done.set())  # type: ignore[misc]
+        for first, rows in echoes:
+            start(first, rows, partial(self._recall, tails[rows.piece, int(rows.positions[0])], rows))
+        for first, rows in _placed(blocks):
+            if not sequential[rows.segment]:
+                start(first, rows, partial(self._decode, rows, partial(_once, source, rows.segment)))
+        self._tails = {piece: (last, task) for (piece, last), task in tails.items() if piece in unfinished}
+        return when_asked(partial(self._join, tasks, assembly))
+
+    def _start(
+        self, fetch: Callable[[], Block], rows: Rows, finish: Finish, deliver: Callable[[Block], None]
+    ) -> Future[Block]:
+        """The future gives the block's last example if the next block may need it again."""
+
+        def task() -> Block:
+            block = {} if self._cancelled else fetch()
+            if self._cancelled:
+                return {}
+            tail = {} if rows.repeats is None else take(block, np.array([len(rows.positions) - 1]))
+            deliver(finish(block, rows))
+            return tail
+
+        return self._pool.submit(task)
+
+    def _decode(self, rows: Rows, cursor: Cursor) -> Block:
+        block = self._source.decode(rows, cursor)
+        self._stats.add("blocks_read")
+        return block
+
+    def _recall(self, held: Future[Block], rows: Rows) -> Block:
+        """These rows of examples that have been decoded already."""
+        block = held.result()
+        if self._cancelled:
+            return {}
+        return take(block, np.searchsorted(block[IDS], self._source.selection.ids(rows.positions)))
+
+    def _join(self, tasks: list[Future[Block]], assembly: Assembly) -> Block:
+        for task in tasks:  # In a fixed order, so that of several faults the same one is always raised.
+            task.result()
+        return {} if self._cancelled else assembly.finish()
+
+
+def _once(source: Source, segment: int, rows: np.ndarray) -> Callable[[], Block]:
+    return source.cursor(segment)(rows)
+
+
+def _placed(blocks: Sequence[Rows]) -> Iterator[tuple[int, Rows]]:
+    """Each block, with its first row in the chunk."""
+    first = 0
+    for rows in blocks:
+        yield first, rows
+        first += len(rows.positions)
+
+
+def _echoes(
+    blocks: list[tuple[int, Rows]], reached: dict[int, int]
+) -> tuple[list[tuple[int, Rows]], list[tuple[int, Rows]]]:
+    """Set apart further copies of the example that a piece's last block ended on: cursors cannot go back."""
+    fresh, echoes = [], []
+    for first, rows in blocks:
+        piece, segment, positions, repeats = rows
+        if repeats is not None and reached.get(piece) == positions[0]:
+            count = int(np.searchsorted(positions, positions[0], "right"))
+            echoes.append((first, Rows(piece, segment, positions[:count], repeats[:count])))
+            first, rows = first + count, Rows(piece, segment, positions[count:], repeats[count:])
+        if len(rows.positions):
+            fresh.append((first, rows))
+        reached[piece] = int(positions[-1])
+    return fresh, echoes

@@ -1,0 +1,81 @@
+"""Factors for a view's weights, which even out its classes or flatten its histograms."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from loader.errors import warn
+from loader.order.selection import Selection
+from loader.views import per_example
+from loader.views import splitting as views
+
+_MOST_CELLS = 2**27
+
+
+def balancing(classes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Factors that give every class the same total, and keep the total of all."""
+    totals = views.totals(classes, weights)
+    if (totals <= 0).any():
+        raise ValueError("the weights of a class sum to zero or less, so it cannot be balanced by weight")
+    return views.looked_up((totals.sum() / max(len(totals), 1) / totals).astype(np.float32), classes)
+
+
+def flattening(selection: Selection, names: Sequence[str], bins: Sequence[Any]) -> np.ndarray:
+    """Factors that flatten the joint histogram of these columns in each class. Outside it they are 0."""
+    edges = [_edges(selection, name, each) for name, each in zip(names, bins, strict=True)]
+    cells, weights = per_example.targets(selection, weights=True)
+    cells = np.zeros(len(selection), np.int32) if cells is None else cells
+    classes = int(cells.max()) + 1
+    count = classes * math.prod(len(each) - 1 for each in edges)
+    if count > _MOST_CELLS:
+        raise ValueError(f"the classes have {count:,} bins together, past the limit of {_MOST_CELLS:,}")
+    outside = 0
+    for stretch, values in per_example.columns(selection, names, finite=True):
+        cells[stretch] = _cells_of(cells[stretch], values, edges, count)
+        outside += int(np.count_nonzero(cells[stretch] == count))
+    if outside:
+        ranges = " or ".join(
+            f"{name} outside [{e[0]:g}, {e[-1]:g}]" for name, e in zip(names, edges, strict=True)
+        )
+        warn(
+            f"{outside:,} of {len(selection):,} examples have {ranges} and get weight 0. "
+            "Cut them with where(), or widen the bins."
+        )
+    totals = views.totals(cells, weights, count + 1)[:count].astype(np.float64)
+    del weights
+    factors = np.append(_levelling(totals.reshape(classes, -1)), 0)
+    return views.looked_up(factors.astype(np.float32), cells)
+
+
+def _cells_of(
+    classes: np.ndarray, values: Sequence[np.ndarray], edges: Sequence[np.ndarray], outside: int
+) -> np.ndarray:
+    """Each example's class and bin as one number. As in `np.histogram`, the last bin has its upper edge."""
+    cells, inside = classes.astype(np.int64), np.ones(len(classes), bool)
+    for column, bounds in zip(values, edges, strict=True):
+        inside &= (column >= bounds[0]) & (column <= bounds[-1])
+        cells = cells * (len(bounds) - 1) + np.searchsorted(bounds[1:-1], column, "right")
+    return np.where(inside, cells, outside)
+
+
+def _levelling(totals: np.ndarray) -> np.ndarray:
+    """Factors that give all filled bins of a class, a row of `totals`, the same weight, and keep its sum."""
+    if (totals < 0).any():
+        raise ValueError("a bin's weights sum to less than zero, so it cannot be flattened; use wider bins")
+    level = totals.sum(axis=1, keepdims=True) / np.maximum((totals > 0).sum(axis=1, keepdims=True), 1)
+    return np.divide(level, totals, out=np.zeros_like(totals), where=totals > 0)
+
+
+def _edges(selection: Selection, name: str, bins: Any) -> np.ndarray:
+    parts = (values for _, (values,) in per_example.columns(selection, [name], finite=True))
+    if isinstance(bins, Integral):
+        values = np.array([(part.min(), part.max()) for part in parts])
+    else:  # One of numpy's rules, by name, needs all values. Edges need none.
+        values = np.concatenate(list(parts)) if isinstance(bins, str) else np.zeros(0)
+    edges = np.histogram_bin_edges(values, bins)
+    if len(edges) < 2:
+        raise ValueError(f"bins must be a number or at least two edges, not {bins!r}")
+    return edges
