@@ -3,10 +3,10 @@
 from loader.batch_loader import BatchLoader
 from loader.dataset import Dataset
 from loader.errors import DataError
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, Request
 from loader.fields.block import Ragged
 from loader.fitting import fit_scaler
-from loader.kind import Kind, Request, Settings
+from loader.kind import Kind, Settings
 from loader.kinds.factors.dataset import FactorGraph
 from loader.kinds.particles.dataset import Particles
 from loader.kinds.series.dataset import GraphSeries

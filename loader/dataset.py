@@ -17,8 +17,7 @@ from loader.order.selection import Selection
 from loader.runtime.passes import single_batch
 from loader.runtime.source import Augmentation
 from loader.scaling import scaler_for
-from loader.views import cuts, lookup, per_example, weighting
-from loader.views import splitting as views
+from loader.views import cuts, lookup, per_example, splitting, weighting
 
 
 class Dataset:
@@ -89,7 +88,7 @@ class Dataset:
         Class shares are kept where labels are classes. Examples with the same value in the column
         `by` stay together; the sizes are then approximate.
         """
-        views.check_fractions(fractions)
+        splitting.check_fractions(fractions)
         parts = self._parts(fractions, seed, by)
         return tuple(self._view(self._selection.subset(parts == p)) for p in range(len(fractions)))
 
@@ -101,7 +100,7 @@ class Dataset:
         if not 2 <= whole_number("k", k) <= min(len(self), 2**16 - 1):
             raise ValueError(f"k must be from 2 to the number of examples, {len(self):,}, not {k}")
         parts, subset = self._parts([1 / k] * k, seed, by), self._selection.subset
-        if len(views.totals(parts).nonzero()[0]) < k:
+        if len(splitting.totals(parts).nonzero()[0]) < k:
             raise ValueError(f"column {by!r} has fewer than {k} distinct values, so a fold would be empty")
         return [(self._view(subset(parts != p)), self._view(subset(parts == p))) for p in range(k)]
 
@@ -110,7 +109,7 @@ class Dataset:
         n = whole_number("n", n, 0)
         selection = self._choosable()
         if per_class:
-            return self._view(selection.subset(views.first_of_each(self._class_targets("head")[0], n)))
+            return self._view(selection.subset(splitting.first_of_each(self._class_targets("head")[0], n)))
         return self._view(selection.head(n))
 
     def where(self, expression: pc.Expression) -> Self:
@@ -126,13 +125,13 @@ class Dataset:
         With `by="weight"` it keeps every example, and scales the weights so that all classes have the
         same total. The total of all stays as it is.
         """
-        selection, stream = self._choosable(), key(whole_number("seed", seed), "balanced")
+        selection, rng_key = self._choosable(), key(whole_number("seed", seed), "balanced")
         if by not in (None, "weight"):
             raise ValueError(f'by must be None or "weight", not {by!r}')
         classes, weights = self._class_targets("balanced", weights=by is not None)
         if by is not None:
             return self._view(selection.weighted(weighting.balancing(classes, weights)))
-        chosen = views.at_random(classes, int(views.totals(classes).min(initial=len(self))), stream)
+        chosen = splitting.at_random(classes, int(splitting.totals(classes).min(initial=len(self))), rng_key)
         return self._view(selection.subset(chosen))
 
     def reweighted(
@@ -231,10 +230,10 @@ class Dataset:
             return np.zeros(len(self), np.int32) if found is None else found
 
         if by is None or not len(self):
-            return views.parts_of(classes(), fractions, seed)
+            return splitting.parts_of(classes(), fractions, seed)
         self._check_columns([by])
         values = (values for _, (values,) in per_example.columns(selection, [by]))
-        return views.parts_by_group(views.numbered(values, len(self)), classes, fractions, seed)
+        return splitting.parts_by_group(splitting.numbered(values, len(self)), classes, fractions, seed)
 
     def _class_targets(self, method: str, weights: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         classes, found = per_example.targets(self._selection, weights=weights)

@@ -3,22 +3,14 @@
 from abc import ABC
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from loader.fields.batch import Batch
-from loader.fields.block import FEATURES, LABELS, WEIGHTS, Block, Ragged
-
-
-class Scaling(Protocol):
-    """What a kind may ask of a scaler."""
-
-    center: np.ndarray
-    scale: np.ndarray
-
-    def transform(self, values: Any) -> Any: ...
+from loader.fields.batch import Batch, Request
+from loader.fields.block import FEATURES, LABELS, WEIGHTS, Block, Ragged, concatenate, values_of, with_values
+from loader.fields.scaling import Scaling, scaled
 
 
 class Settings(NamedTuple):
@@ -41,24 +33,6 @@ class Settings(NamedTuple):
     training: bool
     sample: Callable[[int], Block]
     like: Batch | None = None
-
-
-class Request(NamedTuple):
-    """One batch to build. `Kind.build` receives it.
-
-    Attributes:
-        rows: int64 (B,), rows of the chunk. A filler repeats a real row.
-        real: how many of them, from the start, are not fillers.
-        epoch: the epoch's number.
-        number: the batch's number in its epoch.
-        empty: `empty(shape, dtype)`, like numpy's. On a GPU its memory is pinned, which saves a copy.
-    """
-
-    rows: np.ndarray
-    real: int
-    epoch: int
-    number: int
-    empty: Callable[[tuple[int, ...], Any], np.ndarray]
 
 
 # The engine's two needs: a `Cursor` gives blocks, and a `Build` makes batches of them.
@@ -123,15 +97,8 @@ class Kind(ABC):
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         """The block with its features scaled. The arrays of `block` must not be changed."""
-        if scaler.scale.ndim > 1:
-            raise ValueError(
-                f"the scaler is for each of {len(scaler.scale)} nodes, which only a GraphSeries has"
-            )
-        features = self._features(block)
-        scaled = scaler.transform(features).astype(np.float32, copy=False)
-        if isinstance(block[FEATURES], Ragged):
-            scaled = Ragged(scaled, block[FEATURES].offsets)
-        return {**block, FEATURES: scaled}
+        values = scaled(self._features(block), scaler)
+        return {**block, FEATURES: with_values(block[FEATURES], values)}
 
     def scaler_rows(self, blocks: Iterable[Block]) -> Any:
         """The (rows, features) matrix that `fit_scaler` fits on. NaN marks padding."""
@@ -140,14 +107,13 @@ class Kind(ABC):
     def targets(self, segment: int, rows: np.ndarray) -> Block:
         """The "labels" and "weights" of `read`, for splitting. Override it if they are cheaper alone."""
         cursor = self.cursor(segment)
-        found: dict[str, list[np.ndarray]] = {}
+        parts = []
         for start in range(0, len(rows), self.block_size):
             block = cursor(rows[start : start + self.block_size])()
-            for name in block.keys() & {LABELS, WEIGHTS}:
-                found.setdefault(name, []).append(block[name])
-            if not found:
+            parts.append({name: block[name] for name in block.keys() & {LABELS, WEIGHTS}})
+            if not parts[0]:
                 break
-        return {name: np.concatenate(parts) for name, parts in found.items()}
+        return concatenate(parts)
 
     def columns(self, segment: int, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
         """These columns of `schema`, for `where`, `reweighted` and `split(by=)`."""
@@ -171,8 +137,7 @@ class Kind(ABC):
     def _features(self, block: Block) -> np.ndarray:
         if FEATURES not in block:
             raise TypeError("this kind of data has no features to scale")
-        features = block[FEATURES]
-        return features.values if isinstance(features, Ragged) else features
+        return values_of(block[FEATURES])
 
 
 def has_own_targets(kind: Kind) -> bool:

@@ -14,7 +14,7 @@ from loader.order.position import Position
 from loader.order.selection import Selection, as_index
 from loader.order.survey import label_keys
 from loader.runtime import mixing_check as mixing
-from loader.views import splitting as views
+from loader.views import splitting
 
 _MOST_CLASSES = 2**16
 _WIDEST_LABEL = 1024
@@ -91,7 +91,7 @@ def classes_of(selection: Selection) -> Classes | str:
     labels = np.concatenate(distinct)
     if (labels.dtype.kind == "f" or labels.ndim > 1) and len(labels) * _REPEATS > len(selection):
         return f"none: the labels have {len(labels):,} distinct values"
-    return Classes(labels, views.totals(numbers), numbers)
+    return Classes(labels, splitting.totals(numbers), numbers)
 
 
 def _labels(selection: Selection) -> Iterator[tuple[int, np.ndarray | None]]:

@@ -1,11 +1,11 @@
-"""What every batch has."""
+"""What every batch has, the request for one, and batches as pytrees."""
 
 import copy
 import dataclasses
 import json
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -82,6 +82,24 @@ class Batch:
             return value.copy() if hasattr(value, "copy") else value
 
         return map_leaves(apply, self)
+
+
+class Request(NamedTuple):
+    """One batch to build. `Kind.build` receives it.
+
+    Attributes:
+        rows: int64 (B,), rows of the chunk. A filler repeats a real row.
+        real: how many of them, from the start, are not fillers.
+        epoch: the epoch's number.
+        number: the batch's number in its epoch.
+        empty: `empty(shape, dtype)`, like numpy's. On a GPU its memory is pinned, which saves a copy.
+    """
+
+    rows: np.ndarray
+    real: int
+    epoch: int
+    number: int
+    empty: Callable[[tuple[int, ...], Any], np.ndarray]
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:

@@ -1,16 +1,13 @@
 """Examples in memory: named arrays with one entry an example."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from loader.inlining import inline
-from loader.jit import brief_kernel, copy_run, lean_kernel, pointer, prefetch
-
-_ROWS_AHEAD = 40
+from loader.jit import brief_kernel
 
 
 class Ragged(NamedTuple):
@@ -26,7 +23,7 @@ class Ragged(NamedTuple):
 # Each entry is an array whose first axis is the example, or a Ragged.
 Block: TypeAlias = dict[str, Any]
 
-# Entries that the engine acts on. The rest are the kind's own.
+# Entries that the runtime acts on. The rest are the kind's own.
 IDS = "ids"
 LABELS = "labels"
 WEIGHTS = "weights"
@@ -36,8 +33,55 @@ KEPT = "columns."
 
 
 def is_header(name: str) -> bool:
-    """Whether the engine, rather than the kind, puts this entry of a block into batches."""
+    """Whether the runtime, rather than the kind, puts this entry of a block into batches."""
     return name in (LABELS, WEIGHTS) or name.startswith(KEPT)
+
+
+def values_of(entry: Any) -> np.ndarray:
+    """An entry's rows: one for each example or, in a `Ragged`, for each item."""
+    return entry.values if isinstance(entry, Ragged) else entry
+
+
+def with_values(entry: Any, values: np.ndarray) -> Any:
+    return Ragged(values, entry.offsets) if isinstance(entry, Ragged) else values
+
+
+def checked(block: Mapping[str, Any], count: int, kind: str) -> Block:
+    """A copy of what a kind has read, once each entry is known to have `count` examples."""
+    entries = dict(block)
+    for name, entry in block.items():
+        if not isinstance(entry, np.ndarray | Ragged):
+            raise TypeError(
+                f"read must give numpy arrays or Ragged, but {name!r} is a {type(entry).__name__}"
+            )
+        found = len(entry.offsets) - 1 if isinstance(entry, Ragged) else len(entry)
+        if found != count:
+            raise ValueError(f"{kind} read {found} rows of {name!r}, not {count}")
+        if isinstance(entry, Ragged):
+            first, end = int(entry.offsets[0]), int(entry.offsets[-1])
+            if not 0 <= first <= end <= len(entry.values):
+                raise ValueError(
+                    f"{kind} read {name!r} with offsets from {first} to {end}, for {len(entry.values)} values"
+                )
+            if end - first < len(entry.values):  # The offsets are a slice of a longer array's.
+                entries[name] = Ragged(entry.values[first:end], entry.offsets - first)
+    return entries
+
+
+def join(name: str, parts: list[Any], concatenate: Callable[[list[np.ndarray]], np.ndarray]) -> Any:
+    """One entry of several blocks, end to end."""
+    if not isinstance(parts[0], Ragged):
+        return concatenate(parts)
+    lengths = np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])
+    if lengths.min(initial=0) < 0:
+        raise ValueError(f"the offsets of {name!r} must ascend")
+    return Ragged(concatenate([part.values for part in parts]), offsets_of(lengths))
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    if len(blocks) < 2:
+        return dict(*blocks)
+    return {name: join(name, [block[name] for block in blocks], np.concatenate) for name in blocks[0]}
 
 
 def take(block: Block, rows: np.ndarray) -> Block:
@@ -87,36 +131,3 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     if size < 2**17 or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))
-
-
-def gather_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """`out[i] = source[rows[i]]` for C-ordered matrices, fetching ahead to hide the cache misses."""
-    (_gather_few if out.nbytes < 2**18 else _gather_many)(source, rows, out)
-
-
-@inline
-def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    width, line = source.shape[1], 64 // source.itemsize
-    for i in range(len(rows)):
-        ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width
-        prefetch(source, ahead)
-        if width == 1:
-            pointer(out, 0)[i] = pointer(source, 0)[rows[i]]
-            continue
-        prefetch(source, ahead + min(line, width - 1))
-        prefetch(source, ahead + width - 1)
-        if 16 <= width <= 32:  # Two copies of a fixed size, which overlap, need no call.
-            copy_run(out, i * width, source, rows[i] * width, 16)
-            copy_run(out, (i + 1) * width - 16, source, (rows[i] + 1) * width - 16, 16)
-        else:
-            copy_run(out, i * width, source, rows[i] * width, width)
-
-
-@brief_kernel
-def _gather_few(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    _gather(source, rows, out)
-
-
-@lean_kernel
-def _gather_many(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    _gather(source, rows, out)

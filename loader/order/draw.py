@@ -60,7 +60,7 @@ def each_once(selection: Selection) -> Draw:
     return Draw(np.arange(len(counts)), counts)
 
 
-def resample(selection: Selection, resampling: Resampling, stream: int, spread: bool) -> Draw:
+def resample(selection: Selection, resampling: Resampling, rng_key: int, spread: bool) -> Draw:
     """Each example comes the floor or the ceiling of its expected number of times.
 
     With `spread`, a segment that is drawn several times over is gone through as often, so that the copies
@@ -68,7 +68,7 @@ def resample(selection: Selection, resampling: Resampling, stream: int, spread: 
     """
     size, chances = resampling
     copies = np.zeros(len(chances), np.int32)
-    _count_copies(chances, size, stream, copies)
+    _count_copies(chances, size, rng_key, copies)
     firsts = selection.first_positions
     filled = np.flatnonzero(np.diff(firsts))
     drawn = np.array([copies[firsts[s] : firsts[s + 1]].sum(dtype=np.int64) for s in filled.tolist()])
@@ -84,8 +84,12 @@ def resample(selection: Selection, resampling: Resampling, stream: int, spread: 
 
 
 @kernel
-def _count_copies(chances: np.ndarray, size: int, stream: int, copies: np.ndarray) -> None:
-    """The pivotal method: fractions meet in pairs, and one takes what it can of the other's."""
+def _count_copies(chances: np.ndarray, size: int, rng_key: int, copies: np.ndarray) -> None:
+    """Pivotal sampling (Deville and Tillé, 1998): round each expected count up or down, keeping their sum.
+
+    One example, the holder, carries the fraction that is still undecided. At each next example, a random
+    draw either moves both fractions to one of the two, or rounds one up and leaves the excess to the other.
+    """
     total = 0.0
     for i in range(len(chances)):
         total += chances[i]
@@ -99,9 +103,9 @@ def _count_copies(chances: np.ndarray, size: int, stream: int, copies: np.ndarra
         if fraction == 0:
             continue
         if both < _ONE:
-            if below(both, stream, i) < fraction:
+            if below(both, rng_key, i) < fraction:
                 holder = i
-        elif below(2 * _ONE - both, stream, i) < _ONE - fraction:
+        elif below(2 * _ONE - both, rng_key, i) < _ONE - fraction:
             copies[holder] += 1
             holder = i
         else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from loader.order import lanes, version1
 from loader.order.draw import Draw, Resampling, each_once, resample
-from loader.order.plan import Chunk, Plan, Span, lane_stream
+from loader.order.plan import Chunk, Plan, Span, lane_key
 from loader.order.position import Position, Schedule
 from loader.order.random import key
 from loader.order.selection import Selection, as_index
@@ -114,8 +114,8 @@ class Epochs:
         if self.resampling is None:
             draw = each_once(self.selection)
         else:
-            stream = key(schedule.seed, "draw", position.epoch)
-            draw = resample(self.selection, self.resampling, stream, schedule.shuffle)
+            rng_key = key(schedule.seed, "draw", position.epoch)
+            draw = resample(self.selection, self.resampling, rng_key, schedule.shuffle)
         for run in position.earlier:
             draw = draw.remainder(self._plan(draw, run.schedule, position.epoch).left_after(run.batches))
         return draw
@@ -124,13 +124,13 @@ class Epochs:
         selection, total = self.selection, int(draw.counts.sum())
         sequential = selection.sequential[draw.segments] & (not self._keeps_the_view(schedule))
         pieces = lanes.Pieces(draw, sequential, selection.groups[draw.segments], self.block_size(schedule))
-        stream = lane_stream(schedule, total, epoch)
+        rng_key = lane_key(schedule, total, epoch)
         if not schedule.shuffle:
             walks = lanes.in_order(draw.counts)
         elif schedule.version == 1:
-            walks = version1.mixing(pieces, schedule, stream)
+            walks = version1.mixing(pieces, schedule, rng_key)
         else:
-            walks = lanes.mixing(pieces, self.survey(Position(schedule)), schedule, stream)
+            walks = lanes.mixing(pieces, self.survey(Position(schedule)), schedule, rng_key)
         return Plan(walks, total, pieces.block_size, schedule, epoch)
 
     def _keeps_the_view(self, schedule: Schedule) -> bool:

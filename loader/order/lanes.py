@@ -57,9 +57,9 @@ class Runs(NamedTuple):
         lane_of = (2 * ends - self.sizes[members]) * count // (2 * ends[-1])
         return np.split(members, np.flatnonzero(np.diff(lane_of)) + 1)
 
-    def walks(self, lanes: Iterable[np.ndarray], stream: int) -> list[Lane]:
+    def walks(self, lanes: Iterable[np.ndarray], rng_key: int) -> list[Lane]:
         """Lanes that take their runs in a random order."""
-        orders = (runs[permutation(len(runs), key(stream, lane))] for lane, runs in enumerate(lanes))
+        orders = (runs[permutation(len(runs), key(rng_key, lane))] for lane, runs in enumerate(lanes))
         return [Lane(self.pieces[o], self.starts[o], offsets_of(self.sizes[o])) for o in orders]
 
 
@@ -69,7 +69,7 @@ def in_order(counts: np.ndarray) -> list[Lane]:
     return [Lane(pieces, offsets_of(counts)[pieces], offsets_of(counts[pieces]))]
 
 
-def mixing(pieces: Pieces, survey: Survey, schedule: Schedule, stream: int) -> list[Lane]:
+def mixing(pieces: Pieces, survey: Survey, schedule: Schedule, rng_key: int) -> list[Lane]:
     """The lanes of a shuffled epoch."""
     draw, block_size = pieces.draw, pieces.block_size
     share = schedule.share(int(draw.counts.sum()))
@@ -97,7 +97,7 @@ def mixing(pieces: Pieces, survey: Survey, schedule: Schedule, stream: int) -> l
     classes = survey.class_of(draw.at(runs.starts), draw.at(runs.starts + runs.sizes - 1))
     hints = np.unique(pieces.groups, return_inverse=True)[1][runs.pieces]
     groups = np.where(classes == MIXED, MIXED - hints, classes)
-    return runs.walks(_by_group(runs, groups, count, most), stream)
+    return runs.walks(_by_group(runs, groups, count, most), rng_key)
 
 
 def _by_group(runs: Runs, groups: np.ndarray, count: int, most: int) -> Iterator[np.ndarray]:

@@ -35,7 +35,7 @@ class Chunk:
         spans: the blocks, by ascending slot. They are joined in that order.
         unfinished: the pieces that a later chunk reads on in.
         batches: the numbers of the batches.
-        stream: the seed of the shuffle, or `None` to keep the order.
+        rng_key: the seed of the shuffle, or `None` to keep the order.
         used: the stretch of the shuffled rows that those batches hold.
         picks: replaces the two above once `trimmed` has dropped the unused rows.
     """
@@ -43,7 +43,7 @@ class Chunk:
     spans: list[Span]
     unfinished: frozenset[int]
     batches: range
-    stream: int | None
+    rng_key: int | None
     used: slice
     picks: np.ndarray | None = None
 
@@ -55,7 +55,7 @@ class Chunk:
         """The joined rows, batch after batch."""
         if self.picks is not None:
             return self.picks
-        rows = np.arange(self.rows) if self.stream is None else permutation(self.rows, self.stream)
+        rows = np.arange(self.rows) if self.rng_key is None else permutation(self.rows, self.rng_key)
         return rows[self.used]
 
     def slots(self) -> np.ndarray:
@@ -112,7 +112,7 @@ class _Share(NamedTuple):
         return [high - low for low, high in pairwise(marks)]
 
 
-def lane_stream(schedule: Schedule, total: int, epoch: int) -> int:
+def lane_key(schedule: Schedule, total: int, epoch: int) -> int:
     """The seed of an epoch's lanes. Shares that fit one chunk stay the same, so that they can be kept."""
     return key(schedule.seed, "blocks", 0 if schedule.holds(schedule.share(total)) else epoch)
 
@@ -147,7 +147,7 @@ class Plan:
 
     @property
     def _rotation(self) -> int:
-        return lane_stream(self.schedule, self.total, self.epoch) if self.schedule.shuffle else 0
+        return lane_key(self.schedule, self.total, self.epoch) if self.schedule.shuffle else 0
 
     def _shares(self) -> Iterator[_Share]:
         """The ranks take their shares in turn."""

@@ -13,7 +13,7 @@ _MAX_LANES = 64
 CURSORS = 2 * _MAX_LANES
 
 
-def mixing(pieces: Pieces, schedule: Schedule, stream: int) -> list[Lane]:
+def mixing(pieces: Pieces, schedule: Schedule, rng_key: int) -> list[Lane]:
     """The lanes of a shuffled epoch."""
     counts, block_size = pieces.draw.counts, pieces.block_size
     share = schedule.share(int(counts.sum()))
@@ -29,7 +29,7 @@ def mixing(pieces: Pieces, schedule: Schedule, stream: int) -> list[Lane]:
     runs = Runs.cut(counts, pieces.sequential, length)
     if schedule.world_size > 1:
         count = min(count, max(len(runs.sizes) // (2 * schedule.world_size), 4))
-    return runs.walks(_by_group(runs, pieces.groups[runs.pieces], count), stream)
+    return runs.walks(_by_group(runs, pieces.groups[runs.pieces], count), rng_key)
 
 
 def _by_group(runs: Runs, groups: np.ndarray, count: int) -> Iterator[np.ndarray]:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch
-from loader.fields.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block, gather_rows
-from loader.kind import Build, Request, Settings
+from loader.fields.batch import Batch, Request
+from loader.fields.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block
+from loader.fields.gathering import gather, gather_into
+from loader.kind import Build, Settings
 from loader.order.epochs import Load
 from loader.order.random import key
 from loader.runtime.device import Delivery, Transfer
@@ -63,7 +64,7 @@ def _in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     if values.nbytes < _CACHED_BYTES or values.itemsize not in (4, 8) or not values.flags.carray:
         return values.take(order)
     out, word = np.empty(len(order), values.dtype), f"i{values.itemsize}"
-    gather_rows(values.view(word)[:, None], order, out.view(word)[:, None])
+    gather_into(values.view(word), order, len(order), out.view(word))
     return out
 
 
@@ -116,14 +117,14 @@ class Builder:
                 header[name] = np.frombuffer(bytearray(values[stretch]), values.dtype)
             for name, values in ones.items():
                 header[name] = np.frombuffer(bytearray(values[:real]), values.dtype)
-            for name, values in wide.items():
-                header[name] = values.take(rows, 0)
-            columns = {name: values.take(rows, 0) for name, values in kept.items()} if kept else {}
             if real < size:
-                count = size if layout == "fixed" else min(size, load.rows - number * size)
-                rows = np.append(rows, np.full(count - real, rows[0] if real else 0))
-                header, columns = _filled(header, count), _filled(columns, count)
+                fillers = (size if layout == "fixed" else min(size, load.rows - number * size)) - real
+                rows = np.append(rows, np.full(fillers, rows[0] if real else 0))
+                header = {name: np.pad(values, (0, fillers)) for name, values in header.items()}
                 header[IDS][real:] = -1
+            for name, values in wide.items():
+                header[name] = gather(values, rows, real)
+            columns = {name: gather(values, rows, real) for name, values in kept.items()} if kept else {}
             empty = host.begin()
             batch = build(data, Request(rows, real, epoch, before + number, empty))
             if not isinstance(batch, Batch) or not _RESERVED.isdisjoint(fields := batch.__dict__):
@@ -134,20 +135,10 @@ class Builder:
             fields |= header
             delivery = host.send(batch, empty)
             if self._transform is not None:
-                stream = key(load.position.schedule.seed, "transform", epoch, self._rank, before + number)
-                changed = self._transform(delivery.batch, np.random.default_rng(stream))
+                rng_key = key(load.position.schedule.seed, "transform", epoch, self._rank, before + number)
+                changed = self._transform(delivery.batch, np.random.default_rng(rng_key))
                 delivery = self._transfer.send(delivery.batch if changed is None else changed, None)
             seconds.append(perf_counter() - began)
             return delivery
 
         return make
-
-
-def _filled(fields: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
-    """Each array with zeros, or `None` for objects, up to `size` rows."""
-    filled = {}
-    for name, values in fields.items():
-        make = np.empty if values.dtype == object else np.zeros
-        filled[name] = make((size, *values.shape[1:]), values.dtype)
-        filled[name][: len(values)] = values
-    return filled

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,8 +11,7 @@ import torch
 
 from loader.fields.batch import is_constant, map_leaves
 from loader.fields.block import allocate
-
-Empty = Callable[[tuple[int, ...], Any], np.ndarray]
+from loader.fields.gathering import Empty
 
 # How many batches the trainer's Python may take before the GPU has finished with the first of them.
 STEPS_AHEAD = 4

@@ -17,7 +17,7 @@ from loader.runtime.queue import Abandoned, BatchQueue
 from loader.runtime.stats import Stats
 
 
-class Stream(Protocol):
+class Pass(Protocol):
     """Batches from one position on. It has one taker at a time."""
 
     def get(self) -> Delivery:
@@ -27,10 +27,10 @@ class Stream(Protocol):
 
 
 class Feed:
-    """Has one stream going at a time, and makes its batches in the caller. Callers take turns.
+    """Has one pass going at a time, and makes its batches in the caller. Callers take turns.
 
-    A stream is either taken, or parked at the position of its next batch. One whose taker was interrupted
-    is never parked again, so a parked stream's position is always right.
+    A pass is either taken, or parked at the position of its next batch. One whose taker was interrupted
+    is never parked again, so a parked pass's position is always right.
     """
 
     def __init__(self, producer: Producer, prefetch: int, stats: Stats) -> None:
@@ -39,28 +39,28 @@ class Feed:
         self._prefetch = prefetch
         self._run_size = max(prefetch // 2, 1)
         self._stats = stats
-        self._stream: Stream | None = None
+        self._current: Pass | None = None
         self._parked: Position | None = None
         self._closed = False
 
     def prepare(self, position: Position) -> None:
-        """Start on the batches from `position`, unless that is under way. This ends any other stream."""
+        """Start on the batches from `position`, unless that is under way. This ends any other pass."""
         if position != self._parked:
             self._drop()
-            self._stream = self._start(position)
+            self._current = self._start(position)
             self._parked = position
             if self._closed:  # Perhaps by another thread, just now.
                 self._drop()
 
-    def take(self, position: Position) -> Stream:
+    def take(self, position: Position) -> Pass:
         self.prepare(position)
-        self._parked, stream = None, self._stream
-        if stream is None:
+        self._parked, current = None, self._current
+        if current is None:
             raise Abandoned
-        return stream
+        return current
 
     def park(self, position: Position) -> None:
-        """Give the stream back, with its next batch at `position`."""
+        """Give the pass back, with its next batch at `position`."""
         self._parked = position
 
     def close(self) -> None:
@@ -69,12 +69,12 @@ class Feed:
         self.producer.residence.clear()
 
     def _drop(self) -> None:
-        self._parked, stream = None, self._stream
-        if stream is not None:
-            stream.close()
-        self._stream = None
+        self._parked, current = None, self._current
+        if current is not None:
+            current.close()
+        self._current = None
 
-    def _start(self, position: Position) -> Stream:
+    def _start(self, position: Position) -> Pass:
         return _InCaller(self.producer, position, self._run_size, self._stats)
 
 
@@ -107,11 +107,11 @@ class _ReaderThread(Feed):
         super().close()
         self._orders.put(None)
 
-    def _start(self, position: Position) -> Stream:
+    def _start(self, position: Position) -> Pass:
         # An order goes to one thread, so a second one, started after an interrupt, would do no harm.
         if not any(thread.is_alive() for thread in self.threads):
             start_thread("reader", self._serve, self.threads)
-        self._stream = queue = BatchQueue(self._prefetch, self._stats)
+        self._current = queue = BatchQueue(self._prefetch, self._stats)
         self._orders.put((position, queue))
         return queue
 

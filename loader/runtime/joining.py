@@ -3,10 +3,11 @@
 import math
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 
-from loader.fields.block import FEATURES, Block, Ragged, offsets_of
+from loader.fields.block import FEATURES, Block, join
 
 
 class Recycler:
@@ -66,13 +67,7 @@ class Assembly:
         joined, self._joined = self._joined, {}
         for name in list(blocks[0]):
             parts = [block.pop(name) for block in blocks]
-            if isinstance(parts[0], Ragged):
-                lengths = np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])
-                joined[name] = Ragged(
-                    self._concatenate(name, [part.values for part in parts]), offsets_of(lengths)
-                )
-            else:
-                joined[name] = self._concatenate(name, parts)
+            joined[name] = join(name, parts, partial(self._concatenate, name))
         return joined
 
     def _concatenate(self, name: str, parts: list[np.ndarray]) -> np.ndarray:

@@ -65,7 +65,7 @@ class Loops:
                 self._progress = _Progress(start.next_epoch(), start.next_epoch())
                 return
             progress = self._progress = _Progress(start, start.next_epoch())
-            stream = self._feed.take(start)
+            batches = self._feed.take(start)
         transfer, watch = self._transfer, self._feed.producer.watch
         try:
             for number in range(start.batch, length):
@@ -73,7 +73,7 @@ class Loops:
                 if self._progress is not progress:
                     raise Abandoned
                 transfer.pace()
-                batch = transfer.receive(stream.get())
+                batch = transfer.receive(batches.get())
                 if number == start.batch:
                     begun()
                 if watch.pending:

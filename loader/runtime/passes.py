@@ -1,13 +1,14 @@
 """Reading a view without a loader: all of it, a sample of it, or as one batch."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 
 import torch
 
 from loader.fields.batch import Batch
 from loader.fields.block import Block
-from loader.kind import Scaling, Settings
+from loader.fields.scaling import Scaling
+from loader.kind import Cursor, Settings
 from loader.order.epochs import Epochs, Load, schedule_for
 from loader.order.position import Position, Schedule
 from loader.order.selection import Selection
@@ -19,11 +20,16 @@ from loader.runtime.source import Source
 from loader.runtime.stats import Stats
 
 
-def scan(selection: Selection, threads: int | None = None) -> Generator[Block, None, None]:
-    """Every example by ascending id, a few blocks at a time, read ahead on threads of its own."""
+def scan(
+    selection: Selection, threads: int | None = None, start: Callable[[int], Cursor] | None = None
+) -> Generator[Block, None, None]:
+    """Every example by ascending id, a few blocks at a time, read ahead on threads of its own.
+
+    `start` takes the place of `Kind.cursor`.
+    """
     pool = executor(threads)
     schedule = schedule_for(selection, 1, 4 * selection.block_size, shuffle=False)
-    reader = ChunkReader(Source(selection), schedule.cursors, pool, Stats())
+    reader = ChunkReader(Source(selection, start), schedule.cursors, pool, Stats())
     ahead = None
     try:
         for load in Epochs(selection).loads(Position(schedule)):
@@ -46,8 +52,9 @@ def sample(selection: Selection, seed: int, count: int) -> Block:
     return _read_now(Source(selection), load)
 
 
-def single_batch(selection: Selection, layout: str, scaler: Scaling | None, like: Batch | None) -> Batch:
+def single_batch(source: Source, layout: str, scaler: Scaling | None, like: Batch | None) -> Batch:
     """A whole view as one batch on the CPU, in the shape of `like` if that is given."""
+    selection = source.selection
     size = len(selection) if like is None else len(like.ids)
     if not len(selection):
         raise ValueError("a dataset with no examples makes no batch")
@@ -56,7 +63,7 @@ def single_batch(selection: Selection, layout: str, scaler: Scaling | None, like
             f"{len(selection):,} examples do not fit the {size:,} rows of the batch given as like="
         )
     (load,) = Epochs(selection).loads(Position(Schedule(size, size, shuffle=False)))
-    data = _read_now(Source(selection, scaler), load)
+    data = _read_now(source, load)
     drawn = partial(sample, selection, 0)
     settings = Settings(layout, size, scaler, 0, False, drawn, like)
     builder = Builder(selection.kind.builder(settings), settings, Transfer(torch.device("cpu")), None, 0)

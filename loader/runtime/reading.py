@@ -49,8 +49,6 @@ class ChunkReader:
         self._epoch: int | None = None
         self._cancelled = False
         self._cursors = Cursors(source.cursor, cursors)
-        # By piece: the last position that was read, and a block that will hold its example.
-        self._tails: dict[int, tuple[int, Future[Block]]] = {}
 
     def submit(self, load: Load) -> Future[Block]:
         """Start reading. The future gives the blocks joined, with "ids" among the entries.
@@ -58,15 +56,14 @@ class ChunkReader:
         Whoever asks for it does the joining, so no worker waits for another to do that.
         """
         source, position = self._source, load.position
-        finish = partial(source.finish, stream=key(position.schedule.seed, "augment", position.epoch))
+        finish = partial(source.finish, rng_key=key(position.schedule.seed, "augment", position.epoch))
         if position.epoch != self._epoch:
             self._cursors.rewind()
-            self._tails.clear()
         self._epoch = position.epoch
         if load.kept is None or self._residence is None:
             return self._read(load.blocks, load.chunk.unfinished, finish)
         held = self._residence.get(load.kept.name, partial(self._keep, load.kept, position.schedule.cursors))
-        if source.augmentation is None and load.blocks[0].repeats is None:
+        if source.augment is None and load.blocks[0].repeats is None:
             return held
         assembly = Assembly(load.chunk.rows, self._memory)
         tasks = [
@@ -78,7 +75,7 @@ class ChunkReader:
     def cancel(self) -> None:
         """Skip the reads that have not started. Nothing raises: a traceback would keep files open."""
         self._cancelled = True
-        self._cursors, self._tails = Cursors(self._source.cursor, 0), {}
+        self._cursors = Cursors(self._source.cursor, 0)
 
     def _keep(self, kept: Kept, cursors: int) -> Future[Block]:
         reader = ChunkReader(self._source, cursors, self._pool, self._stats)
@@ -87,40 +84,27 @@ class ChunkReader:
     def _read(self, blocks: Sequence[Rows], unfinished: frozenset[int], finish: Finish) -> Future[Block]:
         source, sequential = self._source, self._source.selection.sequential
         assembly = Assembly(sum(len(rows.positions) for rows in blocks), self._memory)
-        tasks: list[Future[Block]] = []
+        placed, tasks = list(_placed(blocks)), []
 
-        def start(first: int, rows: Rows, fetch: Callable[[], Block]) -> Future[Block]:
-            tasks.append(self._start(fetch, rows, finish, partial(assembly.add, first)))
-            return tasks[-1]
+        def start(first: int, rows: Rows, cursor: Cursor) -> Future[None]:
+            return self._start(partial(self._decode, rows, cursor), rows, finish, partial(assembly.add, first))
 
-        streamed = [(first, rows) for first, rows in _placed(blocks) if sequential[rows.segment]]
-        streamed, echoes = _echoes(streamed, {piece: tail[0] for piece, tail in self._tails.items()})
-        tails = {(piece, last): task for piece, (last, task) in self._tails.items()}
-        for first, rows, turn in self._cursors.book(streamed, unfinished):
-            task = tails[rows.piece, int(rows.positions[-1])] = start(
-                first, rows, partial(self._decode, rows, turn)
-            )
-            task.add_done_callback(lambda _, done=turn.done: done.set())  # type: ignore[misc]
-        for first, rows in echoes:
-            start(first, rows, partial(self._recall, tails[rows.piece, int(rows.positions[0])], rows))
-        for first, rows in _placed(blocks):
+        in_order = [(first, rows) for first, rows in placed if sequential[rows.segment]]
+        for first, rows, turn in self._cursors.book(in_order, unfinished):
+            tasks.append(start(first, rows, turn))
+            tasks[-1].add_done_callback(lambda _, done=turn.done: done.set())  # type: ignore[misc]
+        for first, rows in placed:
             if not sequential[rows.segment]:
-                start(first, rows, partial(self._decode, rows, partial(_once, source, rows.segment)))
-        self._tails = {piece: (last, task) for (piece, last), task in tails.items() if piece in unfinished}
+                tasks.append(start(first, rows, partial(_once, source, rows.segment)))
         return when_asked(partial(self._join, tasks, assembly))
 
     def _start(
         self, fetch: Callable[[], Block], rows: Rows, finish: Finish, deliver: Callable[[Block], None]
-    ) -> Future[Block]:
-        """The future gives the block's last example if the next block may need it again."""
-
-        def task() -> Block:
+    ) -> Future[None]:
+        def task() -> None:
             block = {} if self._cancelled else fetch()
-            if self._cancelled:
-                return {}
-            tail = {} if rows.repeats is None else take(block, np.array([len(rows.positions) - 1]))
-            deliver(finish(block, rows))
-            return tail
+            if not self._cancelled:
+                deliver(finish(block, rows))
 
         return self._pool.submit(task)
 
@@ -136,7 +120,7 @@ class ChunkReader:
             return {}
         return take(block, np.searchsorted(block[IDS], self._source.selection.ids(rows.positions)))
 
-    def _join(self, tasks: list[Future[Block]], assembly: Assembly) -> Block:
+    def _join(self, tasks: list[Future[None]], assembly: Assembly) -> Block:
         for task in tasks:  # In a fixed order, so that of several faults the same one is always raised.
             task.result()
         return {} if self._cancelled else assembly.finish()
@@ -152,20 +136,3 @@ def _placed(blocks: Sequence[Rows]) -> Iterator[tuple[int, Rows]]:
     for rows in blocks:
         yield first, rows
         first += len(rows.positions)
-
-
-def _echoes(
-    blocks: list[tuple[int, Rows]], reached: dict[int, int]
-) -> tuple[list[tuple[int, Rows]], list[tuple[int, Rows]]]:
-    """Set apart further copies of the example that a piece's last block ended on: cursors cannot go back."""
-    fresh, echoes = [], []
-    for first, rows in blocks:
-        piece, segment, positions, repeats = rows
-        if repeats is not None and reached.get(piece) == positions[0]:
-            count = int(np.searchsorted(positions, positions[0], "right"))
-            echoes.append((first, Rows(piece, segment, positions[:count], repeats[:count])))
-            first, rows = first + count, Rows(piece, segment, positions[count:], repeats[count:])
-        if len(rows.positions):
-            fresh.append((first, rows))
-        reached[piece] = int(positions[-1])
-    return fresh, echoes

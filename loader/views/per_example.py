@@ -9,8 +9,7 @@ import numpy as np
 from loader.errors import DataError
 from loader.fields.block import LABELS, WEIGHTS
 from loader.order.selection import Selection, as_index
-from loader.views import lookup
-from loader.views import splitting as views
+from loader.views import lookup, splitting
 
 
 class Targets(NamedTuple):
@@ -50,7 +49,7 @@ def targets(selection: Selection, classes: bool = True, weights: bool = False) -
                 yield part[LABELS]
 
     numbers = (
-        views.numbered(labels_in_turn(), len(selection) * classes) if classes or found is not None else None
+        splitting.numbered(labels_in_turn(), len(selection) * classes) if classes or found is not None else None
     )
     if found is not None and selection.weights is not None:
         found *= selection.weights

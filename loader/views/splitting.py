@@ -102,10 +102,10 @@ def _of_first_member(groups: np.ndarray, values: np.ndarray, count: int) -> np.n
     return found
 
 
-def at_random(classes: np.ndarray, count: int, stream: int) -> np.ndarray:
+def at_random(classes: np.ndarray, count: int, rng_key: int) -> np.ndarray:
     """A mask of `count` random examples of each class."""
     sizes = totals(classes)
-    return deal(classes, np.stack([np.full_like(sizes, count), sizes - count], axis=1), stream) == 0
+    return deal(classes, np.stack([np.full_like(sizes, count), sizes - count], axis=1), rng_key) == 0
 
 
 def first_of_each(classes: np.ndarray, count: int) -> np.ndarray:

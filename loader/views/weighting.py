@@ -9,18 +9,17 @@ import numpy as np
 
 from loader.errors import warn
 from loader.order.selection import Selection
-from loader.views import per_example
-from loader.views import splitting as views
+from loader.views import per_example, splitting
 
 _MOST_CELLS = 2**27
 
 
 def balancing(classes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Factors that give every class the same total, and keep the total of all."""
-    totals = views.totals(classes, weights)
+    totals = splitting.totals(classes, weights)
     if (totals <= 0).any():
         raise ValueError("the weights of a class sum to zero or less, so it cannot be balanced by weight")
-    return views.looked_up((totals.sum() / max(len(totals), 1) / totals).astype(np.float32), classes)
+    return splitting.looked_up((totals.sum() / max(len(totals), 1) / totals).astype(np.float32), classes)
 
 
 def flattening(selection: Selection, names: Sequence[str], bins: Sequence[Any]) -> np.ndarray:
@@ -44,10 +43,10 @@ def flattening(selection: Selection, names: Sequence[str], bins: Sequence[Any]) 
             f"{outside:,} of {len(selection):,} examples have {ranges} and get weight 0. "
             "Cut them with where(), or widen the bins."
         )
-    totals = views.totals(cells, weights, count + 1)[:count].astype(np.float64)
+    totals = splitting.totals(cells, weights, count + 1)[:count].astype(np.float64)
     del weights
     factors = np.append(_levelling(totals.reshape(classes, -1)), 0)
-    return views.looked_up(factors.astype(np.float32), cells)
+    return splitting.looked_up(factors.astype(np.float32), cells)
 
 
 def _cells_of(

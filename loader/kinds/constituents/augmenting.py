@@ -28,7 +28,6 @@ from loader.kinds.constituents.vectors import (
     total,
     whole_vectors,
 )
-from loader.order import random as chance
 from loader.order.random import below
 
 Function = Callable[[np.ndarray, np.random.Generator], Any]
@@ -105,37 +104,37 @@ class _Changes:
     def cursor(self, segment: int) -> Cursor:
         return self._unchanged.cursor(segment)
 
-    def finish(self, block: Block, streams: np.ndarray) -> Block:
+    def finish(self, block: Block, keys: np.ndarray) -> Block:
         particles = block[PARTICLES]
         try:
             for number, step in enumerate(self.steps):
                 if any(step[:4]):
-                    particles = _changed(particles, step, chance.streams(number, streams, 0))
+                    particles = _changed(particles, step, example_keys(number, keys, 0))
                 if step.function is not None:
-                    particles = _by_function(particles, step.function, chance.streams(number, streams, 1))
+                    particles = _by_function(particles, step.function, example_keys(number, keys, 1))
             made = self._kind.made_from({**block, PARTICLES: particles})
         except RowError as error:
             raise DataError(f"{self._kind.place(block[IDS][error.row])}, augmented: {error}") from None
         return {**{name: entry for name, entry in block.items() if is_header(name)}, **made}
 
 
-def _changed(particles: Ragged, step: _Step, streams: np.ndarray) -> Ragged:
+def _changed(particles: Ragged, step: _Step, keys: np.ndarray) -> Ragged:
     planes, offsets = planes_of(particles.values), particles.offsets
     kept, ends = allocate((planes.shape[1],), np.int64), np.zeros(len(offsets), np.int64)
-    _choose(planes, offsets, streams, step.drop, kept, ends)
+    _choose(planes, offsets, keys, step.drop, kept, ends)
     out = allocate((len(planes), int(ends[-1])), np.float64)
-    _change(planes, offsets, streams, step.rotate, step.reflect, step.smear, kept, ends, out)
+    _change(planes, offsets, keys, step.rotate, step.reflect, step.smear, kept, ends, out)
     check_momenta(out[3], ends)  # No part of a momentum grows past the energy.
     return Ragged(out.T, ends)
 
 
-def _by_function(particles: Ragged, function: Function, streams: np.ndarray) -> Ragged:
+def _by_function(particles: Ragged, function: Function, keys: np.ndarray) -> Ragged:
     rows, offsets = particles
     jets = []
     for jet, (start, stop) in enumerate(pairwise(offsets.tolist())):
         momenta = rows[start:stop, :4].copy()
         if stop > start:
-            momenta = np.asarray(function(momenta, np.random.default_rng(streams[jet])))
+            momenta = np.asarray(function(momenta, np.random.default_rng(keys[jet])))
         if momenta.ndim != 2 or momenta.shape[1] != 4 or momenta.dtype.kind not in "iuf":
             found = f"{momenta.dtype} {momenta.shape}"
             raise RowError(jet, f"the function must return momenta of shape (n, 4), not {found}")
@@ -154,9 +153,9 @@ def _by_function(particles: Ragged, function: Function, streams: np.ndarray) -> 
 
 
 @inline
-def _uniform(stream: int, position: int) -> float:
+def _uniform(rng_key: int, position: int) -> float:
     """In (0, 1). A jet's draws 0 and 1 turn and mirror it. Then come three a particle: to drop and smear."""
-    return (below(2**52, stream, position) + 0.5) * 2.0**-52
+    return (below(2**52, rng_key, position) + 0.5) * 2.0**-52
 
 
 @inline
@@ -183,11 +182,11 @@ def _turn(p: np.ndarray, count: int, axis_y: float, axis_phi: float, turn: float
 
 
 @inline
-def _smear(p: np.ndarray, count: int, width: float, stream: int) -> None:
+def _smear(p: np.ndarray, count: int, width: float, rng_key: int) -> None:
     """Each particle keeps its direction and mass. The Gaussians are Box and Muller's."""
     px, py, pz, energy, size, phase = p[0], p[1], p[2], p[3], p[4], p[5]
     for i in range(count):
-        size[i], phase[i] = _uniform(stream, 3 * i + 3), _uniform(stream, 3 * i + 4)
+        size[i], phase[i] = _uniform(rng_key, 3 * i + 3), _uniform(rng_key, 3 * i + 4)
     for i in range(whole_vectors(count)):
         size[i] = math.sqrt(-2 * log(size[i])) * cos_sin(2 * math.pi * phase[i])[0]
     for i in range(whole_vectors(count)):
@@ -200,21 +199,21 @@ def _smear(p: np.ndarray, count: int, width: float, stream: int) -> None:
 def _choose(
     planes: np.ndarray,
     offsets: np.ndarray,
-    streams: np.ndarray,
+    keys: np.ndarray,
     drop: float,
     kept: np.ndarray,
     ends: np.ndarray,
 ) -> None:
     end = 0
-    for jet in range(len(streams)):
-        base, count, stream = offsets[jet], offsets[jet + 1] - offsets[jet], streams[jet]
+    for jet in range(len(keys)):
+        base, count, rng_key = offsets[jet], offsets[jet + 1] - offsets[jet], keys[jet]
         hardest, most = 0, -1.0
         for i in range(count):
             pt2 = planes[0, np.uintp(base + i)] ** 2 + planes[1, np.uintp(base + i)] ** 2
             hardest, most = (i, pt2) if pt2 > most else (hardest, most)
         for i in range(count):
             kept[np.uintp(end)] = base + i
-            end += (i == hardest) | (_uniform(stream, 3 * i + 2) >= drop)
+            end += (i == hardest) | (_uniform(rng_key, 3 * i + 2) >= drop)
         ends[jet + 1] = end
 
 
@@ -222,7 +221,7 @@ def _choose(
 def _change(
     planes: np.ndarray,
     offsets: np.ndarray,
-    streams: np.ndarray,
+    keys: np.ndarray,
     rotate: bool,
     reflect: bool,
     smear: float,
@@ -231,8 +230,8 @@ def _change(
     out: np.ndarray,
 ) -> None:
     p = np.ones((6, whole_vectors(longest(ends))))
-    for jet in range(len(streams)):
-        base, count, stream = ends[jet], ends[jet + 1] - ends[jet], streams[jet]
+    for jet in range(len(keys)):
+        base, count, rng_key = ends[jet], ends[jet + 1] - ends[jet], keys[jet]
         for k in range(4):
             for i in range(count):
                 p[k, i] = planes[k, np.uintp(kept[np.uintp(base + i)])]
@@ -240,12 +239,12 @@ def _change(
             for i in range(np.uintp(count), np.uintp(whole_vectors(count))):
                 p[k, i] = 0.5
         px, py, pz, energy = total(planes, offsets[jet], offsets[jet + 1])
-        turn = 2 * math.pi * _uniform(stream, 0) if rotate else 0.0
-        mirror = -1.0 if reflect and _uniform(stream, 1) < 0.5 else 1.0
+        turn = 2 * math.pi * _uniform(rng_key, 0) if rotate else 0.0
+        mirror = -1.0 if reflect and _uniform(rng_key, 1) < 0.5 else 1.0
         if (rotate or mirror < 0) and px * px + py * py > 0:
             _turn(p, count, rapidity(px * px + py * py, pz, energy), angle(py, px), turn, mirror)
         if smear > 0:
-            _smear(p, count, smear, stream)
+            _smear(p, count, smear, rng_key)
         for k in range(4):
             for i in range(count):
                 out[k, np.uintp(base + i)] = p[k, i]

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, Request
 from loader.fields.limits import check_batch_bytes
 from loader.jit import brief_kernel, kernel, prefetch
-from loader.kind import Request
 from loader.kinds.factors.graph import BOOLEAN, QUERY, Graph
 
 

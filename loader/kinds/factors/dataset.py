@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from loader.dataset import Dataset
+from loader.fields.batch import Request
 from loader.fields.block import LABELS, Block
-from loader.kind import Build, Kind, Request, Settings
+from loader.kind import Build, Kind, Settings
 from loader.kinds.factors.batches import FactorBatch, gather
 from loader.kinds.factors.folder import find_graph
 from loader.kinds.factors.graph import EVIDENCE, Graph

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from loader.errors import DataError
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, IDS, Block, offsets_of
 from loader.fields.limits import check_batch_bytes
 from loader.jit import copy_run, kernel
-from loader.kind import Request, Settings
+from loader.kind import Settings
 from loader.kinds.particles.features import POINTS, VECTORS
 
 JET_FEATURES = "jet_features"

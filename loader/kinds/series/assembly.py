@@ -6,9 +6,9 @@ from typing import Any, cast
 import numpy as np
 
 from loader.errors import DataError, warn
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, Request
 from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
-from loader.kind import Request, Settings
+from loader.kind import Settings
 from loader.kinds.series import kernels
 from loader.kinds.series.batch import SHARED, SeriesBatch
 from loader.kinds.series.store import ATTRIBUTES, Store

@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from loader.errors import DataError
+from loader.fields.batch import Request
 from loader.fields.block import KEPT, LABELS, Block, offsets_of
-from loader.kind import Build, Kind, Request, Scaling, Settings
+from loader.fields.scaling import Scaling
+from loader.kind import Build, Kind, Settings
 from loader.kinds.series.assembly import Assembler
 from loader.kinds.series.batch import SeriesBatch
 from loader.kinds.series.store import TIMES, Store

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, IDS, Block, gather_rows, offsets_of
 from loader.fields.limits import check_batch_bytes
 from loader.jit import brief_kernel, kernel, prefetch
-from loader.kind import Build, Request
+from loader.kind import Build
 from loader.kinds.tables.features import LENGTHS, ROUNDED
 
 INDICES = "indices"

@@ -12,11 +12,12 @@ from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
 from loader.errors import DataError
 from loader.fields.block import FEATURES, IDS, Block, Ragged, offsets_of
 from loader.fields.limits import check_batch_bytes
+from loader.fields.scaling import Scaling
 from loader.files.file import blamed_on
 from loader.files.formats import FLAT, NESTED
 from loader.files.memory import from_object, to_arrow, to_lists
 from loader.files.reader import Reader
-from loader.kind import Build, Scaling, Settings
+from loader.kind import Build, Settings
 from loader.kinds.tables import batches, categories, choosing, features, precision
 from loader.kinds.tables.batches import CATEGORIES, INDICES
 from loader.kinds.tables.features import CENTER, LENGTHS, ROUNDED, Column, Nan

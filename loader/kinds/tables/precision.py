@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from loader.kind import Scaling
+from loader.fields.scaling import Scaling
 from loader.kinds.tables.features import Column
 
 # With a centre so many scales from zero, rounding to float32 moves a scaled value by up to 4e-6.

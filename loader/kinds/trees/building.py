@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from loader.errors import DataError
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, Block
 from loader.fields.limits import check_batch_bytes
-from loader.kind import Request, Settings
+from loader.kind import Settings
 from loader.kinds.trees.batches import GeneralTreeBatch, PackedTreeBatch, PaddedTreeBatch
 from loader.kinds.trees.capacities import SAMPLE_SIZE, Capacities, first_overflow
 from loader.kinds.trees.copying import PLACE, Picked, copy_labels, count_nodes, pick

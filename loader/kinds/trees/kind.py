@@ -12,7 +12,8 @@ from loader.columns.kind import ColumnKind
 from loader.dataset import Dataset
 from loader.errors import RowError
 from loader.fields.block import FEATURES, Block
-from loader.kind import Build, Scaling, Settings
+from loader.fields.scaling import Scaling
+from loader.kind import Build, Settings
 from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees import store
 from loader.kinds.trees.building import LAYOUTS, Builder

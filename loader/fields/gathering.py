@@ -1,0 +1,126 @@
+"""Copying chosen examples out of a chunk: their rows, or their runs of items, padded or end to end."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from loader.inlining import inline
+from loader.jit import brief_kernel, copy_run, fill, lean_kernel, pointer, prefetch
+
+# An allocator like `np.empty`. On a GPU it gives pinned memory.
+Empty = Callable[[tuple[int, ...], Any], np.ndarray]
+
+_ROWS_AHEAD = 40
+# Copying less takes less time than winning the GIL back afterwards.
+_BYTES_WORTH_RELEASING = 2**18
+
+
+def gather(source: np.ndarray, rows: np.ndarray, real: int) -> np.ndarray:
+    """These rows of an array of any type. Those after the first `real` are 0, or `None` for objects."""
+    out = source.take(rows, 0)
+    if real < len(rows):
+        out[real:] = None if out.dtype == object else np.zeros((), out.dtype)
+    return out
+
+
+def gather_into(source: np.ndarray, rows: np.ndarray, real: int, out: np.ndarray) -> np.ndarray:
+    """A faster `gather`, for C-ordered numbers. `out` may have wider integers, or rows of another shape."""
+    if out.size:
+        matrix = source if source.ndim == 2 else source.reshape(len(source), -1)
+        target = out if out.ndim == 2 else out.reshape(len(out), -1)
+        if source.dtype != out.dtype:
+            _gather_widening(matrix, rows, target)
+        else:
+            (_gather_few if out.nbytes < _BYTES_WORTH_RELEASING else _gather_many)(matrix, rows, target)
+        if real < len(rows):
+            out[real:] = 0
+    return out
+
+
+class Runs(NamedTuple):
+    """For each row of a batch, where its items start in the source and how many there are."""
+
+    starts: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, offsets: np.ndarray, rows: np.ndarray, real: int) -> Self:
+        """The runs of these rows. Those after the first `real` have no items."""
+        starts = offsets[rows]
+        counts = offsets[rows + 1] - starts
+        counts[real:] = 0
+        return cls(starts, counts)
+
+    def copy(self, source: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Copy run i to item `places[i]` of `out`, and put zeros from its end up to `places[i + 1]`."""
+        if out.size:
+            item_bytes = math.prod(source.shape[1:]) * source.itemsize
+            _copy_runs(_as_bytes(source), item_bytes, self.starts, self.counts, places, _as_bytes(out))
+        return out
+
+    def padded(self, source: np.ndarray, slots: int, empty: Empty = np.empty) -> np.ndarray:
+        """The runs as (rows, slots, ...). None may be longer than `slots`."""
+        out = empty((len(self.counts), slots, *source.shape[1:]), source.dtype)
+        return self.copy(source, np.arange(len(self.counts) + 1) * slots, out)
+
+
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    """So that one compiled kernel serves every type and shape."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+@lean_kernel
+def _copy_runs(
+    source: np.ndarray, size: int, starts: np.ndarray, counts: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(counts)):
+        copy_run(out, places[i] * size, source, starts[i] * size, counts[i] * size)
+        fill(out, (places[i] + counts[i]) * size, places[i + 1] * size, 0)
+
+
+@brief_kernel
+def mark(counts: np.ndarray, mask: np.ndarray) -> None:
+    """Make the first `counts[i]` entries of row i true, and the rest false."""
+    for i in range(len(counts)):
+        for j in range(mask.shape[1]):
+            mask[i, j] = j < counts[i]
+
+
+@inline
+def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """Random rows miss the cache, so later ones are prefetched."""
+    width, line = source.shape[1], 64 // source.itemsize
+    for i in range(len(rows)):
+        ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width
+        prefetch(source, ahead)
+        if width == 1:
+            pointer(out, 0)[i] = pointer(source, 0)[rows[i]]
+            continue
+        prefetch(source, ahead + min(line, width - 1))
+        prefetch(source, ahead + width - 1)
+        if 16 <= width <= 32:  # Two overlapping copies of a constant size need no call to memcpy.
+            copy_run(out, i * width, source, rows[i] * width, 16)
+            copy_run(out, (i + 1) * width - 16, source, (rows[i] + 1) * width - 16, 16)
+        else:
+            copy_run(out, i * width, source, rows[i] * width, width)
+
+
+@brief_kernel
+def _gather_few(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    _gather(source, rows, out)
+
+
+@lean_kernel
+def _gather_many(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    _gather(source, rows, out)
+
+
+@brief_kernel
+def _gather_widening(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    flat, target, width = pointer(source, 0), pointer(out, 0), source.shape[1]
+    for i in range(len(rows)):
+        prefetch(source, rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width)
+        for k in range(width):
+            target[i * width + k] = flat[rows[i] * width + k]
