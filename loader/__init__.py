@@ -1,5 +1,6 @@
 """level-loader: batches for PyTorch, built in the background, with no example lost or repeated."""
 
+from loader import moved as _moved
 from loader.batch_loader import BatchLoader
 from loader.dataset import Dataset
 from loader.errors import DataError
@@ -17,6 +18,8 @@ from loader.kinds.trees.jets import Jets, sample_jets
 from loader.kinds.trees.ready import Trees, batch_trees
 from loader.replay import graphed
 from loader.scaling import Scaler
+
+_moved.register()
 
 __version__ = "0.2.0"
 

@@ -26,9 +26,7 @@ from loader.runtime.loops import Loops, Stepped
 from loader.runtime.passes import sample
 from loader.runtime.pool import executor
 from loader.runtime.producer import Producer
-from loader.runtime.source import Source
 from loader.runtime.stats import Stats
-from loader.scaling import scaler_for
 from loader.state import States
 
 
@@ -150,8 +148,7 @@ class BatchLoader:
         self.device = resolve(device)
         self._rank, self._world_size = ranks.resolve(rank, world_size)
         self._datasets = train, validation = _parts(train, validation, options.seed)
-        _check_feature_order(train, validation)
-        _check_numbering(train, validation)
+        train._check_validation(validation)
         self._stats = Stats()
         self._pool = executor(options.threads)
         self._transfer = transfer_to(self.device)
@@ -277,12 +274,12 @@ class BatchLoader:
             drop_last=options.drop_last,
             world_size=self._world_size,
         )
-        scaler = scaler_for(options.scaler, dataset._column_names())
+        scaler = dataset._matched(options.scaler)
         drawn = partial(sample, selection, options.seed)
         settings = Settings(options.layout, options.batch_size, scaler, options.seed, training, drawn)
         producer = Producer(
             Epochs(selection, dataset._resampling if training else None, self._rank),
-            Source(selection, scaler, dataset._augmentation if training else None),
+            dataset._source(scaler, training),
             Builder(kind.builder(settings), settings, self._transfer, options.transform, self._rank),
             self._pool,
             self._stats,
@@ -321,25 +318,3 @@ def _parts(train: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset
     if not isinstance(validation, Real) or not 0 <= float(validation) < 1:
         raise ValueError(f"validation must be a dataset or a fraction below 1, not {validation!r}")
     return train._set_aside(float(validation), seed)
-
-
-def _check_feature_order(train: Dataset, validation: Dataset) -> None:
-    """Features go by position, so the same names in another order would be a silent mix-up."""
-    names, theirs = train._column_names(), validation._column_names()
-    if names != theirs and sorted(names) == sorted(theirs):
-        raise ValueError("the validation data has the features in another order; set the order with columns=")
-
-
-def _check_numbering(train: Dataset, validation: Dataset) -> None:
-    """Datasets that were opened apart number their classes, categories and words each in its own way."""
-    ours, theirs = (getattr(part, "vocabulary", None) for part in (train, validation))
-    lists = [("classes", "classes", train.classes, validation.classes)]
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        lists += [("categorical columns", "vocabulary", list(ours), list(theirs))]
-        lists += [(f"values of {name!r}", "vocabulary", ours[name], theirs.get(name)) for name in ours]
-    for what, member, one, other in lists:
-        if one and other and any(a != b for a, b in zip(one, other, strict=False)):
-            raise ValueError(
-                f"the validation data numbers the {what} differently from the training data; open it "
-                f"with the training data's `{member}`"
-            )

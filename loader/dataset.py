@@ -2,22 +2,38 @@
 
 import copy
 import operator
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow.compute as pc
 
 from loader.errors import missing_name, whole_number
 from loader.fields.batch import Batch
+from loader.fields.block import Block
+from loader.fields.scaling import Scaling
 from loader.kind import Kind
 from loader.order.draw import MAX_DRAWN, Resampling
 from loader.order.random import key
 from loader.order.selection import Selection
 from loader.runtime.passes import single_batch
-from loader.runtime.source import Augmentation
-from loader.scaling import scaler_for
+from loader.runtime.source import Source
+from loader.scaling import Scaler, scaler_for
 from loader.views import cuts, lookup, per_example, splitting, weighting
+
+
+class Numbering(NamedTuple):
+    """Values that a dataset turns into numbers by their position, and its member that lists them."""
+
+    what: str
+    member: str
+    values: Sequence[Any]
+
+
+def numberings_of(vocabulary: Mapping[str, Sequence[Any]]) -> list[Numbering]:
+    each = (Numbering(f"values of {name!r}", "vocabulary", values) for name, values in vocabulary.items())
+    return [Numbering("categorical columns", "vocabulary", list(vocabulary)), *each]
 
 
 class Dataset:
@@ -30,7 +46,6 @@ class Dataset:
     _resampling: Resampling | None = None
     # The size given to `resampled`.
     _drawn: int | None = None
-    _augmentation: Augmentation | None = None
 
     def __init__(self, kind: Kind) -> None:
         self._selection = Selection(kind)
@@ -183,7 +198,8 @@ class Dataset:
             raise ValueError('like must be a batch of the layout "fixed"')
         layout = layout if like is None else "fixed"
         self._check_layout(layout)
-        return single_batch(self._selection, layout, scaler_for(scaler, self._column_names()), like)
+        scaler = self._matched(scaler)
+        return single_batch(self._source(scaler, training=False), layout, scaler, like)
 
     def _details(self) -> list[str]:
         """Phrases for `repr`, after the number of examples."""
@@ -192,6 +208,41 @@ class Dataset:
     def _column_names(self) -> list[str]:
         """The columns that the features come from, in order, where they have names."""
         return []
+
+    def _other_features(self) -> dict[str, list[str]]:
+        """The same for the fields beside "features" that can be scaled."""
+        return {}
+
+    def _matched(self, scaler: Any) -> Scaler | None:
+        """What a user passed as `scaler=`, for this dataset's features."""
+        return scaler_for(scaler, self._column_names(), self._other_features())
+
+    def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
+        """The (T, N, d) values that a scaler for each node is fitted on, and the nodes' names."""
+        raise ValueError(f"per_node is for a GraphSeries, not for a {type(self).__name__}")
+
+    def _source(self, scaler: Scaling | None, training: bool) -> Source:
+        """How this view's blocks are read. Only training is resampled or augmented."""
+        scale = None if scaler is None else partial(_scale, self._selection.kind, scaler)
+        return Source(self._selection, scale=scale, resampled=training and self._resampling is not None)
+
+    def _numberings(self) -> list[Numbering]:
+        return [Numbering("classes", "classes", self.classes or ())]
+
+    def _check_validation(self, validation: "Dataset") -> None:
+        """Datasets that were opened apart may order their features, classes or words each in its own way."""
+        names, theirs = self._column_names(), validation._column_names()
+        if names != theirs and sorted(names) == sorted(theirs):
+            raise ValueError(
+                "the validation data has the features in another order; set the order with columns="
+            )
+        others = {what: values for what, _, values in validation._numberings()}
+        for what, member, values in self._numberings():
+            if any(a != b for a, b in zip(values, others.get(what, ()), strict=False)):
+                raise ValueError(
+                    f"the validation data numbers the {what} differently from the training data; open it "
+                    f"with the training data's `{member}`"
+                )
 
     def _check_layout(self, layout: str) -> None:
         if layout not in (layouts := self._selection.kind.layouts):
@@ -240,3 +291,7 @@ class Dataset:
         if classes is None:
             raise ValueError(f"{method} needs class labels (integers or Booleans), and this dataset has none")
         return classes, found
+
+
+def _scale(kind: Kind, scaler: Scaling, block: Block) -> Block:
+    return kind.scale(block, scaler)

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from loader.dataset import Dataset
-from loader.kinds.series.kind import Windows
+from loader.fields.block import Block, values_of
 from loader.runtime.sampling import sample_blocks
 from loader.scaling import METHODS, NO_CENTRING, Scaler, from_sklearn, is_sparse
 
 
-def fit_scaler(dataset: Dataset, method: str = "robust", *, per_node: bool = False) -> Scaler:
+def fit_scaler(
+    dataset: Dataset, method: str = "robust", *, per_node: bool = False, jet_features: bool = False
+) -> Scaler:
     """Fit a `Scaler` on a dataset's features, leaving padding and missing values out.
 
     `method` is "robust" (median and interquartile range), "zscore" (mean and standard deviation) or
@@ -19,7 +21,8 @@ def fit_scaler(dataset: Dataset, method: str = "robust", *, per_node: bool = Fal
     a seeded sample of so many.
 
     With `per_node`, each node of a `GraphSeries` gets numbers of its own. A node without a reading
-    gets those of all nodes together.
+    gets those of all nodes together. With `jet_features`, those are fitted too, as
+    `scaler.collections["jet_features"]`, and a loader then scales them.
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(
@@ -29,15 +32,28 @@ def fit_scaler(dataset: Dataset, method: str = "robust", *, per_node: bool = Fal
         raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
     if not len(dataset):
         raise ValueError("cannot fit a scaler on a dataset with no examples")
+    others = dataset._other_features() if jet_features else {}
+    if jet_features and not others:
+        raise ValueError("jet_features=True needs a dataset that was opened with jet_features=")
     kind = dataset._selection.kind
     blocks = sample_blocks(dataset._selection, kind.chunk_size)
     if per_node:
-        if not isinstance(kind, Windows):
-            raise ValueError(f"per_node is for a GraphSeries, not for a {type(dataset).__name__}")
-        nodes, node_names = kind.store.common_nodes()
-        rows = kind.scaler_rows(blocks)
-        return _fit_nodes(rows.reshape(-1, nodes, rows.shape[-1]), method, node_names)
-    fitted, names = _fit(kind.scaler_rows(blocks), method), dataset._column_names()
+        return _fit_nodes(*dataset._rows_by_node(blocks), method)
+    samples: dict[str, list[np.ndarray]] = {name: [] for name in others}
+
+    def noting_others(block: Block) -> Block:
+        for name, parts in samples.items():
+            parts.append(values_of(block[name]))
+        return block
+
+    scaler = _named(_fit(kind.scaler_rows(map(noting_others, blocks)), method), dataset._column_names())
+    scaler.collections = {
+        name: _named(_fit(np.concatenate(samples[name]), method), others[name]) for name in others
+    }
+    return scaler
+
+
+def _named(fitted: Scaler, names: list[str]) -> Scaler:
     return Scaler(fitted.center, fitted.scale, names if len(names) == len(fitted.scale) else None)
 
 
@@ -53,7 +69,7 @@ def _fit(rows: Any, method: str) -> Scaler:
     return from_sklearn(getattr(preprocessing, METHODS[method])(copy=False).fit(rows))
 
 
-def _fit_nodes(steps: np.ndarray, method: str, names: list[str] | None) -> Scaler:
+def _fit_nodes(steps: np.ndarray, names: list[str] | None, method: str) -> Scaler:
     """`steps` is float32 (T, N, d)."""
     each = _fit(steps.reshape(len(steps), -1), method)
     center, scale = each.center.reshape(steps.shape[1:]), each.scale.reshape(steps.shape[1:])

@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,8 @@ from loader.errors import DataError, warn
 from loader.fields.block import allocate
 from loader.jit import kernel
 
-_VERSION = 2
+# A scaler without collections is written in version 2, which earlier releases read.
+_VERSION = 3
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
 
 
@@ -26,6 +27,7 @@ class Scaler:
         center: float64 (F,), finite. Or (N, d), for each node of a graph series.
         scale: float64, of the same shape, finite and not zero.
         names: the names of the F features or the N nodes, or `None`.
+        collections: the scalers for a batch's other features, by the name of their field.
     """
 
     names: list[str] | None = None  # Pickles of release 0.1.0 lack it.
@@ -44,6 +46,7 @@ class Scaler:
             self.names = list(map(str, names))
             if isinstance(names, str) or len(self.names) != len(self.scale):
                 raise ValueError(f"names must be a list of {len(self.scale)} names, not {names!r:.80}")
+        self.collections: dict[str, Scaler] = {}
         self._copies = _DeviceCopies()
 
     def transform(self, values: Any) -> Any:
@@ -93,8 +96,7 @@ class Scaler:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this scaler as JSON."""
-        numbers = {"center": self.center.tolist(), "scale": self.scale.tolist()}
-        content = {"version": _VERSION, "names": self.names, **numbers}
+        content = {"version": _VERSION if self.collections else 2, **self._as_json()}
         Path(path).write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
     @classmethod
@@ -107,24 +109,38 @@ class Scaler:
             version = content.get("version", 1)
             if version == 1:  # Whatever it has under "names" is its writer's own note.
                 return cls(content["center"], content["scale"])
-            if version != _VERSION:
+            if version not in (2, _VERSION):
                 raise ValueError(f"its format version is {version!r}; upgrade level-loader to read it")
-            return cls(content["center"], content["scale"], content.get("names"))
+            scaler = cls._from_json(content)
+            if version == _VERSION:
+                parts = dict(content["collections"])
+                scaler.collections = {name: Scaler._from_json(part) for name, part in parts.items()}
+            return scaler
         except KeyError as error:
             raise DataError(f"{path}: cannot read the scaler: it has no {error}") from error
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise DataError(f"{path}: cannot read the scaler: {error}") from error
 
+    def _as_json(self) -> dict[str, Any]:
+        content = {"names": self.names, "center": self.center.tolist(), "scale": self.scale.tolist()}
+        parts = {name: part._as_json() for name, part in self.collections.items()}
+        return {**content, "collections": parts} if parts else content
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(content["center"], content["scale"], content.get("names"))
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_copies"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _copies=_DeviceCopies())
+        vars(self).update({"collections": {}, **state}, _copies=_DeviceCopies())
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=12):
             names = "" if self.names is None else f", names={np.array(self.names)}"
-            return f"Scaler(center={self.center}, scale={self.scale}{names})"
+            parts = f", collections={self.collections}" if self.collections else ""
+            return f"Scaler(center={self.center}, scale={self.scale}{names}{parts})"
 
     def _check(self, shape: tuple[int, ...]) -> None:
         if self.scale.ndim == 2:
@@ -153,7 +169,7 @@ class Scaler:
             tile: Any = torch.tile
         else:
             framed = hasattr(values, "iloc") and values.ndim == 2 and self.scale.ndim == 1
-            scaler = _matched_aloud(self, list(map(str, values.columns))) if framed else self
+            scaler = _matched_with_warning(self, list(map(str, values.columns))) if framed else self
             values, center, scale, tile = np.asarray(values), scaler.center, scaler.scale, np.tile
         if center.ndim == 2 and values.shape[-2] != len(center):
             repeats = values.shape[-2] // len(center), 1
@@ -219,8 +235,8 @@ def _rows_of(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray | None:
     return None
 
 
-def scaler_for(scaler: Any, names: list[str]) -> Scaler | None:
-    """What a user passed as `scaler=`, as a `Scaler` for features of these names."""
+def scaler_for(scaler: Any, names: list[str], others: Mapping[str, list[str]]) -> Scaler | None:
+    """What a user passed as `scaler=`, as a `Scaler` for features of these names, and `others` by field."""
     if scaler is None:
         return None
     if not isinstance(scaler, Scaler):
@@ -228,10 +244,17 @@ def scaler_for(scaler: Any, names: list[str]) -> Scaler | None:
         if scaler.names and scaler.names != names and sorted(scaler.names) == sorted(names):
             # As scikit-learn's own transform does.
             raise ValueError("the scaler has the features in another order; set the order with columns=")
-    return _matched_aloud(scaler, names)
+    scaler = _matched_with_warning(scaler, names)
+    if scaler.collections:
+        scaler = copy.copy(scaler)
+        parts = scaler.collections.items()
+        scaler.collections = {
+            name: _matched_with_warning(part, others[name]) for name, part in parts if name in others
+        }
+    return scaler
 
 
-def _matched_aloud(scaler: Scaler, names: list[str]) -> Scaler:
+def _matched_with_warning(scaler: Scaler, names: list[str]) -> Scaler:
     """`scaler.matched(names)`, with a warning if the order differs, since the features stay in theirs."""
     matched = scaler.matched(names)
     theirs, ours = (list(map(str.casefold, listed)) for listed in (names, scaler.names or ()))

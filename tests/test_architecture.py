@@ -12,39 +12,52 @@ import loader
 from tests.fakes import ROOT, run_script
 
 PACKAGE = ROOT / "loader"
-FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+FOLDERS = sorted(str(path.parent.relative_to(PACKAGE)) for path in PACKAGE.glob("*/**/__init__.py"))
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imported_parts(paths):
-    """The folders and top-level modules of the package that these files import."""
+def imported_by(path):
+    """The modules of the package that a file imports, inside functions and for type checking too."""
     names = set()
-    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_text()))):
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0
-            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+            members = (f"{node.module}.{alias.name}" for alias in node.names)
+            names |= {member if member in MODULES else node.module for member in members}
         elif isinstance(node, ast.Import):
-            names |= {f"{alias.name}.__init__" for alias in node.names}
-    return {name.split(".")[1] for name in names if name.startswith("loader.")}
+            names |= {alias.name for alias in node.names}
+    return names & MODULES.keys()
 
 
-@pytest.mark.parametrize("folder", [name for name in FOLDERS if name != "cli"])
+def part_of(module):
+    """Its folder, or for a kind that kind's folder; or its own name if it is in no folder."""
+    names = module.split(".")[1:] or ["__init__"]
+    return ".".join(names[: 2 if names[0] == "kinds" else 1])
+
+
+PARTS = {part_of(module): set() for module in MODULES}
+for module, path in MODULES.items():
+    PARTS[part_of(module)] |= set(map(part_of, imported_by(path))) - {part_of(module)}
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(PARTS.keys() & {f.replace("/", ".") for f in FOLDERS} - {"cli", "kinds"})
+)
 def test_a_folder_imports_only_what_it_says_it_may(folder):
-    allowed = re.search(r"May import: (.*)\.", (PACKAGE / folder / "__init__.py").read_text())[1].split(", ")
-    assert imported_parts((PACKAGE / folder).glob("*.py")) <= {folder, *allowed}
-    assert not {"trees", "particles", "tables", "series", "factors"} & set(allowed)
+    allowed = re.search(r"May import: (.*)\.", MODULES[f"loader.{folder}"].read_text(), re.DOTALL)[1]
+    allowed = {name.strip() for name in allowed.split(",")} | {"inlining"}
+    assert PARTS[folder] <= allowed
+    assert not {f"kinds.{name}" for name in ("trees", "particles", "tables", "series", "factors")} & allowed
 
 
-def test_imports_run_one_way():
-    parts = {name: list((PACKAGE / name).glob("*.py")) for name in FOLDERS}
-    parts |= {path.stem: [path] for path in PACKAGE.glob("*.py")}
-    order = list(
-        TopologicalSorter(
-            {name: imported_parts(paths) - {name} for name, paths in parts.items()}
-        ).static_order()
-    )
-    assert (
-        order.index("errors") < order.index("engine") < order.index("dataset") < order.index("batch_loader")
-    )
+def test_imports_run_one_way_between_folders_and_between_modules():
+    order = list(TopologicalSorter(PARTS).static_order())
+    assert order.index("fields") < order.index("order") < order.index("runtime") < order.index("dataset")
+    modules = TopologicalSorter({module: imported_by(path) for module, path in MODULES.items()})
+    assert len(list(modules.static_order())) == len(MODULES)
 
 
 @pytest.mark.parametrize("name", loader.__all__)

@@ -13,8 +13,8 @@ from loader.cli.terminal import line, say, some
 from loader.columns.kind import ColumnKind
 from loader.columns.store import FILE, ROW
 from loader.errors import require, whole_number
+from loader.fields.schema import CENTER
 from loader.fitting import fit_scaler
-from loader.kinds.tables.features import CENTER
 
 # Each prints what is particular to a kind, and returns what draws it.
 _REPORTS = {
@@ -75,7 +75,7 @@ def _bench(arguments: argparse.Namespace) -> None:
     say(repr(dataset))
     options = {name: getattr(arguments, name) for name in ("batch_size", "chunk_size", "threads", "device")}
     layout = arguments.layout or dataset._selection.kind.layouts[0]
-    if call.kind == "table" and dataset._kind._nan == CENTER and dataset.feature_names:
+    if call.kind == "table" and dataset._kind.matrix.nan == CENTER and dataset.feature_names:
         options["scaler"] = fit_scaler(dataset)
     timing.bench(dataset, call.sort.timed, arguments.epochs, {**options, "layout": layout})
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from tqdm.auto import tqdm
 
 from loader.cli import terminal
-from loader.columns import opening, store, values
-from loader.columns.catalog import Catalog
+from loader.columns import store, values
+from loader.columns.catalog import Catalog, distinct
 from loader.errors import DataError, RowError
 from loader.files.cursor import Cursor
 from loader.files.reader import Reader
@@ -150,13 +150,13 @@ def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
         if left > 0:
             parts.append((reader, segment, int(min(size, left))))
         left -= size
-    columns = list(_described(opening.distinct(readers)))
+    columns = list(_described(distinct(readers)))
     return Profile(readers, columns, _fill(columns, parts))
 
 
 def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
     """Of the first rows of a few segments, all over the files. Of many columns, the `used` come first."""
-    columns = list(_described(opening.distinct(readers)))
+    columns = list(_described(distinct(readers)))
     if skipped := max(len(columns) - _SAMPLED_COLUMNS, 0):
         ranks = {name: rank for rank, name in enumerate(used)}
         columns = sorted(columns, key=lambda column: ranks.get(column.name, len(used)))[:_SAMPLED_COLUMNS]

@@ -14,6 +14,7 @@ from loader.cli.terminal import extent, line, some
 from loader.columns import values
 from loader.fields.block import FEATURES, Block
 from loader.kinds.series.times import time_features
+from loader.kinds.tables.sparse import VALUES
 from loader.runtime.passes import sample
 
 _SAMPLE_SIZE = 4096
@@ -25,8 +26,8 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
     kind = selection.kind
     block = sample(selection, 0, min(_SAMPLE_SIZE, kind.chunk_size))
     if kind.sparse:
-        entries = np.diff(block[FEATURES].offsets)
-        line("entries", f"{extent(entries)} a row, of {kind.shape[0]:,}, in {len(entries):,} rows")
+        entries = np.diff(block[VALUES].offsets)
+        line("entries", f"{extent(entries)} a row, of {kind.matrix.shape[0]:,}, in {len(entries):,} rows")
         return partial(_draw_sparse, block)
     names = opened.dataset.feature_names
     line("features", f"{len(names):,}: {some(names, 12)}" if names else "none")
@@ -44,11 +45,11 @@ def _could_be_a_series(opened: Opened) -> bool:
     kind = opened.dataset._selection.kind
     if kind.labels[0] or kind.categories or len(kind.keep) > 1:
         return False
-    if len(kind.readers) > 1 or len(kind.feature_columns) < 2:
+    if len(kind.readers) > 1 or len(kind.matrix.columns) < 2:
         return False
     reader = kind.readers[0].stored
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-        alike = len({kind.column_type(column.name) for column in kind.feature_columns}) == 1
+        alike = len({kind.column_type(column.name) for column in kind.matrix.columns}) == 1
         return alike and time_features(reader, None) is not None
     return False
 
@@ -108,7 +109,7 @@ def _title(name: str, gaps: float) -> str:
 
 def _draw_sparse(block: Block, figure: Any) -> None:
     entries, sizes = figure.subplots(1, 2)
-    found, offsets = block[FEATURES]
+    found, offsets = block[VALUES]
     plots.histogram(entries, np.diff(offsets))
     entries.set(title=f"entries a row, in {len(offsets) - 1:,} rows", ylabel="rows")
     plots.histogram(sizes, found)

@@ -1,4 +1,4 @@
-"""The columns of a dataset: those that all its files have, each in one type."""
+"""The columns of a dataset: those that all its files have, each in one type that is settled once."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,6 +30,16 @@ class Catalog:
             self._types[name] = kind
         return self._types[name]
 
+    def promoted(self, name: str, stored: pa.DataType) -> pa.DataType:
+        """The type in which formulas get a column that one file has as `stored`: the dataset's, if any."""
+        with suppress(DataError):
+            kind = self.type_of(name)
+            items, theirs = values.item_type(stored), values.item_type(kind)
+            differs = items != theirs and (values.is_numeric(theirs) or pa.types.is_temporal(theirs))
+            if differs and values.fixed_shape(kind) == values.fixed_shape(stored):
+                return kind
+        return stored
+
     def has_scalar(self, name: str) -> bool:
         """Whether a column has just this name, and one value an example in every file."""
         if list(self._forms[0].fitting(name)) == [name]:
@@ -52,3 +62,18 @@ class Catalog:
                 if not pa.types.is_nested(values.plain(kind := self.type_of(name))):
                     found[name] = kind
         return found
+
+
+def distinct(readers: Sequence[Reader]) -> list[Reader]:
+    """One reader for each schema."""
+    found: list[Reader] = []
+    for reader in readers:
+        if not any(_same_columns(reader, other) for other in found):
+            found.append(reader)
+    return found
+
+
+def _same_columns(one: Reader, other: Reader) -> bool:
+    return bool(one.schema.equals(other.schema)) and all(
+        getattr(one, name) == getattr(other, name) for name in ("faults", "incidental", "unlisted", "aliases")
+    )

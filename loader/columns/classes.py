@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.targets import Target, position_of_one
+from loader.columns.vocabulary import Vocabulary
 from loader.errors import DataError, RowError, listing, warn
 from loader.files.file import blamed_on
+from loader.files.memory import to_arrow
 
 MAX_CLASSES = 100_000
 
@@ -90,12 +92,7 @@ def numbered(label: Target, classes: list[Any]) -> Target:
         if label.text:
             raise ValueError(f"the labels are text, but classes has numbers: {listing(map(str, classes))}")
         wanted = range(len(classes))
-    if label.text:
-        return Target(
-            label.columns, partial(_read_text, label.read, pa.array(wanted, pa.large_string())), True
-        )
-    order = np.argsort(wanted)
-    return Target(label.columns, partial(_read_numbers, label.read, np.array(wanted)[order], order), True)
+    return Target(label.columns, partial(_read_class, label.read, Vocabulary("label", list(wanted))), True)
 
 
 def _read_renumbered(
@@ -106,29 +103,21 @@ def _read_renumbered(
     return order[found]
 
 
-def _read_text(read: Callable[..., Any], classes: pa.Array, table: pa.Table, ids: np.ndarray) -> np.ndarray:
-    found = read(table, ids)
-    positions = pc.index_in(found, classes)
-    if positions.null_count:
-        row = pc.index(positions.is_null(), True).as_py()
-        raise _stranger(row, found[row].as_py(), classes.to_pylist())
-    return values.numbers(positions, "label")
-
-
-def _read_numbers(
-    read: Callable[..., Any], ascending: np.ndarray, order: np.ndarray, table: pa.Table, ids: np.ndarray
+def _read_class(
+    read: Callable[..., Any], classes: Vocabulary, table: pa.Table, ids: np.ndarray
 ) -> np.ndarray:
     found = read(table, ids)
-    if found.dtype.kind == ascending.dtype.kind == "f":  # A float32 0.1 is the class 0.1.
-        ascending = ascending.astype(found.dtype)
-    positions = np.searchsorted(ascending, found).clip(max=len(order) - 1)
-    strange = ascending[positions] != found if len(order) else np.ones(len(found), bool)
-    if strange.any():
-        raise _stranger(int(strange.argmax()), found[strange.argmax()].item(), ascending.tolist())
-    return order[positions]
+    column = to_arrow(found) if isinstance(found, np.ndarray) else found
+    numbers = np.empty(len(column), np.int32)
+    classes.encode(pa.chunked_array([column]), numbers)
+    if not numbers.all():
+        row = int(numbers.argmin())
+        known = classes.listed if found is column else sorted(classes.listed)
+        raise _unknown_label(row, column[row].as_py(), known)
+    return numbers - 1
 
 
-def _stranger(row: int, label: Any, classes: list[Any]) -> RowError:
+def _unknown_label(row: int, label: Any, classes: list[Any]) -> RowError:
     if label in (None, "") or label != label:
         return RowError(row, "the label is missing; cut such rows with where()")
     known = listing(map(repr, classes))

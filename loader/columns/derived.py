@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from loader.columns.catalog import Catalog
 from loader.columns.formulas import Constant, Formula, as_type
 from loader.errors import DataError, RowError
-from loader.files.cursor import Cursor
+from loader.files.cursor import Cursor, first_rows
 from loader.files.reader import Reader, Scan, windows
 
 _TRIAL_ROWS = 16
@@ -20,12 +21,16 @@ class Derived(Reader):
     """A formula takes the place of a column of its name, which it alone then sees.
 
     `schema` has the formulas whose type is plain to see. `field` finds the others' by a trial on a few rows.
+    With a `catalog`, formulas get their inputs in the dataset's types, so every file gives the same results.
     """
 
-    def __init__(self, inner: Reader, formulas: Mapping[str, Formula]) -> None:
+    def __init__(
+        self, inner: Reader, formulas: Mapping[str, Formula], catalog: Catalog | None = None
+    ) -> None:
         super().__init__(inner.file)
         self._inner = inner
         self._formulas = formulas
+        self._catalog = catalog
         self._inputs: dict[str, list[str]] = {}
         self._types = {name: formula.type for name, formula in formulas.items() if formula.type is not None}
         self.segments, self.sequential, self.sparse_width = (
@@ -123,7 +128,10 @@ class Derived(Reader):
 
     def _input_type(self, askers: tuple[str, ...], name: str) -> pa.DataType:
         formula = self._formula_for(name, askers[-1])
-        return self._type(formula, askers) if formula else self._inner.field(name).type
+        if formula:
+            return self._type(formula, askers)
+        stored = self._inner.field(name).type
+        return stored if self._catalog is None else self._catalog.promoted(name, stored)
 
     def _below(self, names: Sequence[str], asker: str | None = None) -> list[str]:
         """The inner reader's columns that these need."""
@@ -144,12 +152,8 @@ class Derived(Reader):
 
     def _tried(self, name: str) -> pa.DataType:
         """The first rows may be ones that a cut is to remove, so the formula is also tried on none."""
-        below = self._below([name])
-        table, count = pa.table([pa.nulls(0, self._inner.field(column).type) for column in below], below), 0
-        if any(self.segments):
-            segment = next(index for index, size in enumerate(self.segments) if size)
-            count = min(self.segments[segment], _TRIAL_ROWS)
-            table = Cursor(self._inner, segment, below, count).take(np.arange(count))
+        count = min(next(filter(None, self.segments), 0), _TRIAL_ROWS)
+        table = first_rows(self._inner, self._below([name]), _TRIAL_ROWS)
         with np.errstate(all="ignore"):
             try:
                 kind = self._computed(name, table, count, {}).type
@@ -165,9 +169,7 @@ class Derived(Reader):
     def _column(self, name: str, asker: str | None, table: pa.Table, count: int, done: dict[str, Any]) -> Any:
         formula = self._formula_for(name, asker)
         if formula is None:
-            column = table[name]  # A formula gets it in its own type, even if it was read as `coded`.
-            coded = asker is not None and pa.types.is_dictionary(column.type)
-            return column.cast(self._inner.field(name).type) if coded else column
+            return table[name] if asker is None else self._as_input(table[name], name, asker)
         if formula not in done:
             result, kind = self._computed(formula, table, count, done), self._type(formula, ())
             try:
@@ -177,6 +179,19 @@ class Derived(Reader):
                     f"{self.name}: define[{formula!r}] gives {result.type} here and {kind} elsewhere"
                 ) from None
         return done[formula]
+
+    def _as_input(self, column: Any, name: str, asker: str) -> Any:
+        """A column in the type that formulas get. It may have been read as `coded`."""
+        kind = self._input_type((asker,), name)
+        if kind == self._inner.field(name).type and not pa.types.is_dictionary(column.type):
+            return column
+        try:
+            return column.cast(kind)
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{self.name}: column {name!r} does not fit {kind}, its type in the other files, so "
+                f"define[{asker!r}] cannot use it. Store it in one type in all files."
+            ) from error
 
     def _computed(self, name: str, table: pa.Table, count: int, done: dict[str, Any]) -> Any:
         names = self._inputs_of(name)

@@ -2,28 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from loader.columns import classes as class_names
 from loader.columns import store, targets, values
-from loader.columns.opening import pieces
+from loader.columns.shards import Shards
 from loader.columns.targets import Target
-from loader.errors import DataError, RowError, warn
+from loader.errors import DataError, warn
 from loader.files.csv.dialect import is_number
 from loader.files.finding import Found
 from loader.files.reader import Reader
 
-if TYPE_CHECKING:
-    from loader.columns.kind import ColumnKind
 
-
-def labels(kind: "ColumnKind", entries: Sequence[Found], label: Any, classes: Any) -> tuple[list[Any], Any]:
+def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[list[Any], Any]:
     """Each file's labels, and the names of the classes if they have any."""
     found: list[Any]
-    label = _or_constant(kind, entries, "label", label)
+    entries, label = kind.entries, _or_constant(kind, "label", label, kept)
     if entries[0].label is not None:
         if label is not None:
             raise ValueError("give the labels either in the mapping or as label=, not both")
@@ -47,19 +44,29 @@ def labels(kind: "ColumnKind", entries: Sequence[Found], label: Any, classes: An
         return found, list(kind.agreed("the classes", [target.names for target in found]))
     if classes or found[0].text:
         names = (
-            classes if isinstance(classes, list) else class_names.present(_all(kind, found), kind.origin())
+            classes
+            if isinstance(classes, list)
+            else class_names.present(_all_labels(kind, found), kind.origin())
         )
         if not classes and isinstance(label, str):
             _refuse_spoiled_numbers(kind, label, names)
         return [class_names.numbered(target, names) for target in found], names
-    if len({target.whole for target in found}) > 1:
+    if not all(target.whole for target in found) and len(_stored_types(kind, found)) > 1:
         found = [targets.as_floats(target) for target in found]
     return found, None
 
 
-def weights(kind: "ColumnKind", entries: Sequence[Found], weight: Any) -> list[Target | None]:
+def _stored_types(kind: Shards, found: list[Target]) -> set[tuple[Any, ...]]:
+    """The combinations of types that the files' label columns have."""
+    return {
+        (target.whole, *(values.item_type(reader.field(name).type) for name in target.columns))
+        for reader, target in zip(kind.readers, found, strict=True)
+    }
+
+
+def weights(kind: Shards, weight: Any, kept: list[str]) -> list[Target | None]:
     found: list[Target | None]
-    weight = _or_constant(kind, entries, "weight", weight)
+    weight = _or_constant(kind, "weight", weight, kept)
     if weight is None:
         found = [_saved_weight(reader) or kind.own_weight(reader) for reader in kind.readers]
         kind.agreed("having weights", [target is not None for target in found])
@@ -91,18 +98,16 @@ def _saved_weight(reader: Reader) -> Target | None:
     return targets.column(reader, store.WEIGHT, "weight") if found else None
 
 
-def _or_constant(kind: "ColumnKind", entries: Sequence[Found], role: str, argument: Any) -> Any:
+def _or_constant(kind: Shards, role: str, argument: Any, kept: list[str]) -> Any:
     """A constant column called "label" or "weight" has that role, unless the user gives it to another."""
-    if not any(role in entry.constants for entry in entries):
+    if not any(role in entry.constants for entry in kind.entries):
         return argument
-    if argument is not None and role not in kind.with_inputs(
-        [*(targets.names_in(argument) or ()), *kind.keep]
-    ):
+    if argument is not None and role not in kind.with_inputs([*(targets.names_in(argument) or ()), *kept]):
         warn(f"The mapping's {role!r} is not used, because {role}= is given. Combine the two in define=.")
     return role if argument is None else argument
 
 
-def doubt_constants(entries: Sequence[Found], used: Sequence[str]) -> None:
+def warn_of_misspelt_roles(entries: Sequence[Found], used: Sequence[str]) -> None:
     """Warn of a constant that nothing names, and whose name is nearly that of a role."""
     for name in sorted({name for entry in entries for name in entry.constants} - {*used, "label", "weight"}):
         for role in get_close_matches(name.casefold(), ["label", "weight"], 1, 0.75):
@@ -110,25 +115,22 @@ def doubt_constants(entries: Sequence[Found], used: Sequence[str]) -> None:
                 warn(f"The mapping's {name!r} is not used. Only one that is called {role!r} takes that role.")
 
 
-def _all(kind: "ColumnKind", found: list[Target]) -> Iterator[Any]:
+def _all_labels(kind: Shards, found: list[Target]) -> Iterator[Any]:
     """Every label that is there, a piece at a time."""
-    first = 0
-    for reader, target in zip(kind.readers, found, strict=True):
-        for part, size in enumerate(reader.segments):
-            for rows, fetch in pieces(reader, part, np.arange(size), target.columns):
-                table, ids = fetch(), rows + first
-                if table.num_columns == 1:
-                    missing = pc.is_null(values.unwrapped(table.column(0)), nan_is_null=True)
-                    if missing.true_count:
-                        table, ids = table.filter(pc.invert(missing)), ids[~missing.to_numpy(False)]
-                try:
-                    yield target.read(table, ids)
-                except RowError as error:
-                    raise DataError(f"{kind.place(ids[error.row])}: {error}") from None
-            first += size
+    for segment, size in enumerate(kind.segment_sizes):
+        file = kind.file_of(segment)
+        target = found[file]
+        for ids, table in kind.pieces(segment, np.arange(size), target.columns):
+            if table.num_columns == 1:
+                missing = pc.is_null(values.unwrapped(table.column(0)), nan_is_null=True)
+                if missing.true_count:
+                    table, ids = table.filter(pc.invert(missing)), ids[~missing.to_numpy(False)]
+            with kind.placing_errors(file, ids):
+                labels = target.read(table, ids)
+            yield labels
 
 
-def _refuse_spoiled_numbers(kind: "ColumnKind", label: str, names: list[str]) -> None:
+def _refuse_spoiled_numbers(kind: Shards, label: str, names: list[str]) -> None:
     """One stray word makes text of a CSV file's column of numbers, which is then no list of classes."""
     if len(names) / 2 < sum(map(is_number, names)):
         for reader in kind.readers:

@@ -1,24 +1,22 @@
 """From a `source` argument to readers that agree on their columns as far as they can."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from loader.columns import formulas, values
+from loader.columns.catalog import Catalog, distinct
 from loader.columns.derived import Derived
 from loader.columns.formulas import Constant, Formula, Retyped
 from loader.errors import DataError, listing, warn
 from loader.files.csv.text_columns import keep_names
-from loader.files.cursor import Cursor
+from loader.files.cursor import tables
 from loader.files.file import File, NoSuchMember
 from loader.files.finding import Found, find_with_constants, partitions
 from loader.files.formats import Formats, open_file
 from loader.files.reader import Reader
-
-STEP = 2**14  # The rows that are read at a time, of a few columns.
 
 
 def open_all(
@@ -55,32 +53,11 @@ def open_all(
     used = [pair for pair in opened if sum(pair[0].segments)] or opened[:1]
     entries = [entry for _, entry in used]
     keep_names([reader for reader, _ in used], categorical or {})
-    readers = _with_constants(_alike([reader for reader, _ in used]), entries)
-    return [Derived(reader, defined) if defined else reader for reader in readers], entries
-
-
-def distinct(readers: Sequence[Reader]) -> list[Reader]:
-    """One reader for each schema."""
-    found: list[Reader] = []
-    for reader in readers:
-        if not any(_same_columns(reader, other) for other in found):
-            found.append(reader)
-    return found
-
-
-def _same_columns(one: Reader, other: Reader) -> bool:
-    return bool(one.schema.equals(other.schema)) and all(
-        getattr(one, name) == getattr(other, name) for name in ("faults", "incidental", "unlisted", "aliases")
-    )
-
-
-def pieces(
-    reader: Reader, part: int, rows: np.ndarray, names: Sequence[str]
-) -> Iterator[tuple[np.ndarray, Any]]:
-    """Rows of a few columns, a bounded number at a time, each with the function that gives their table."""
-    cursor = Cursor(reader, part, names, STEP)
-    for start in range(0, len(rows), STEP):
-        yield rows[start : start + STEP], cursor.fetch(rows[start : start + STEP])
+    readers = _with_constants(_with_empty_columns_typed([reader for reader, _ in used]), entries)
+    if defined:
+        catalog = Catalog(distinct(readers))
+        readers = [Derived(reader, defined, catalog) for reader in readers]
+    return readers, entries
 
 
 def _with_constants(readers: list[Reader], entries: list[Found]) -> list[Reader]:
@@ -99,7 +76,7 @@ def _with_constants(readers: list[Reader], entries: list[Found]) -> list[Reader]
     return extended
 
 
-def _alike(readers: list[Reader]) -> list[Reader]:
+def _with_empty_columns_typed(readers: list[Reader]) -> list[Reader]:
     """A column that has no values in some files takes there the type that it has in the others."""
     types: dict[str, set[pa.DataType]] = {}
     forms = distinct(readers)
@@ -132,9 +109,5 @@ def _is_valueless(reader: Reader, name: str) -> bool:
     kind = reader.field(name).type
     if kind == pa.float64():
         with suppress(DataError):
-            return all(
-                table().column(0).null_count == len(rows)
-                for part, size in enumerate(reader.segments)
-                for rows, table in pieces(reader, part, np.arange(size), [name])
-            )
+            return all(table.column(0).null_count == len(table) for table in tables(reader, [name]))
     return bool(values.item_type(kind) == pa.null())

@@ -81,7 +81,7 @@ def _read_text(name: str, table: pa.Table, ids: np.ndarray) -> pa.Array:
 
 
 def as_floats(label: Target) -> Target:
-    """For labels that are whole numbers in some files and floats in others."""
+    """As float64, for labels whose type differs between files, and is a float in some."""
     return label._replace(read=partial(_read_floats, label.read), whole=False)
 
 

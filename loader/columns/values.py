@@ -103,6 +103,11 @@ def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
     )
 
 
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """A name for each number in a column of this shape: "pt", or "pt[0]", "pt[1]" and so on."""
+    return [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(shape)]
+
+
 def numeric_field(reader: Reader, name: str, role: str, advice: str = "") -> pa.Field:
     """A column that must hold numbers, or lists of them."""
     field = reader.field(name)

@@ -1,5 +1,6 @@
 """The collator: from a chunk's fields to a batch's, in each layout."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -106,7 +107,7 @@ def check_like(schema: Schema, like: Batch) -> None:
     """Refuse a batch that has other fields than the schema, or fields of another shape."""
     if not isinstance(like, schema.padded):
         raise ValueError(f"like must be a batch of {schema.contents}, not {like!r}")
-    theirs = {}
+    theirs: Arrays = {}
     for name in vars(like).keys() & _declared(schema.padded) - {axis.mask for axis in schema.axes}:
         value = getattr(like, name)
         grouped = isinstance(value, Mapping)
@@ -125,7 +126,7 @@ def check_like(schema: Schema, like: Batch) -> None:
 
 def _declared(cls: type[Batch]) -> set[str]:
     """The fields that a class adds to those of every batch. A user may have put others into an instance."""
-    return {name for base in cls.__mro__ if base is not Batch for name in vars(base).get("__annotations__", ())}
+    return {name for base in cls.__mro__ if base is not Batch for name in inspect.get_annotations(base)}
 
 
 def _size(shape: tuple[int, ...]) -> str:

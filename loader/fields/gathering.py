@@ -124,3 +124,18 @@ def _gather_widening(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> N
         prefetch(source, rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width)
         for k in range(width):
             target[i * width + k] = flat[rows[i] * width + k]
+
+
+@lean_kernel
+def transpose(columns: np.ndarray, out: np.ndarray, start: int) -> None:
+    """Write the transpose of `columns` into `out`, from its column `start` on.
+
+    It works in tiles that fit the cache, and prefetches, because the processor cannot follow so many columns
+    by itself. Unsigned indices spare the test for negative ones.
+    """
+    for top in range(0, len(out), 16):
+        for c in range(len(columns)):
+            prefetch(columns, c * len(out) + top + 64)
+            prefetch(out, (top + 32) * out.shape[1] + c * 16)
+            for i in range(top, min(top + 16, len(out))):
+                out[np.uintp(i), np.uintp(start + c)] = columns[c, np.uintp(i)]

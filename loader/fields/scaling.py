@@ -33,7 +33,9 @@ def check_scaler(schema: Schema, scaler: Scaling | None) -> None:
         if (part := part_for(field, scaler)) is not None:
             scaled(np.empty((0, field.width), np.float32), part)
         elif field.gaps == CENTER and field.width:
-            raise ValueError('nan="center" fills in the centre of a scaler, so it needs scaler=fit_scaler(train)')
+            raise ValueError(
+                'nan="center" fills in the centre of a scaler, so it needs scaler=fit_scaler(train)'
+            )
 
 
 def scale_block(schema: Schema, block: Block, scaler: Scaling) -> Block:

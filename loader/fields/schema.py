@@ -55,7 +55,6 @@ class Field:
             integers in a narrower type, and values of several dimensions as flat rows.
         axis: `None` for one value an example. On an axis the entry is a `Ragged`.
         gaps: what takes the place of a feature's NaN: a number, `CENTER`, or nothing.
-        labels: the name of each of a feature field's values, which scalers are matched by.
         group: the dict of the batch that it goes into, if any. `name` is then "GROUP.KEY".
     """
 
@@ -65,7 +64,6 @@ class Field:
     shape: tuple[int, ...] = ()
     axis: Axis | None = None
     gaps: Gaps = None
-    labels: tuple[str, ...] = ()
     group: str = ""
 
     @property
@@ -92,7 +90,7 @@ class Schema:
     example: str
     contents: str
     padded: type[Batch]
-    packed: type[Batch]
+    packed: type[Batch] = Batch
 
     def on(self, axis: Axis | None) -> list[Field]:
         return [field for field in self.fields if field.axis == axis]

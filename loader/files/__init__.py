@@ -1,4 +1,4 @@
 """Finding files, and reading the general formats as Arrow tables.
 
-May import: errors, engine.
+May import: errors, jit, fields.
 """

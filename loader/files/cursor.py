@@ -1,6 +1,6 @@
 """Chosen rows of named columns, picked out of a reader's scans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from loader.files.reader import Reader, Scan
 
+STEP = 2**14  # The rows that are read at a time, of a few columns.
 _SEEK_BYTES = 2**19  # Reading so much costs about as much as starting again further on.
 
 
@@ -80,9 +81,24 @@ class Cursor:
         return parts
 
 
+def tables(reader: Reader, names: Sequence[str], step: int = STEP) -> Iterator[pa.Table]:
+    """Some columns of a whole file, up to `step` rows at a time."""
+    for segment, size in enumerate(reader.segments):
+        cursor = Cursor(reader, segment, names, step)
+        for start in range(0, size, step):
+            yield cursor.take(np.arange(start, min(start + step, size)))
+
+
+def first_rows(reader: Reader, names: Sequence[str], count: int) -> pa.Table:
+    """Up to `count` rows from the start of a file."""
+    found = next(tables(reader, names, count), None)
+    return (
+        pa.table([pa.nulls(0, reader.field(name).type) for name in names], names) if found is None else found
+    )
+
+
 def whole(reader: Reader) -> pa.Table:
     """All of a small file."""
     names = [name for name in reader.schema.names if name not in reader.faults]
-    sizes = enumerate(reader.segments)
-    tables = [Cursor(reader, segment, names, size).take(np.arange(size)) for segment, size in sizes if size]
-    return pa.concat_tables(tables) if tables else reader.schema.empty_table()
+    parts = list(tables(reader, names, max([*reader.segments, 1])))
+    return pa.concat_tables(parts) if parts else reader.schema.empty_table()

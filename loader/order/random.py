@@ -92,7 +92,9 @@ def _scaled(a: int, b: int, offset: int, total: int) -> int:
 
 
 @kernel
-def _apportion(class_sizes: np.ndarray, room: np.ndarray, total: int, rng_key: int, quota: np.ndarray) -> None:
+def _apportion(
+    class_sizes: np.ndarray, room: np.ndarray, total: int, rng_key: int, quota: np.ndarray
+) -> None:
     for c in range(len(class_sizes)):
         if total == 0:
             break

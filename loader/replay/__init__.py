@@ -1,6 +1,6 @@
 """Replaying a whole training or evaluation step as a CUDA graph.
 
-May import: engine.
+May import: errors, fields, runtime.
 """
 
 from loader.replay.dispatch import graphed

@@ -87,7 +87,9 @@ class ChunkReader:
         placed, tasks = list(_placed(blocks)), []
 
         def start(first: int, rows: Rows, cursor: Cursor) -> Future[None]:
-            return self._start(partial(self._decode, rows, cursor), rows, finish, partial(assembly.add, first))
+            return self._start(
+                partial(self._decode, rows, cursor), rows, finish, partial(assembly.add, first)
+            )
 
         in_order = [(first, rows) for first, rows in placed if sequential[rows.segment]]
         for first, rows, turn in self._cursors.book(in_order, unfinished):

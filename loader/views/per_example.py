@@ -49,7 +49,9 @@ def targets(selection: Selection, classes: bool = True, weights: bool = False) -
                 yield part[LABELS]
 
     numbers = (
-        splitting.numbered(labels_in_turn(), len(selection) * classes) if classes or found is not None else None
+        splitting.numbered(labels_in_turn(), len(selection) * classes)
+        if classes or found is not None
+        else None
     )
     if found is not None and selection.weights is not None:
         found *= selection.weights

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loader
-from loader.fields.block import gather_rows
+from loader.fields.gathering import gather_into
 from loader.order.random import permutation
 
 
@@ -31,7 +31,7 @@ def test_rows_of_any_width_are_gathered_as_numpy_takes_them(dtype):
     for width in range(1, 40):
         source, rows = rng.integers(0, 2**20, (90, width)).astype(dtype), rng.integers(0, 90, 70)
         out = np.zeros((71, width), dtype)
-        gather_rows(source, rows, out[:70])
+        gather_into(source, rows, 70, out[:70])
         assert np.array_equal(out[:70], source[rows])
         assert not out[70].any()
 

@@ -1,4 +1,4 @@
 """A jet's particles: how files lay them out, and augmenting them. `Jets` and `Particles` start from here.
 
-May import: errors, engine, files, columns, dataset.
+May import: errors, jit, fields, kind, order, runtime, files, columns, kinds.dataset.
 """

@@ -2,19 +2,19 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from loader.dataset import Dataset
 from loader.errors import DataError, RowError
 from loader.fields.block import IDS, Block, Ragged, allocate, is_header, longest, offsets_of
+from loader.fields.scaling import Scaling
 from loader.inlining import inline
 from loader.jit import kernel
-from loader.kind import Cursor
 from loader.kinds.constituents.kind import PARTICLES, JetKind
 from loader.kinds.constituents.momenta import check_momenta, check_particles, planes_of
 from loader.kinds.constituents.vectors import (
@@ -28,7 +28,9 @@ from loader.kinds.constituents.vectors import (
     total,
     whole_vectors,
 )
-from loader.order.random import below
+from loader.kinds.dataset import ColumnDataset
+from loader.order.random import below, example_keys
+from loader.runtime.source import Source
 
 Function = Callable[[np.ndarray, np.random.Generator], Any]
 
@@ -37,8 +39,10 @@ _LEAST_FACTOR = 0.01
 _MAX_RAPIDITY = 30.0
 
 
-class JetDataset(Dataset):
+class JetDataset(ColumnDataset):
     """A dataset whose examples are jets, given as particles."""
+
+    _steps: tuple["_Step", ...] = ()
 
     def augmented(
         self,
@@ -73,16 +77,27 @@ class JetDataset(Dataset):
             self._check_augmenting()
         view = copy.copy(self)
         if rotate or reflect or smear or drop or function is not None:
-            earlier = self._augmentation.steps if isinstance(self._augmentation, _Changes) else ()
-            step = _Step(bool(rotate), bool(reflect), float(smear), float(drop), function)
-            view._augmentation = _Changes(cast(JetKind, self._selection.kind), (*earlier, step))
+            view._steps = (
+                *self._steps,
+                _Step(bool(rotate), bool(reflect), float(smear), float(drop), function),
+            )
         return view
 
     def _check_augmenting(self) -> None:
         """Warn of what will not follow the momenta."""
 
     def _details(self) -> list[str]:
-        return [*super()._details(), *["augmented"] * (self._augmentation is not None)]
+        return [*super()._details(), *["augmented"] * bool(self._steps)]
+
+    def _source(self, scaler: Scaling | None, training: bool) -> Source:
+        """Augmented blocks are decoded only as far as their particles. The rest follows each change."""
+        source = super()._source(scaler, training)
+        if not (training and self._steps):
+            return source
+        kind = cast(JetKind, self._kind)
+        start = partial(kind.cursor, decode=kind.decode_for_augmenting)
+        augment = partial(_augmented, kind, self._steps, source.scale)
+        return source._replace(start=start, scale=None, augment=augment)
 
 
 class _Step(NamedTuple):
@@ -93,29 +108,25 @@ class _Step(NamedTuple):
     function: Function | None
 
 
-class _Changes:
-    """The engine's `Augmentation`."""
-
-    def __init__(self, kind: JetKind, steps: tuple[_Step, ...]) -> None:
-        self._kind = kind
-        self._unchanged = kind.stopping_at("changeable")
-        self.steps = steps
-
-    def cursor(self, segment: int) -> Cursor:
-        return self._unchanged.cursor(segment)
-
-    def finish(self, block: Block, keys: np.ndarray) -> Block:
-        particles = block[PARTICLES]
-        try:
-            for number, step in enumerate(self.steps):
-                if any(step[:4]):
-                    particles = _changed(particles, step, example_keys(number, keys, 0))
-                if step.function is not None:
-                    particles = _by_function(particles, step.function, example_keys(number, keys, 1))
-            made = self._kind.made_from({**block, PARTICLES: particles})
-        except RowError as error:
-            raise DataError(f"{self._kind.place(block[IDS][error.row])}, augmented: {error}") from None
-        return {**{name: entry for name, entry in block.items() if is_header(name)}, **made}
+def _augmented(
+    kind: JetKind,
+    steps: Sequence[_Step],
+    scale: Callable[[Block], Block] | None,
+    block: Block,
+    keys: np.ndarray,
+) -> Block:
+    particles = block[PARTICLES]
+    try:
+        for number, step in enumerate(steps):
+            if any(step[:4]):
+                particles = _changed(particles, step, example_keys(number, keys, 0))
+            if step.function is not None:
+                particles = _by_function(particles, step.function, example_keys(number, keys, 1))
+        made = kind.made_from({**block, PARTICLES: particles})
+    except RowError as error:
+        raise DataError(f"{kind.place(block[IDS][error.row])}, augmented: {error}") from None
+    header = {name: entry for name, entry in block.items() if is_header(name)}
+    return header | (made if scale is None else scale(made))
 
 
 def _changed(particles: Ragged, step: _Step, keys: np.ndarray) -> Ragged:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns import values
-from loader.columns.opening import pieces
 from loader.errors import DataError, RowError, missing_name, warn
 from loader.fields.block import offsets_of
-from loader.files.cursor import Cursor
+from loader.files.cursor import Cursor, tables
 from loader.files.file import File
 from loader.files.formats import NESTED, Formats, open_file
 from loader.files.memory import from_object, to_arrow
@@ -124,13 +124,11 @@ class EventReader(Reader):
             item = values.plain(types[name]).value_type
             types[name] = item if per is _Per.JET else pa.large_list(item)
         self.schema = pa.schema({**types, JET_IN_EVENT: pa.int64()})
-        counts = [self._count(part, size) for part, size in enumerate(events.segments)]
-        self.segments = [int(part.sum(dtype=np.int64)) for part in counts]
-        self._counts = np.concatenate([np.zeros(0, np.uint8), *counts])
+        self._counts, self._first_events = self._count(), offsets_of(events.segments)
+        self.segments = [int(self._counts[a:b].sum(dtype=np.int64)) for a, b in pairwise(self._first_events)]
         windows = range(0, len(self._counts), _WINDOW)
         self._marks = offsets_of([self._counts[start : start + _WINDOW].sum() for start in windows])
         self._first_jets = offsets_of(self.segments)
-        self._first_events = offsets_of(events.segments)
 
     def narrow(self, named: Sequence[str]) -> None:
         found = [columns[0] for columns in map(self.fitting, named) if len(columns) == 1]
@@ -207,10 +205,10 @@ class EventReader(Reader):
         per |= dict.fromkeys(_members(events, naming.index), _Per.PAIR)
         return {name: role for name, role in per.items() if name in lists}
 
-    def _count(self, part: int, size: int) -> np.ndarray:
+    def _count(self) -> np.ndarray:
         found = [np.zeros(0, np.uint8)]
-        for _, fetch in pieces(self._events, part, np.arange(size), [self._counter]):
-            counts = _items(fetch()[self._counter])[1]
+        for table in tables(self._events, [self._counter]):
+            counts = _items(table[self._counter])[1]
             found.append(counts.astype(np.min_scalar_type(counts.max())))
         return np.concatenate(found)
 

@@ -1,9 +1,8 @@
 """What `Jets` and `Particles` share: the files, ids and labels, and each jet's particles as stored."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,10 +31,7 @@ class JetKind(ColumnKind):
     `likely` are further columns that it may ask for.
     """
 
-    block_size = 1024
-    chunk_size = 50_000
     layouts_of_files: list[layouts.Layout]
-    _stage = "made"
 
     def __init__(
         self, source: Any, naming: Naming, wanted: Sequence[Value], likely: Sequence[str] = (), **shared: Any
@@ -52,24 +48,15 @@ class JetKind(ColumnKind):
     def made_from(self, block: Block) -> Block:
         """The kind's own entries. The arrays of `block` must not be changed."""
 
-    def changeable(self, block: Block) -> Block:
-        """What `stored` gave, in a form that stays right when the momenta change."""
-        return block
-
-    def stopping_at(self, stage: str) -> Self:
-        """The same kind, whose blocks are those of the method "stored" or "changeable"."""
-        kind = copy.copy(self)
-        kind._stage = stage
-        return kind
+    def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
+        """What `stored` gives, in a form that stays right when the momenta change."""
+        return self.stored(file, table)
 
     def needs(self, file: int) -> Sequence[str]:
         return self.layouts_of_files[file].columns
 
     def decode(self, file: int, table: pa.Table) -> Block:
-        block = self.stored(file, table)
-        if self._stage == "stored":
-            return block
-        return self.changeable(block) if self._stage == "changeable" else self.made_from(block)
+        return self.made_from(self.stored(file, table))
 
     def own_label(self, reader: Reader) -> targets.Target | None:
         by_format = [*["y"] * reader.has("X"), *["labels"] * self.is_atlas(reader)]
@@ -95,12 +82,6 @@ class JetKind(ColumnKind):
         files, rows = super().first_places(ids)
         segments = self._first_ids.searchsorted(ids, "right") - 1
         for segment in np.unique(segments).tolist():
-            if isinstance(reader := self.readers[self._places[segment][0]].stored, EventReader):
+            if isinstance(reader := self.readers[self.file_of(segment)].stored, EventReader):
                 rows[segments == segment] = reader.events_of(rows[segments == segment])[0]
         return files, rows
-
-    def locate(self, segment: int, row: int) -> tuple[str | None, int]:
-        name, row = super().locate(segment, row)
-        if isinstance(reader := self.readers[self._places[segment][0]].stored, EventReader):
-            row = int(reader.events_of(np.array([row]))[0][0])
-        return name, row

@@ -1,4 +1,4 @@
 """Jets as clouds of particles, unclustered.
 
-May import: errors, engine, files, columns, dataset, constituents.
+May import: errors, jit, fields, kind, files, columns, kinds.constituents.
 """

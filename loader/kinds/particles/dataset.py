@@ -1,18 +1,14 @@
 """Jets as clouds of particles."""
 
-import copy
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loader.columns import store
 from loader.columns.kind import name_list
 from loader.errors import listing, warn, whole_number
 from loader.kinds.constituents.augmenting import JetDataset
-from loader.kinds.constituents.layouts import HOLDS
 from loader.kinds.constituents.naming import Naming
 from loader.kinds.particles import features as feature_sets
-from loader.kinds.particles.kind import ParticleKind
+from loader.kinds.particles.kind import JET_FEATURES, ParticleKind
 
 
 class Particles(JetDataset):
@@ -38,6 +34,8 @@ class Particles(JetDataset):
         csv: how to read CSV files, which are taken only if this is given.
     """
 
+    _kind: ParticleKind
+
     def __init__(
         self,
         source: Any,
@@ -58,7 +56,7 @@ class Particles(JetDataset):
         csv: Mapping[str, Any] | None = None,
     ) -> None:
         naming, define = Naming.of(columns, define, valid=valid, jets=jets, particles=particles, index=index)
-        self._kind = ParticleKind(
+        kind = ParticleKind(
             source,
             naming,
             None if features is None else feature_sets.check(features),
@@ -71,26 +69,12 @@ class Particles(JetDataset):
             classes=classes,
             csv=csv,
         )
-        super().__init__(self._kind)
+        super().__init__(kind)
 
     @property
     def feature_names(self) -> list[str]:
         """The name of each of a particle's F features."""
-        return list(self._kind.recipe.names)
-
-    def save(
-        self, folder: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False
-    ) -> None:
-        """Write this view's particles, decoded and unscaled, with its labels, weights and kept columns.
-
-        `Particles(folder)` gives the same batches, and `Jets(folder)` clusters them. Ids start anew from 0,
-        while `locate` still gives the first file and row. The folder must be new or empty, or hold a store
-        and `overwrite` be true. Whatever interrupts the write, the folder has the old store or the whole new
-        one. `progress` shows a bar.
-        """
-        kind, selection = self._kind, copy.copy(self._selection)
-        selection.kind = kind.stopping_at("stored")
-        store.write(selection, folder, HOLDS, kind.description(), kind.saved_columns, overwrite, progress)
+        return list(self._kind.chosen.names)
 
     def _check_augmenting(self) -> None:
         if frozen := self._kind.frozen_features():
@@ -106,3 +90,6 @@ class Particles(JetDataset):
 
     def _column_names(self) -> list[str]:
         return self.feature_names
+
+    def _other_features(self) -> dict[str, list[str]]:
+        return {JET_FEATURES: self._kind.jet_feature_names()} if self._kind.jet_features else {}

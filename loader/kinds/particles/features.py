@@ -35,7 +35,7 @@ _LIMIT = 5.0
 _TINY = 1e-300
 
 
-class Recipe(NamedTuple):
+class Choice(NamedTuple):
     """`sources` has, for each of `names`, its place among the computed features followed by `wanted`."""
 
     names: list[str]
@@ -51,7 +51,7 @@ def check(features: Any) -> str | list[str]:
     return name_list(features, "features")
 
 
-def recipe(features: str | Sequence[str], is_column: Callable[[str], bool]) -> Recipe:
+def choose(features: str | Sequence[str], is_column: Callable[[str], bool]) -> Choice:
     """In a list, a column goes before a computed feature of its name."""
     names = list(SETS[features] if isinstance(features, str) else features)
     wanted: list[Value] = []
@@ -63,7 +63,7 @@ def recipe(features: str | Sequence[str], is_column: Callable[[str], bool]) -> R
         else:
             sources.append(_COMPUTED + len(wanted))
             wanted.append(_CHANGED[name] if ours and name in _CHANGED else Value.of(name))
-    return Recipe(names, wanted, np.array(sources, np.int64))
+    return Choice(names, wanted, np.array(sources, np.int64))
 
 
 def frames(particles: Ragged, scales: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """How a cloud of particles is read, scaled and saved."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,10 @@ import pyarrow as pa
 from loader.columns import store, values
 from loader.errors import DataError, warn
 from loader.fields.block import FEATURES, Block, Ragged
-from loader.files.cursor import Cursor
+from loader.fields.collating import Collator
+from loader.fields.scaling import Scaling, check_scaler, scale_block
+from loader.fields.schema import Axis, Field, Role, Schema
+from loader.files.cursor import first_rows
 from loader.files.memory import to_arrow, to_lists
 from loader.files.reader import Reader
 from loader.kind import Build, Settings
@@ -18,8 +20,10 @@ from loader.kinds.constituents import layouts
 from loader.kinds.constituents.kind import PARTICLES, JetKind
 from loader.kinds.constituents.naming import Naming, Value
 from loader.kinds.particles import features as feature_sets
-from loader.kinds.particles.batches import JET_FEATURES, Builder
-from loader.kinds.particles.features import POINTS
+from loader.kinds.particles.batches import PackedParticleBatch, ParticleBatch
+from loader.kinds.particles.features import POINTS, VECTORS
+
+JET_FEATURES = "jet_features"
 
 _REFERENCE = "reference"
 _OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
@@ -36,6 +40,7 @@ _BEYOND_GEV = 7000
 
 
 class ParticleKind(JetKind):
+    holds = layouts.HOLDS
     layouts = ("padded", "packed", "fixed")
 
     def __init__(
@@ -47,7 +52,7 @@ class ParticleKind(JetKind):
         jet_features: list[str] | None,
         **shared: Any,
     ) -> None:
-        guess = feature_sets.recipe(features or "kinematic", lambda name: False).wanted
+        guess = feature_sets.choose(features or "kinematic", lambda name: False).wanted
         super().__init__(source, naming, [*guess, *_OFFSETS], [*_SCALES, *(jet_features or ())], **shared)
         made = self.agreed("how they were saved", [layouts.saved_recipe(r) or {} for r in self.readers])
         store.require_form(self.readers[0], made, _RECIPE)
@@ -55,7 +60,7 @@ class ParticleKind(JetKind):
         self.most = most or made.get("max_particles")
         self.jet_features = made.get("jet_features", []) if jet_features is None else jet_features
         first = self.readers[0]
-        self.recipe = feature_sets.recipe(
+        self.chosen = feature_sets.choose(
             self.features, lambda name: self._is_per_particle(first, name, made)
         )
         scales = [self._scale_columns(reader, made) for reader in self.readers]
@@ -63,14 +68,38 @@ class ParticleKind(JetKind):
             "having part_deta, part_dphi, jet_pt and jet_energy", [found is not None for found in scales]
         )
         self._scales = [found or [] for found in scales]
-        self._wanted = [*self.recipe.wanted, *_OFFSETS * self._has_axes]
+        self._wanted = [*self.chosen.wanted, *_OFFSETS * self._has_axes]
         self.layouts_of_files = [layouts.find(reader, naming, self._wanted) for reader in self.readers]
         self._jet_columns = [
             _SAVED_JET + name if first.has(_SAVED_JET + name) else name for name in self.jet_features
         ]
         self._jet_shapes = [self._jet_shape(name) for name in self._jet_columns]
-        if self.is_atlas(first) and {"log_pt", "log_energy"} & set(self.recipe.names):
+        self.fields = self._schema()
+        if self.is_atlas(first) and {"log_pt", "log_energy"} & set(self.chosen.names):
             self._check_unit(first)
+
+    def _schema(self) -> Schema:
+        axis = Axis(
+            "particles",
+            self.most,
+            mask="particle_mask",
+            index="jet_index",
+            keyword="max_particles",
+            dataset="the Particles",
+            first="the hardest",
+        )
+        fields = [
+            Field(FEATURES, Role.FEATURE, shape=(len(self.chosen.names),), axis=axis),
+            Field(VECTORS, Role.KEPT, shape=(4,), axis=axis),
+            Field(POINTS, Role.KEPT, shape=(2,), axis=axis),
+        ]
+        if self.jet_features:
+            fields.append(Field(JET_FEATURES, Role.FEATURE, shape=(len(self.jet_feature_names()),)))
+        return Schema(tuple(fields), "jet", "particles", ParticleBatch, PackedParticleBatch)
+
+    def jet_feature_names(self) -> list[str]:
+        pairs = zip(self.jet_features, self._jet_shapes, strict=True)
+        return [label for name, shape in pairs for label in values.element_names(name, shape)]
 
     def needs(self, file: int) -> Sequence[str]:
         return [*super().needs(file), *self._scales[file], *self._jet_columns]
@@ -88,7 +117,11 @@ class ParticleKind(JetKind):
             block[JET_FEATURES] = np.concatenate(parts, axis=1)
         return block
 
-    def changeable(self, block: Block) -> Block:
+    def decode_for_saving(self, file: int, table: pa.Table) -> Block:
+        return self.stored(file, table)
+
+    def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
+        block = self.stored(file, table)
         if not self._has_axes:
             return block
         rows, offsets = block[PARTICLES]
@@ -96,16 +129,18 @@ class ParticleKind(JetKind):
         return {**block, PARTICLES: Ragged(rows[:, : -len(_OFFSETS)], offsets), _REFERENCE: frames}
 
     def made_from(self, block: Block) -> Block:
-        made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], self.recipe.sources, self.most)
+        made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], self.chosen.sources, self.most)
         values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
         if self._has_axes:
             values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
         return {**made, JET_FEATURES: block[JET_FEATURES]} if JET_FEATURES in block else made
 
     def builder(self, settings: Settings) -> Build:
-        if settings.scaler is not None:  # A scaler that does not fit is refused now, not in the first loop.
-            self.scale({FEATURES: np.empty((0, len(self.recipe.names)), np.float32)}, settings.scaler)
-        return Builder(settings, self.most, self.place)
+        check_scaler(self.fields, settings.scaler)
+        return Collator(self.fields, settings.layout, settings.like, self.place)
+
+    def scale(self, block: Block, scaler: Scaling) -> Block:
+        return scale_block(self.fields, block, scaler)
 
     def scaler_rows(self, blocks: Any) -> Any:
         rows = super().scaler_rows(blocks)
@@ -119,7 +154,7 @@ class ParticleKind(JetKind):
         given = len(layout.coordinates)
         moving = {reader.resolve(name) for name in layout.sources[:given] if reader.has(name)}
         found = []
-        for value, source in zip(self.recipe.wanted, layout.sources[given:], strict=False):
+        for value, source in zip(self.chosen.wanted, layout.sources[given:], strict=False):
             inputs = [name for name in self.with_inputs([source]) if reader.has(name)]
             from_momenta = isinstance(layout, layouts.Lists) and moving & set(map(reader.resolve, inputs))
             if from_momenta or any(
@@ -128,8 +163,7 @@ class ParticleKind(JetKind):
                 found.append(value.name)
         return found
 
-    def description(self) -> dict[str, Any]:
-        """What a store needs to give the same batches, as JSON data."""
+    def recipe(self) -> dict[str, Any]:
         return {
             "version": layouts.VERSION,
             "features": self.features,
@@ -138,12 +172,12 @@ class ParticleKind(JetKind):
         }
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
-        """From a block of `stored`. All particles are saved, since sums and augmentation need them."""
+        """All particles are saved, since sums and augmentation need them."""
         rows, offsets = block[PARTICLES]
         found = {name: to_lists(rows[:, k], offsets) for k, name in enumerate(layouts.SAVED_MOMENTA.values())}
         for k, value in enumerate(self._wanted):
             column = rows[:, 4 + k]
-            column = values.as_float32(column) if k < len(self.recipe.wanted) else column
+            column = values.as_float32(column) if k < len(self.chosen.wanted) else column
             found[layouts.SAVED_VALUE + value.name] = to_lists(column, offsets)
         for name, column in zip(_SAVED_SCALES, block[_REFERENCE].T, strict=False):
             found[name] = to_arrow(column)
@@ -184,15 +218,14 @@ class ParticleKind(JetKind):
 
     def _check_unit(self, reader: Reader) -> None:
         name = self.layouts_of_files[0].columns[0]
-        with suppress(StopIteration):
-            part, size = next((part, size) for part, size in enumerate(reader.segments) if size)
-            table = Cursor(reader, part, [name], 16).take(np.arange(min(size, 16)))
-            if (values.unwrapped(table[name]).flatten().to_numpy(False) > _BEYOND_GEV).any():
-                warn(
-                    f"{reader.name}: the momenta seem to be in MeV, but log_pt and log_energy are made for "
-                    'GeV, and would be clipped. Pass define={"fjet_clus_pt": lambda fjet_clus_pt: '
-                    'fjet_clus_pt / 1000, "fjet_clus_E": lambda fjet_clus_E: fjet_clus_E / 1000}.'
-                )
+        if (
+            values.unwrapped(first_rows(reader, [name], 16)[name]).flatten().to_numpy(False) > _BEYOND_GEV
+        ).any():
+            warn(
+                f"{reader.name}: the momenta seem to be in MeV, but log_pt and log_energy are made for "
+                'GeV, and would be clipped. Pass define={"fjet_clus_pt": lambda fjet_clus_pt: '
+                'fjet_clus_pt / 1000, "fjet_clus_E": lambda fjet_clus_E: fjet_clus_E / 1000}.'
+            )
 
 
 def _one_a_jet(reader: Reader, names: list[str]) -> list[str]:

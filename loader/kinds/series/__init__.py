@@ -1,4 +1,4 @@
 """Time series on graphs: their files, windows, split in time and batches.
 
-May import: errors, engine, files, columns, dataset, views, scaling.
+May import: errors, jit, fields, kind, order, files, columns, views, scaling, dataset.
 """

@@ -1,6 +1,6 @@
 """The public dataset of time series on graphs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from numbers import Real
 from typing import Any, Self, cast
@@ -9,11 +9,12 @@ import numpy as np
 
 from loader.dataset import Dataset
 from loader.errors import whole_number
+from loader.fields.block import Block
 from loader.kinds.series.kind import Windows
 from loader.kinds.series.sources import read_graphs
 from loader.kinds.series.splitting import split_in_time
 from loader.kinds.series.store import Store
-from loader.views import splitting as views
+from loader.views.splitting import check_fractions
 
 
 class GraphSeries(Dataset):
@@ -77,7 +78,7 @@ class GraphSeries(Dataset):
         part holds every graph's stretch of time. `by="graph"` deals out whole graphs at random instead.
         """
         selection = self._choosable()
-        views.check_fractions(fractions)
+        check_fractions(fractions)
         if by is not None or not len(self):
             return super().split(*fractions, seed=seed, by=by)
         return tuple(map(self._view, split_in_time(self._windows, selection, fractions)))
@@ -98,6 +99,11 @@ class GraphSeries(Dataset):
     @property
     def _windows(self) -> Windows:
         return cast(Windows, self._selection.kind)
+
+    def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
+        nodes, names = self._windows.store.common_nodes()
+        rows = self._windows.scaler_rows(blocks)
+        return rows.reshape(-1, nodes, rows.shape[-1]), names
 
     def _details(self) -> list[str]:
         kind, store = self._windows, self._windows.store

@@ -8,7 +8,7 @@ import numpy as np
 from loader.errors import DataError, warn
 from loader.kinds.series.kind import Windows
 from loader.order.selection import Selection
-from loader.views import splitting as views
+from loader.views.splitting import cut_points
 
 
 def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float]) -> list[Selection]:
@@ -47,7 +47,7 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
 def _cuts(spans: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
     """(parts + 1, graphs): where each part of each graph starts, and where the last one ends."""
     distinct, which = np.unique(spans, return_inverse=True)
-    return np.array([views.cut_points(span, fractions) for span in distinct.tolist()])[which].T
+    return np.array([cut_points(span, fractions) for span in distinct.tolist()])[which].T
 
 
 def _clock(kind: Windows, graphs: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

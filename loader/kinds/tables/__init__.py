@@ -1,4 +1,4 @@
 """Flat rows, dense or sparse.
 
-May import: errors, engine, files, columns, dataset.
+May import: errors, jit, fields, kind, runtime, files, columns, dataset, kinds.dataset.
 """

@@ -1,22 +1,14 @@
-"""The batches of a table, and how they are cut from a chunk."""
+"""The batches of a table."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch, Request
-from loader.fields.block import FEATURES, IDS, Block, gather_rows, offsets_of
-from loader.fields.limits import check_batch_bytes
-from loader.jit import brief_kernel, kernel, prefetch
-from loader.kind import Build
-from loader.kinds.tables.features import LENGTHS, ROUNDED
-
-INDICES = "indices"
-CATEGORIES = "categories"
+from loader.fields.batch import Batch
+from loader.fields.block import offsets_of
 
 
 class _Rows(Batch):
@@ -64,114 +56,9 @@ class SparseTableBatch(_Rows):
         )
 
 
-def builder(layout: str, width: int, shape: tuple[int, ...], sparse: bool, fill: float | None) -> Build:
-    """`fill` takes the place of NaN."""
-    if layout == "packed":
-        return partial(_packed_from_sparse if sparse else _packed_from_dense, width, fill)
-    return partial(_dense_from_sparse, width, fill) if sparse else partial(_dense, shape, fill)
-
-
-def extended(build: Build, lists: Sequence[str], refuse: Callable[[int, int], None]) -> Build:
-    """`build`, with categories and lengths. `refuse` gets the id and column of an integer that is rounded."""
-    return partial(_extended, build, lists, refuse)
-
-
-def _extended(
-    build: Build, lists: Sequence[str], refuse: Callable[[int, int], None], chunk: Block, request: Request
-) -> Batch:
-    rows = request.rows
-    if ROUNDED in chunk and np.count_nonzero(found := chunk[ROUNDED].take(rows)):
-        row = rows[found.nonzero()].min()
-        refuse(chunk[IDS][row], chunk[ROUNDED][row])
-    batch = build(chunk, request)
-    if CATEGORIES in chunk:
-        vars(batch)[CATEGORIES] = _widened(chunk[CATEGORIES], request)
-    if lists:
-        vars(batch)[LENGTHS] = dict(
-            zip(lists, map(np.copy, _widened(chunk[LENGTHS], request).T), strict=True)
-        )
-    return batch
-
-
-def _widened(source: np.ndarray, request: Request) -> np.ndarray:
-    """The batch's rows of a matrix of small integers, as int64."""
-    wide = request.empty((len(request.rows), source.shape[1]), np.int64)
-    _gather_wide(source, request.rows, request.real, wide)
-    return wide
-
-
-def filled(found: np.ndarray, fill: float | None) -> np.ndarray:
-    """The same C-ordered array, with `fill` written over NaN."""
-    if fill is not None:
-        _fill(found.reshape(-1), np.float32(fill))
-    return found
-
-
-def _dense(shape: tuple[int, ...], fill: float | None, chunk: Block, request: Request) -> TableBatch:
-    rows = request.rows
-    features = request.empty((len(rows), *shape), np.float32)
-    if features.size:
-        gather_rows(chunk[FEATURES], rows, features if len(shape) == 1 else features.reshape(len(rows), -1))
-    if request.real < len(rows):
-        features[request.real :] = 0
-    return TableBatch(features=filled(features, fill))
-
-
-def _dense_from_sparse(width: int, fill: float | None, chunk: Block, request: Request) -> TableBatch:
-    check_batch_bytes(
-        len(request.rows) * width * 4,
-        lambda: f"{len(request.rows):,} dense rows of {width:,} columns",
-        'Use layout="packed" or a smaller batch_size.',
-    )
-    features = request.empty((len(request.rows), width), np.float32)
-    _scatter(*chunk[FEATURES], chunk[INDICES].values, request.rows[: request.real], features)
-    return TableBatch(features=filled(features, fill))
-
-
-def _packed_from_sparse(width: int, fill: float | None, chunk: Block, request: Request) -> SparseTableBatch:
-    values, offsets = chunk[FEATURES]
-    lengths = offsets[request.rows + 1] - offsets[request.rows]
-    lengths[request.real :] = 0
-    starts = offsets_of(lengths)
-    entries = np.arange(starts[-1]) + np.repeat(offsets[request.rows] - starts[:-1], lengths)
-    indices = chunk[INDICES].values[entries].astype(np.int64)
-    return SparseTableBatch(
-        row_offsets=starts, column_indices=indices, values=filled(values[entries], fill), width=width
-    )
-
-
-def _packed_from_dense(width: int, fill: float | None, chunk: Block, request: Request) -> SparseTableBatch:
-    dense = filled(chunk[FEATURES][request.rows[: request.real]], fill)
+def sparse_rows(features: np.ndarray) -> dict[str, np.ndarray]:
+    """The arrays of a `SparseTableBatch` with these dense features."""
+    dense = features.reshape(len(features), features[0].size)
     rows, indices = np.nonzero(dense)
-    starts = offsets_of(np.bincount(rows, minlength=len(request.rows)))
-    return SparseTableBatch(
-        row_offsets=starts, column_indices=indices.copy(), values=dense[rows, indices], width=width
-    )
-
-
-@brief_kernel
-def _gather_wide(source: np.ndarray, rows: np.ndarray, real: int, wide: np.ndarray) -> None:
-    flat, target, width = source.reshape(-1), wide.reshape(-1), source.shape[1]
-    for i in range(real):
-        prefetch(flat, rows[min(i + 24, real - 1)] * width)
-        first = rows[i] * width
-        for k in range(width):
-            target[np.uintp(i * width + k)] = flat[np.uintp(first + k)]
-    for i in range(real * width, len(target)):
-        target[i] = 0
-
-
-@brief_kernel
-def _fill(found: np.ndarray, fill: np.float32) -> None:
-    for i in range(len(found)):
-        found[i] = fill if np.isnan(found[i]) else found[i]
-
-
-@kernel
-def _scatter(
-    values: np.ndarray, offsets: np.ndarray, indices: np.ndarray, rows: np.ndarray, out: np.ndarray
-) -> None:
-    out[:] = 0
-    for i in range(len(rows)):
-        for entry in range(offsets[rows[i]], offsets[rows[i] + 1]):
-            out[i, indices[entry]] = values[entry]
+    starts = offsets_of(np.bincount(rows, minlength=len(dense)))
+    return {"row_offsets": starts, "column_indices": indices.copy(), "values": dense[rows, indices]}

@@ -67,9 +67,9 @@ def utlc(root: str | os.PathLike[str], name: str, sparse: bool = False, normaliz
                 f"{stems[forms[0]]}_{part}{endings[forms[0]][0]}: no such file, with or without .gz"
             )
         tables.append(Table(path, label=_array(find(f"{part}l", ("filetensor",))) if name == "ule" else None))
-        if tables[-1]._kind.shape != tables[0]._kind.shape:
+        if tables[-1]._kind.matrix.shape != tables[0]._kind.matrix.shape:
             raise DataError(
-                f"{path}: its rows have the shape {tables[-1]._kind.shape}, unlike the training part's"
+                f"{path}: its rows have the shape {tables[-1]._kind.matrix.shape}, unlike the training part's"
             )
     transfer = _array(find("transfer", forms))
     if transfer is not None and len(transfer) != len(tables[0]):
@@ -79,7 +79,8 @@ def utlc(root: str | os.PathLike[str], name: str, sparse: bool = False, normaliz
         )
     if normalize:
         center, scale = _normalisation(name, tables[0])
-        tables = [table._normalised(center, scale or 1.0) for table in tables]
+        for table in tables:
+            table._kind.matrix.normalisation = center, scale or 1.0
     return Utlc(tables[0], tables[1], tables[2], transfer)
 
 

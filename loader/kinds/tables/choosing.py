@@ -9,7 +9,7 @@ from loader.columns import values
 from loader.columns.kind import ColumnKind
 from loader.errors import DataError, listing, missing_name, warn
 from loader.files.reader import Reader
-from loader.kinds.tables.features import Column, survey
+from loader.kinds.tables.dense import Column, survey
 
 
 def dense_columns(

@@ -11,7 +11,7 @@ import numpy as np
 from loader.columns import targets, values
 from loader.errors import DataError, RowError, listing, warn
 from loader.fields.block import LABELS
-from loader.kinds.tables.features import Column
+from loader.kinds.tables.dense import Column
 from loader.kinds.tables.kind import TableKind
 
 _FIRST_ROWS = 256
@@ -21,7 +21,7 @@ def of_copies(kind: TableKind, role: str, given: Any) -> None:
     """Warn if an array that was given as the label or weight came from a column that is still a feature."""
     if given is None or targets.names_in(given) or kind.sparse:
         return
-    features = {column.name for column in kind.feature_columns}
+    features = {column.name for column in kind.matrix.columns}
     names = [
         str(name) for name in getattr(given, "columns", [getattr(given, "name", None)]) if name is not None
     ]
@@ -41,16 +41,17 @@ def _equal_features(kind: TableKind, array: np.ndarray) -> list[str]:
     if array.size != len(array) or array.dtype.kind not in "biuf" or array.min() == array.max():
         return []
     array = array.reshape(-1, 1)
-    left: list[tuple[Column, Any]] = [(c, True) for c in kind.feature_columns if not c.padded]
+    left: list[tuple[Column, Any]] = [(c, True) for c in kind.matrix.columns if not c.padded]
     start, count = 0, _FIRST_ROWS
     while left and start < len(array):
         ids = np.arange(start, min(start + count, len(array)))
-        for stretch, table in kind.tables(ids, [column.name for column, _ in left]):
-            wanted = array[ids[stretch]]
+        for table in kind.tables(ids, [column.name for column, _ in left]):
+            wanted = array[start : start + len(table)]
+            start += len(table)
             each = ((c, same, values.numbers(table[c.name], c.name, True)) for c, same in left)
             tested = ((c, same & (v.reshape(len(v), -1) == wanted).all(axis=0)) for c, same, v in each)
             left = [(column, same) for column, same in tested if same.any()]
-        start, count = start + count, min(16 * count, kind.chunk_size)
+        count = min(16 * count, kind.chunk_size)
     return [name for column, same in left for name in np.array(column.feature_names())[same].tolist()]
 
 

@@ -1,28 +1,28 @@
 """Tables: one row an example."""
 
-import copy
-import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from loader.columns import store
 from loader.columns.formulas import is_formula
 from loader.columns.kind import name_list
-from loader.dataset import Dataset
+from loader.dataset import Numbering, numberings_of
 from loader.errors import whole_number
+from loader.fields.scaling import Scaling
+from loader.fields.schema import ALLOW, CENTER
 from loader.files.memory import UNNAMED
-from loader.kinds.tables import categories
-from loader.kinds.tables import label_warnings as doubts
-from loader.kinds.tables.features import ALLOW, CENTER
-from loader.kinds.tables.kind import HOLDS, TableKind
+from loader.kinds.dataset import ColumnDataset
+from loader.kinds.tables import categories, label_warnings
+from loader.kinds.tables.kind import TableKind
+from loader.runtime.source import Source
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Table(Dataset):
+class Table(ColumnDataset):
     """Rows of numbers and categories. Features are float32, dense or sparse; the rest stays exact.
 
     Args:
@@ -44,6 +44,8 @@ class Table(Dataset):
         classes: `True`, or the list of names or values, to make int64 classes of the labels.
         csv: what CSV files cannot show by themselves, such as `{"header": False}`.
     """
+
+    _kind: TableKind
 
     def __init__(
         self,
@@ -77,54 +79,40 @@ class Table(Dataset):
         wanted = None if categorical is None else categories.parse(categorical)
         padding = None if pad_value is None else float(pad_value)
         shared = {"label": label, "weight": weight, "keep": keep, "define": define, "classes": classes}
-        self._kind = TableKind(source, names, lengths, nan, padding, wanted, csv=csv, **shared)
-        super().__init__(self._kind)
+        super().__init__(TableKind(source, names, lengths, nan, padding, wanted, csv=csv, **shared))
         if names is None:
-            doubts.of_copies(self._kind, "label", label)
-            doubts.of_copies(self._kind, "weight", weight)
+            label_warnings.of_copies(self._kind, "label", label)
+            label_warnings.of_copies(self._kind, "weight", weight)
         if classes is None:
-            doubts.of_float_one_hot(self._kind)
+            label_warnings.of_float_one_hot(self._kind)
 
     @property
     def feature_names(self) -> list[str]:
         """The name of each of the C features, such as "pt" or, in a list or array column, "jet_pt[2]"."""
-        return [name for column in self._kind.feature_columns for name in column.feature_names()]
+        return self._kind.matrix.names()
 
     @property
     def vocabulary(self) -> dict[str, list[Any]]:
         """The values of each categorical column, as JSON data. Value i has the number i + 1 in batches."""
-        return {category.name: list(category.listed) for category in self._kind.categories}
-
-    def save(
-        self, folder: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False
-    ) -> None:
-        """Write this view's features, decoded and unscaled, with all else that its batches hold.
-
-        `Table(folder)` opens them, and numbers them anew from 0; `locate` still gives the first file and row.
-        The folder must be new or empty, or hold a saved table and `overwrite` be true. Whatever interrupts
-        the write, the folder has the old table or the whole new one. `progress` shows a bar.
-        """
-        selection = copy.copy(self._selection)
-        selection.kind = kind = self._kind.for_saving()
-        store.write(selection, folder, HOLDS, kind.recipe(), kind.saved_columns, overwrite, progress)
+        return {name: list(known.listed) for name, known in self._kind.categories.items()}
 
     def _details(self) -> list[str]:
-        sort = "sparse " * self._kind.sparse + "feature" + "s" * (self._kind.shape != (1,))
+        sort = "sparse " * self._kind.sparse + "feature" + "s" * (self._kind.matrix.shape != (1,))
         count = len(self._kind.categories)
         further = [f"{count} categorical column{'s' * (count != 1)}"] if count else []
-        return [self._kind.origin(), f"{' x '.join(map(str, self._kind.shape))} {sort}", *further]
+        return [self._kind.origin(), f"{' x '.join(map(str, self._kind.matrix.shape))} {sort}", *further]
 
     def _column_names(self) -> list[str]:
-        columns = self._kind.feature_columns
+        columns = self._kind.matrix.columns
         return [] if [column.name for column in columns] == [UNNAMED] else self.feature_names
 
-    def _normalised(self, center: float, scale: float) -> "Table":
-        """The same table with every value mapped to (value - center) / scale as it is read."""
-        table = copy.copy(self)
-        table._kind = copy.copy(self._kind)
-        table._kind.normalisation = (center, scale)
-        Dataset.__init__(table, table._kind)
-        return table
+    def _numberings(self) -> list[Numbering]:
+        return [*super()._numberings(), *numberings_of(self.vocabulary)]
+
+    def _source(self, scaler: Scaling | None, training: bool) -> Source:
+        """Blocks are scaled as they are decoded, while their columns are still there in float64."""
+        start = partial(self._kind.cursor, decode=partial(self._kind.decode_for_batches, scaler))
+        return super()._source(None, training)._replace(start=start)
 
 
 def _is_finite(value: Any) -> bool:

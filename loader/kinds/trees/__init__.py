@@ -1,4 +1,4 @@
 """Trees, ready-made or clustered from particles, their level batches, and folding those.
 
-May import: errors, engine, files, columns, dataset, constituents.
+May import: errors, jit, fields, kind, files, columns, dataset, kinds.dataset, kinds.constituents.
 """

@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.errors import RowError
-from loader.fields.block import FEATURES, LAST, Block, Ragged, allocate, gather_rows, longest
+from loader.fields.block import FEATURES, LAST, Block, Ragged, allocate, longest
+from loader.fields.gathering import gather_into
 from loader.jit import copy_run, kernel, lean_kernel, pointer
 from loader.kinds.trees import parents as general
 
@@ -81,7 +82,7 @@ def walk(forest: Forest | GeneralForest) -> Walk:
 def to_levels(order: Walk, offsets: np.ndarray, features: np.ndarray, labels: np.ndarray | None) -> Block:
     """The level form of a forest with these (nodes, F) features and (nodes,) labels."""
     ordered = allocate(features.shape, features.dtype)
-    gather_rows(np.ascontiguousarray(features), order.rows, ordered)
+    gather_into(np.ascontiguousarray(features), order.rows, len(ordered), ordered)
     entries = {FEATURES: ordered, NODES: order.nodes, order.shape_name: order.shape}
     return level_block(entries if labels is None else {**entries, NODE_LABELS: labels[order.rows]}, offsets)
 

@@ -1,19 +1,19 @@
 """What jets and ready-made trees share, once they are in level form."""
 
-import os
-from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from loader.columns import values
 from loader.columns.kind import ColumnKind
-from loader.dataset import Dataset
+from loader.dataset import Numbering, numberings_of
 from loader.errors import RowError
 from loader.fields.block import FEATURES, Block
 from loader.fields.scaling import Scaling
 from loader.kind import Build, Settings
+from loader.kinds.dataset import ColumnDataset
 from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees import store
 from loader.kinds.trees.building import LAYOUTS, Builder
@@ -21,16 +21,17 @@ from loader.kinds.trees.forest import INNER, Forest, Walk, from_levels, to_level
 
 
 class TreeKind(ColumnKind):
+    holds = "trees"
     layouts: tuple[str, ...] = LAYOUTS
     general = False  # Whether the trees are given by parents.
     vocabulary: dict[str, list[str]] | None = None
-    block_size = 1024
-    chunk_size = 50_000
     _form: tuple[int, str] | None = None
 
-    @abstractmethod
-    def recipe(self) -> dict[str, Any]:
-        """How the trees are made, as JSON data."""
+    def description(self, examples: int) -> tuple[dict[str, Any], dict[bytes, str]]:
+        return {}, store.metadata(examples, self.recipe(), self.vocabulary)
+
+    def saved_columns(self, block: Block) -> dict[str, pa.Array]:
+        return store.columns(block)
 
     def finish(
         self,
@@ -110,24 +111,13 @@ def _leaf_mask(block: Block) -> np.ndarray:
     return np.repeat(np.tile([False, True], len(inner)), np.column_stack([inner, sizes - inner]).ravel())
 
 
-class TreeDataset(Dataset):
+class TreeDataset(ColumnDataset):
     """A dataset whose examples are trees. `dataset[i]` has `content`, and `parents` or `tree`, `root_id`."""
 
-    def __init__(self, kind: TreeKind) -> None:
-        super().__init__(kind)
-        self._kind = kind
+    _kind: TreeKind
 
-    def save(
-        self, folder: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False
-    ) -> None:
-        """Write the built trees of this view, unscaled, with their labels, weights and kept columns.
-
-        `Trees(folder)` opens them and numbers them anew from 0, while `locate` still gives their first file
-        and row. The folder must be new or empty, or hold a store and `overwrite` be true. Whatever interrupts
-        the write, the folder has the old store or the whole new one. `progress` shows a bar.
-        """
-        notes = {"made": self._kind.recipe(), "vocabulary": self._kind.vocabulary}
-        store.write(self._selection, notes, os.fspath(folder), overwrite, progress)
+    def _numberings(self) -> list[Numbering]:
+        return [*super()._numberings(), *numberings_of(self._kind.vocabulary or {})]
 
     def _details(self) -> list[str]:
         recipe = [f"{name}={value!r}" for name, value in self._kind.recipe().items() if value]

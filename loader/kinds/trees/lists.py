@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from loader.columns import values
 from loader.errors import DataError, RowError, listing
-from loader.files.cursor import Cursor
+from loader.files.cursor import first_rows
 from loader.files.reader import Reader
 from loader.kinds.trees.dicts import CONTENT, PARENTS, ROOT, TREE
 from loader.kinds.trees.forest import Forest, GeneralForest, Walk, sum_upward
@@ -50,10 +50,9 @@ def form_of(reader: Reader, general: bool) -> tuple[int, str]:
 def _node_shape(reader: Reader, name: str) -> tuple[int, ...]:
     """The shape of a node's entry. Where the type leaves it open, that of the first tree's first node."""
     shape = values.fixed_shape(values.plain(reader.field(name).type).value_type)
-    segment = next((i for i, size in enumerate(reader.segments) if size), None)
-    if shape is not None or segment is None:
+    if shape is not None or not any(reader.segments):
         return (2,) if shape is None else shape
-    nodes = Cursor(reader, segment, [name], 1).take(np.zeros(1, np.int64))[name][0].as_py()
+    nodes = first_rows(reader, [name], 1)[name][0].as_py()
     if not nodes or not nodes[0]:
         raise DataError(f"{reader.place(0)}: the tree has no nodes, or nothing in {name!r}")
     with reader.reading():

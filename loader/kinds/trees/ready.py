@@ -157,7 +157,7 @@ class _ReadyKind(TreeKind):
                 )
         if not self.keep:
             self.keep = self.kept_types([n for n in stores[0].kept if all(r.has(n) for r in self.readers)])
-            self.fit_sizes()
+            self.fit_sizes(type(self).chunk_size)
 
     def _require_momenta(self, features: str) -> None:
         if self.general:

@@ -17,7 +17,6 @@ from loader.files.memory import to_lists
 from loader.files.reader import Reader
 from loader.kinds.trees.forest import ARITY, LEAF, NODE_LABELS, NODES, level_block
 from loader.kinds.trees.treebank import is_vocabulary
-from loader.order.selection import Selection
 
 VERSION = 2
 NODE_LABEL = f"tree.{NODE_LABELS}"
@@ -33,15 +32,15 @@ _ITEM_TYPES = {
 }
 
 
-def write(selection: Selection, notes: dict[str, Any], folder: str, overwrite: bool, progress: bool) -> None:
-    """`notes` are JSON data: how the trees were "made", and their "vocabulary"."""
-    if not len(selection):
-        raise ValueError("there are no trees to save")
-    text = json.dumps({"version": VERSION, "trees": len(selection), **notes})
-    common.write(selection, folder, "trees", {}, _own_columns, overwrite, progress, {_METADATA_KEY: text})
+def metadata(trees: int, made: dict[str, Any], vocabulary: Any) -> dict[bytes, str]:
+    return {
+        _METADATA_KEY: json.dumps(
+            {"version": VERSION, "trees": trees, "made": made, "vocabulary": vocabulary}
+        )
+    }
 
 
-def _own_columns(block: Block) -> dict[str, pa.Array]:
+def columns(block: Block) -> dict[str, pa.Array]:
     return {column: to_lists(*block[name]) for name, column in _PER_NODE.items() if name in block}
 
 
