@@ -109,7 +109,7 @@ class Scaler:
             version = content.get("version", 1)
             if version == 1:  # Whatever it has under "names" is its writer's own note.
                 return cls(content["center"], content["scale"])
-            if version not in (2, _VERSION):
+            if version != 2 and not (version == _VERSION and "collections" in content):
                 raise ValueError(f"its format version is {version!r}; upgrade level-loader to read it")
             scaler = cls._from_json(content)
             if version == _VERSION:

@@ -47,7 +47,7 @@ for module, path in MODULES.items():
     "folder", sorted(PARTS.keys() & {f.replace("/", ".") for f in FOLDERS} - {"cli", "kinds"})
 )
 def test_a_folder_imports_only_what_it_says_it_may(folder):
-    allowed = re.search(r"May import: (.*)\.", MODULES[f"loader.{folder}"].read_text(), re.DOTALL)[1]
+    allowed = re.search(r"May import: (.*?)\.\n", MODULES[f"loader.{folder}"].read_text(), re.DOTALL)[1]
     allowed = {name.strip() for name in allowed.split(",")} | {"inlining"}
     assert PARTS[folder] <= allowed
     assert not {f"kinds.{name}" for name in ("trees", "particles", "tables", "series", "factors")} & allowed
