@@ -1,4 +1,4 @@
-"""The one interface between the engine and a kind of data."""
+"""The one interface between the loader and a kind of data."""
 
 from abc import ABC
 from collections.abc import Callable, Iterable, Sequence
@@ -35,7 +35,7 @@ class Settings(NamedTuple):
     like: Batch | None = None
 
 
-# The engine's two needs: a `Cursor` gives blocks, and a `Build` makes batches of them.
+# The runtime needs two things of a kind: a `Cursor` gives blocks, and a `Build` makes batches of them.
 Build = Callable[[Block, Request], Batch]
 Cursor = Callable[[np.ndarray], Callable[[], Block]]
 
@@ -71,7 +71,7 @@ class Kind(ABC):
     def read(self, segment: int, rows: np.ndarray) -> Block:
         """Read the ascending int64 `rows` of a segment into a dict of arrays or `Ragged`, a row each.
 
-        The engine takes "labels", "weights" and "columns.NAME" for the batch's fields of those names,
+        The loader takes "labels", "weights" and "columns.NAME" for the batch's fields of those names,
         and moves examples whose "last" is true to the end of their batch. A scaler acts on "features".
         """
         raise NotImplementedError(f"{type(self).__name__} must define read or cursor")
@@ -79,7 +79,7 @@ class Kind(ABC):
     def build(self, chunk: Block, request: Request) -> Batch:
         """Make a `Batch` of new numpy arrays from `request.rows` of `chunk`, which is blocks joined.
 
-        The engine turns the arrays into tensors on the device, and adds ids, labels, weights and mask.
+        The loader turns the arrays into tensors on the device, and adds ids, labels, weights and mask.
         The chunk also has the entry "ids".
         """
         raise NotImplementedError(f"{type(self).__name__} must define build or builder")

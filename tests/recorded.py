@@ -77,3 +77,17 @@ def views(seed):
     if seed % 2 == 0:
         found |= {"balanced": [table.balanced(seed)], "head": [table.head(9, per_class=True)]}
     return {name: digest([part.ids.tolist() for part in parts]) for name, parts in found.items()}
+
+
+def small_batches():
+    """A batch of every class but the factor graphs', from whole numbers alone."""
+    table = loader.Table(np.arange(6.0).reshape(3, 2))
+    lists = {f"part_{name}": [[3.0, 1.0], [2.0]] for name in ("px", "py", "pz", "energy")}
+    particles = loader.Particles(pa.table(lists), features=["part_px"])
+    binary = loader.Trees([{"tree": [[1, 2], [-1, -1], [-1, -1]], "content": [1.0, 2, 3], "root_id": 0}])
+    general = loader.Trees([{"parents": [-1, 0, 0, 0], "content": [1.0, 2, 3, 4]}])
+    series = loader.GraphSeries({"observations": np.ones((2, 4, 1)), "edges": [[0, 1]]}, window=3)
+    batches = [data.batch(layout) for data in (table, particles, binary) for layout in ("padded", "packed")]
+    for batch in batches[2:4]:
+        del batch.points  # Their last bits depend on the processor.
+    return [*batches, general.batch("packed"), series.batch(), loader.Batch(ids=batches[0].ids)]

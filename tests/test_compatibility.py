@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pyarrow.compute as pc
 import pytest
+import torch
 
 import loader
 from tests import recorded
-from tests.fakes import ROOT, ids_of
+from tests.fakes import ROOT, contents, ids_of
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -47,6 +48,22 @@ def test_saved_trees_of_version_1():
 def test_a_scaler_of_version_1():
     scaler = loader.Scaler.load(FIXTURES / "scaler_v1.json")
     assert (scaler.center.tolist(), scaler.scale.tolist()) == ([1.5, -2], [0.1, 4])
+
+
+def test_a_scaler_of_version_3():
+    scaler = loader.Scaler.load(FIXTURES / "scaler_v3.json")
+    part = scaler.collections["jet_features"]
+    assert (scaler.center.tolist(), scaler.scale.tolist(), scaler.names) == ([1.5], [2], ["log_pt"])
+    assert (part.center.tolist(), part.scale.tolist(), part.names) == ([600, 90], [25, 0.5], ["pt", "mass"])
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_batches_that_torch_saved_under_earlier_module_names_load(weights_only):
+    saved = torch.load(FIXTURES / "batches_0.2.0.pt", weights_only=weights_only)
+    made = recorded.small_batches()
+    assert list(map(type, saved)) == [*map(type, made), type(saved[-1])]
+    assert contents(saved[:-1]) == contents(made)
+    assert (type(saved[-1]).__name__, saved[-1].ids.tolist()) == ("FactorBatch", [0, 1])
 
 
 @pytest.mark.parametrize("name", LOADERS)

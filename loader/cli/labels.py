@@ -113,14 +113,14 @@ def replay(
     may be off by chance, and the warning that the loader gives, if any.
     """
     epochs, start = Epochs(selection), Position(schedule_for(selection, batch_size, chunk_size))
-    watch = mixing.Watch(epochs)
+    watch = mixing.MixingCheck(epochs)
     shares = classes.counts / len(selection)
     distance = batches = 0.0
     for load in epochs.loads(start):
         joined = np.concatenate([classes.numbers[as_index(block.positions)] for block in load.blocks])
         # A chunk is shuffled evenly, so its first batches speak for all.
         drawn = joined[load.chunk.order()[: max(mixing.SAMPLE, batch_size)]]
-        watch.look(start, classes.labels, drawn)
+        watch.check(start, classes.labels, drawn)
         if whole := len(drawn) // batch_size:
             distance += _distance(drawn[: whole * batch_size].reshape(whole, -1), shares) * len(joined)
             batches += whole

@@ -106,52 +106,52 @@ class Derived(Reader):
     def reading(self) -> AbstractContextManager[None]:
         return self._inner.reading()
 
-    def _formula_for(self, name: str, asker: str | None) -> str | None:
-        """The formula that a name stands for, in the eyes of the formula `asker`."""
+    def _formula_for(self, name: str, caller: str | None) -> str | None:
+        """The formula of this name, if any. Within formula `caller`, its own name is the stored column."""
         if name.casefold() not in self._spellings:
             return None
         column = self.resolve(name)
-        return column if column in self._formulas and column != asker else None
+        return column if column in self._formulas and column != caller else None
 
-    def _inputs_of(self, name: str, askers: tuple[str, ...] = ()) -> list[str]:
-        if name in askers:
-            raise ValueError(f"these definitions depend on each other: {' -> '.join([*askers, name])}")
+    def _inputs_of(self, name: str, callers: tuple[str, ...] = ()) -> list[str]:
+        if name in callers:
+            raise ValueError(f"these definitions depend on each other: {' -> '.join([*callers, name])}")
         if name not in self._inputs:
             try:
-                found = self._formulas[name].inputs(partial(self._input_type, (*askers, name)))
+                found = self._formulas[name].inputs(partial(self._input_type, (*callers, name)))
                 for column in found:
-                    self._input_type((*askers, name), column)
+                    self._input_type((*callers, name), column)
             except DataError as error:
                 raise DataError(f"define[{name!r}]: {error}") from error.__cause__
             self._inputs[name] = found
         return self._inputs[name]
 
-    def _input_type(self, askers: tuple[str, ...], name: str) -> pa.DataType:
-        formula = self._formula_for(name, askers[-1])
+    def _input_type(self, callers: tuple[str, ...], name: str) -> pa.DataType:
+        formula = self._formula_for(name, callers[-1])
         if formula:
-            return self._type(formula, askers)
+            return self._type(formula, callers)
         stored = self._inner.field(name).type
         return stored if self._catalog is None else self._catalog.promoted(name, stored)
 
-    def _below(self, names: Sequence[str], asker: str | None = None) -> list[str]:
+    def _below(self, names: Sequence[str], caller: str | None = None) -> list[str]:
         """The inner reader's columns that these need."""
         found = []
         for name in names:
-            formula = self._formula_for(name, asker)
+            formula = self._formula_for(name, caller)
             found += self._below(self._inputs_of(formula), formula) if formula else [name]
         return list(dict.fromkeys(found))
 
-    def _type(self, name: str, askers: tuple[str, ...]) -> pa.DataType:
+    def _type(self, name: str, callers: tuple[str, ...]) -> pa.DataType:
         if name not in self._types:
             formula = self._formulas[name]
-            given = tuple(str(self._input_type((name,), column)) for column in self._inputs_of(name, askers))
+            given = tuple(str(self._input_type((name,), column)) for column in self._inputs_of(name, callers))
             if given not in formula.results:
                 formula.results[given] = self._tried(name)
             self._types[name] = formula.results[given]
         return self._types[name]
 
     def _tried(self, name: str) -> pa.DataType:
-        """The first rows may be ones that a cut is to remove, so the formula is also tried on none."""
+        """A formula's type, from a run on the first rows or, since a cut may remove bad ones, on none."""
         count = min(next(filter(None, self.segments), 0), _TRIAL_ROWS)
         table = first_rows(self._inner, self._below([name]), _TRIAL_ROWS)
         with np.errstate(all="ignore"):
@@ -166,10 +166,12 @@ class Derived(Reader):
                     raise
         return pa.float64() if kind == pa.null() else kind
 
-    def _column(self, name: str, asker: str | None, table: pa.Table, count: int, done: dict[str, Any]) -> Any:
-        formula = self._formula_for(name, asker)
+    def _column(
+        self, name: str, caller: str | None, table: pa.Table, count: int, done: dict[str, Any]
+    ) -> Any:
+        formula = self._formula_for(name, caller)
         if formula is None:
-            return table[name] if asker is None else self._as_input(table[name], name, asker)
+            return table[name] if caller is None else self._as_input(table[name], name, caller)
         if formula not in done:
             result, kind = self._computed(formula, table, count, done), self._type(formula, ())
             try:
@@ -180,9 +182,9 @@ class Derived(Reader):
                 ) from None
         return done[formula]
 
-    def _as_input(self, column: Any, name: str, asker: str) -> Any:
+    def _as_input(self, column: Any, name: str, caller: str) -> Any:
         """A column in the type that formulas get. It may have been read as `coded`."""
-        kind = self._input_type((asker,), name)
+        kind = self._input_type((caller,), name)
         if kind == self._inner.field(name).type and not pa.types.is_dictionary(column.type):
             return column
         try:
@@ -190,7 +192,7 @@ class Derived(Reader):
         except pa.ArrowException as error:
             raise DataError(
                 f"{self.name}: column {name!r} does not fit {kind}, its type in the other files, so "
-                f"define[{asker!r}] cannot use it. Store it in one type in all files."
+                f"define[{caller!r}] cannot use it. Store it in one type in all files."
             ) from error
 
     def _computed(self, name: str, table: pa.Table, count: int, done: dict[str, Any]) -> Any:

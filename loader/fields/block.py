@@ -123,8 +123,8 @@ def longest(offsets: np.ndarray) -> int:
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `np.empty`, with large arrays from Arrow's allocator.
 
-    The C library's hands them back to the system as they are freed, and the page faults of the next
-    one then cost more than filling it.
+    malloc returns large arrays to the system when they are freed, and the page faults of the next one
+    then cost more than filling it.
     """
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize

@@ -1,4 +1,4 @@
-"""From a position to what must be read: the draw, less what earlier runs delivered, and its plan."""
+"""From a position to the chunks to read: draw the epoch, remove what was delivered already, and plan it."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from loader.order.random import key
 from loader.order.selection import Selection, as_index
 from loader.order.survey import NO_SURVEY, Survey, survey_of
 
-# What the open cursors of one pass may hold, up to the kind's default chunk size.
+# The memory for the open cursors of one pass. It grows with a chunk size above the kind's default.
 CURSOR_BYTES = 2**28
 # Processes may often have no more than 256 files open.
 MOST_CURSORS = 128
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     repeats: np.ndarray | None = None
 
 
-class Kept(NamedTuple):
+class Reused(NamedTuple):
     """Blocks that are read once and serve every epoch, for as long as `name` stays the same."""
 
     name: Hashable
@@ -42,14 +42,14 @@ class Load(NamedTuple):
     Attributes:
         position: where the pass through this epoch began.
         rows: how many rows the largest share of that pass has.
-        kept: examples that include these blocks, if they are to stay in memory.
+        kept: the examples to keep in memory, which include these blocks, if they are few enough.
     """
 
     position: Position
     rows: int
     chunk: Chunk
     blocks: list[Rows]
-    kept: Kept | None
+    kept: Reused | None
 
 
 def schedule_for(selection: Selection, batch_size: int, chunk_size: int, **options: Any) -> Schedule:
@@ -128,23 +128,23 @@ class Epochs:
         if not schedule.shuffle:
             walks = lanes.in_order(draw.counts)
         elif schedule.version == 1:
-            walks = version1.mixing(pieces, schedule, rng_key)
+            walks = version1.shuffled(pieces, schedule, rng_key)
         else:
-            walks = lanes.mixing(pieces, self.survey(Position(schedule)), schedule, rng_key)
+            walks = lanes.shuffled(pieces, self.survey(Position(schedule)), schedule, rng_key)
         return Plan(walks, total, pieces.block_size, schedule, epoch)
 
     def _keeps_the_view(self, schedule: Schedule) -> bool:
         return self.resampling is not None and schedule.holds(len(self.selection))
 
-    def _kept(self, position: Position, draw: Draw, chunk: Chunk) -> Kept | None:
-        """All of a resampled view that fits one chunk, or else a rank's share that does."""
+    def _kept(self, position: Position, draw: Draw, chunk: Chunk) -> Reused | None:
+        """What stays in memory: a resampled view that fits one chunk, or else a rank's share that does."""
         schedule = position.schedule
         if self._keeps_the_view(schedule):
             view, size = each_once(self.selection), self.selection.block_size
             spans = lanes.in_order(view.counts)[0].spans(0, len(self.selection), size)
-            return Kept("the view", [_rows(view, span) for span in spans])
+            return Reused("the view", [_rows(view, span) for span in spans])
         if draw.positions is None and schedule.holds(schedule.share(self.size)):
-            return Kept(schedule, [_rows(draw, span) for span in chunk.spans])
+            return Reused(schedule, [_rows(draw, span) for span in chunk.spans])
         return None
 
 

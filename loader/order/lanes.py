@@ -1,7 +1,8 @@
 """Cutting an epoch into lanes, which is what mixes the batches.
 
-Lanes lie side by side across the dataset, and none spans two classes if the classes lie apart. Each walks
-its own stretch in a shuffled order of runs: whole pieces where they cannot seek, short runs where they can.
+It is a stratified block shuffle. A lane is a stratum: a stretch of the dataset that holds one class, if the
+classes lie apart. It is read as runs of rows in a shuffled order: whole pieces where they cannot seek, and
+short runs where they can. Every chunk takes its share of every lane.
 As with the plan, saved states depend on every choice made here.
 """
 
@@ -17,10 +18,10 @@ from loader.order.position import Schedule
 from loader.order.random import key, permutation
 from loader.order.survey import MIXED, Survey
 
-# Without knowing of any classes.
+# The most lanes, unless there are more classes than this.
 _USUAL_LANES = 64
-# A lane that has to give up its cursor decodes its way back into its piece for every chunk. This bounds
-# the chunks that a piece may then be spread over: normally, and where mixing the classes calls for it.
+# A lane without a cursor of its own has to decode its piece from the start for every chunk. These bound the
+# number of chunks that a piece is then spread over: normally, and where mixing the classes calls for more.
 _USUAL_VISITS = 2
 _MOST_VISITS = 8
 
@@ -69,7 +70,7 @@ def in_order(counts: np.ndarray) -> list[Lane]:
     return [Lane(pieces, offsets_of(counts)[pieces], offsets_of(counts[pieces]))]
 
 
-def mixing(pieces: Pieces, survey: Survey, schedule: Schedule, rng_key: int) -> list[Lane]:
+def shuffled(pieces: Pieces, survey: Survey, schedule: Schedule, rng_key: int) -> list[Lane]:
     """The lanes of a shuffled epoch."""
     draw, block_size = pieces.draw, pieces.block_size
     share = schedule.share(int(draw.counts.sum()))

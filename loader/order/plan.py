@@ -37,7 +37,7 @@ class Chunk:
         batches: the numbers of the batches.
         rng_key: the seed of the shuffle, or `None` to keep the order.
         used: the stretch of the shuffled rows that those batches hold.
-        picks: replaces the two above once `trimmed` has dropped the unused rows.
+        picks: the rows of those batches, once `trimmed` has dropped all others. It overrides the two above.
     """
 
     spans: list[Span]
@@ -179,7 +179,7 @@ class Plan:
             )
 
     def _any_slot(self) -> Span:
-        """A slot for a rank that has none of its own to shape its filler on."""
+        """An example for a rank that has none of its own to copy its filler row from."""
         return next(
             Span(int(piece), range(1)) for lane in self.lanes for piece in lane.pieces[lane.starts == 0]
         )

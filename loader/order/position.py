@@ -42,14 +42,14 @@ class Schedule:
 
 
 class Run(NamedTuple):
-    """The start of an epoch, or of what was left of it, as other ranks or batch sizes delivered it."""
+    """The batches of an epoch that were delivered before a resume with another batch size or rank count."""
 
     schedule: Schedule
     batches: int
 
     @property
     def rows(self) -> int:
-        """Only a schedule's last batch can be short, and a run stopped before it."""
+        """Every batch was full, since only a schedule's last can be short and the run stopped before it."""
         return self.batches * self.schedule.batch_size * self.schedule.world_size
 
 

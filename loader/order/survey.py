@@ -24,8 +24,8 @@ _COSTLY_SAMPLES = 2**12
 _SAMPLES_A_SEGMENT = 32
 _MOST_SEGMENTS = 2**13
 _WIDEST_LABEL = 1024
-# A stretch is taken for one class if shuffled data would show it in one survey of so many.
-_DOUBT = 1000
+# A run of equal labels counts as one class if shuffled data would show it in only one survey of so many.
+_SIGNIFICANCE = 1000
 
 
 class Survey(NamedTuple):
@@ -111,4 +111,4 @@ def _pure_classes(keys: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.diff(classes, prepend=-1))
     lengths = np.diff(starts, append=len(keys))
     surprise = (lengths - 1) * np.log(len(keys) / sizes[classes[starts]])
-    return np.where(np.repeat(surprise > math.log(_DOUBT * len(keys)), lengths), classes, MIXED)
+    return np.where(np.repeat(surprise > math.log(_SIGNIFICANCE * len(keys)), lengths), classes, MIXED)

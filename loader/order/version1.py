@@ -13,7 +13,7 @@ _MAX_LANES = 64
 CURSORS = 2 * _MAX_LANES
 
 
-def mixing(pieces: Pieces, schedule: Schedule, rng_key: int) -> list[Lane]:
+def shuffled(pieces: Pieces, schedule: Schedule, rng_key: int) -> list[Lane]:
     """The lanes of a shuffled epoch."""
     counts, block_size = pieces.draw.counts, pieces.block_size
     share = schedule.share(int(counts.sum()))

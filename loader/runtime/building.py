@@ -30,8 +30,8 @@ class Ready(NamedTuple):
 
     Attributes:
         order: its rows, batch after batch.
-        ordered: the entries of one number an example that the engine puts into batches, already in `order`.
-        wide, columns: other labels, and the kept columns, which are too large to hold twice.
+        ordered: the ids, and labels and weights of one number each, already in `order`.
+        wide, columns: other labels, and the kept columns. They stay in place, being too large to copy.
     """
 
     load: Load
@@ -84,7 +84,7 @@ class Builder:
         self._slow = True
 
     def batches(self, chunk: Ready, size: int, pool: Executor) -> Iterator[Delivery]:
-        """The chunk's batches in order. While they are slow to build, runs of `size` are shared out."""
+        """The chunk's batches in order. While they are slow to build, the pool builds `size` at a time."""
         numbers, seconds = chunk.load.chunk.batches, list[float]()
         make = self._maker(chunk, seconds)
         for start in range(0, len(numbers), size):
@@ -93,7 +93,7 @@ class Builder:
             seconds.clear()
 
     def _maker(self, chunk: Ready, seconds: list[float]) -> Callable[[int], Delivery]:
-        """A function from a batch's number to the batch, which notes the `seconds` that it took.
+        """A function from a batch's number to the batch, which appends the time that it took to `seconds`.
 
         It runs for every batch, so whatever can be looked up beforehand is. Every field is a new array,
         so that a batch that is kept does not hold on to its chunk.

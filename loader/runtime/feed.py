@@ -18,7 +18,7 @@ from loader.runtime.stats import Stats
 
 
 class Pass(Protocol):
-    """Batches from one position on. It has one taker at a time."""
+    """Batches from one position on, for one consumer at a time."""
 
     def get(self) -> Delivery:
         """Raises `Abandoned` once it is closed."""
@@ -27,10 +27,10 @@ class Pass(Protocol):
 
 
 class Feed:
-    """Has one pass going at a time, and makes its batches in the caller. Callers take turns.
+    """Runs one pass at a time, and makes its batches in the caller. Calls must not overlap.
 
-    A pass is either taken, or parked at the position of its next batch. One whose taker was interrupted
-    is never parked again, so a parked pass's position is always right.
+    A pass is either taken by a loop, or parked at the position of its next batch, where a later loop can
+    pick it up. One whose loop was interrupted is never parked again, so a parked position is always right.
     """
 
     def __init__(self, producer: Producer, prefetch: int, stats: Stats) -> None:
@@ -66,7 +66,7 @@ class Feed:
     def close(self) -> None:
         self._closed = True
         self._drop()
-        self.producer.residence.clear()
+        self.producer.resident.clear()
 
     def _drop(self) -> None:
         self._parked, current = None, self._current
@@ -101,30 +101,30 @@ class _ReaderThread(Feed):
 
     def __init__(self, producer: Producer, prefetch: int, stats: Stats) -> None:
         super().__init__(producer, prefetch, stats)
-        self._orders: SimpleQueue[tuple[Position, BatchQueue] | None] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[Position, BatchQueue] | None] = SimpleQueue()
 
     def close(self) -> None:
         super().close()
-        self._orders.put(None)
+        self._requests.put(None)
 
     def _start(self, position: Position) -> Pass:
-        # An order goes to one thread, so a second one, started after an interrupt, would do no harm.
+        # Each request is served by one thread, so a second thread, started after Ctrl-C, does no harm.
         if not any(thread.is_alive() for thread in self.threads):
             start_thread("reader", self._serve, self.threads)
         self._current = queue = BatchQueue(self._prefetch, self._stats)
-        self._orders.put((position, queue))
+        self._requests.put((position, queue))
         return queue
 
     def _serve(self) -> None:
-        while order := self._orders.get():
+        while request := self._requests.get():
             with suppress(Abandoned):
-                self._fill(*order)
-            del order
-        self._orders.put(None)
-        self.producer.residence.clear()
+                self._fill(*request)
+            del request
+        self._requests.put(None)
+        self.producer.resident.clear()
 
     def _fill(self, position: Position, queue: BatchQueue) -> None:
-        """Put batches in a run at a time, for as long as there are any. An error goes in after them."""
+        """Queue batches, a few at a time, for as long as there are any. An error is queued after them."""
         run: list[Any] = []
 
         def put_run() -> None:
@@ -139,7 +139,7 @@ class _ReaderThread(Feed):
             return
         try:
             with closing(self.producer.batches(position, self._run_size, wait)) as batches:
-                # No name may hold a batch: if this thread freed one, torch would make it give up the GIL.
+                # No variable may hold a batch: if this thread freed one, torch would release the GIL.
                 while True:
                     run.extend(islice(batches, self._run_size))
                     if not run:

@@ -11,7 +11,7 @@ from loader.fields.block import FEATURES, Block, join
 
 
 class Recycler:
-    """Memory for chunks, which are too large for any allocator to keep, and slow to fault in afresh.
+    """A pool of buffers for chunks. Allocators return such sizes to the system, and page faults are slow.
 
     A buffer comes back only when the last array that points into it has gone, so nothing in use is
     ever overwritten.
@@ -48,7 +48,7 @@ class Assembly:
         self._joined: Block = {}
 
     def add(self, first_row: int, block: Block) -> None:
-        """A matrix of features goes to its place at once, while it is in the cache. The rest waits."""
+        """A matrix of features is copied now, while it is in the cache, and the rest in `finish`."""
         if isinstance(block.get(FEATURES), np.ndarray):
             features = block.pop(FEATURES)
             with self._lock:

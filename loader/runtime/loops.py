@@ -1,4 +1,4 @@
-"""The loops over the training batches, and the one owner of the position."""
+"""The trainer's loops over the training batches. This is the only place where the position changes."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -17,12 +17,12 @@ _ENDED = "this loop was ended by a newer loop, set_epoch or load_state_dict"
 
 
 class _Progress:
-    """How far one loop has come, and where the next starts. A loop writes to no other than its own."""
+    """How far one loop has come, and where the next starts. Each loop updates only its own record."""
 
-    def __init__(self, start: Position, then: Position) -> None:
+    def __init__(self, start: Position, following: Position) -> None:
         self.start = start
         self.batch = start.batch
-        self.then = then
+        self.following = following
 
 
 class Loops:
@@ -37,16 +37,16 @@ class Loops:
 
     @property
     def reached(self) -> Position:
-        """What follows the last batch delivered."""
+        """The position after the last batch delivered."""
         progress = self._progress
         if progress.start.batch < progress.batch == self._epochs.length(progress.start):
-            return progress.then
+            return progress.following
         return progress.start._replace(batch=progress.batch)
 
     @property
     def upcoming(self) -> Position:
         """Where the next loop starts."""
-        return self._progress.then
+        return self._progress.following
 
     def move_to(self, position: Position) -> None:
         with self._changing:
@@ -66,7 +66,7 @@ class Loops:
                 return
             progress = self._progress = _Progress(start, start.next_epoch())
             batches = self._feed.take(start)
-        transfer, watch = self._transfer, self._feed.producer.watch
+        transfer, mixing = self._transfer, self._feed.producer.mixing
         try:
             for number in range(start.batch, length):
                 lifetime.check()
@@ -76,9 +76,9 @@ class Loops:
                 batch = transfer.receive(batches.get())
                 if number == start.batch:
                     begun()
-                if watch.pending:
-                    watch.warn()
-                # No call stands between this and the yield for Ctrl-C to land in.
+                if mixing.pending:
+                    mixing.warn()
+                # Ctrl-C strikes only at calls, and there is none between this line and the yield.
                 progress.batch = number + 1
                 yield batch
                 if stepped is not None:
@@ -87,13 +87,14 @@ class Loops:
             lifetime.check()
             raise RuntimeError(_ENDED) from None
         finally:
-            # The garbage collector can run this, so it never waits. A taken lock means a newer loop.
+            # The garbage collector can run this, so it must not block. A held lock means a newer loop.
             if lifetime.usable() and self._changing.acquire(blocking=False):
                 try:
-                    self._hand_on(progress, progress.batch == length)
+                    self._prefetch_next(progress, progress.batch == length)
                 finally:
                     self._changing.release()
 
-    def _hand_on(self, progress: _Progress, whole: bool) -> None:
-        if self._progress is progress and self._epochs.length(progress.then):
-            (self._feed.park if whole else self._feed.prepare)(progress.then)
+    def _prefetch_next(self, progress: _Progress, whole: bool) -> None:
+        """After a whole epoch, the feed is already at the next. After a `break`, it restarts there."""
+        if self._progress is progress and self._epochs.length(progress.following):
+            (self._feed.park if whole else self._feed.prepare)(progress.following)

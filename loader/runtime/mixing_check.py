@@ -1,4 +1,4 @@
-"""Telling the user when batches are not mixed. It goes by the labels that chunks really have."""
+"""The warning that batches are not well mixed, which is judged by the labels that chunks really have."""
 
 import math
 import warnings
@@ -17,7 +17,7 @@ _FEWEST_MISPLACED = 12
 
 
 class _Shares(NamedTuple):
-    """A view's classes by their keys, their shares, and one over the size of the sample behind those."""
+    """A view's classes by their keys, and their shares. `noise` is one over the survey's effective size."""
 
     keys: np.ndarray
     shares: np.ndarray
@@ -34,9 +34,9 @@ class _Shares(NamedTuple):
         return cls(keys, totals / totals.sum(), (weights**2).sum() / totals.sum() ** 2)
 
     def spread(self, labels: np.ndarray, batch_size: int) -> float:
-        """How far batches drawn from `labels` are from these shares, over independent draws.
+        """The spread of class shares in batches drawn from `labels`, over that of a multinomial sample.
 
-        It is 1 unless the difference is beyond doubt.
+        It is 1 unless the labels differ significantly from these shares.
         """
         keys, counts = np.unique(label_keys(labels), return_counts=True)
         _, mine, theirs = np.intersect1d(self.keys, keys, assume_unique=True, return_indices=True)
@@ -52,8 +52,8 @@ class _Shares(NamedTuple):
         return math.sqrt(1 + (batch_size - 1) * (distance - noise))
 
 
-class Watch:
-    """Any thread shows it chunks, and the trainer's thread warns, once.
+class MixingCheck:
+    """Compares each chunk's labels with the survey, on any thread. The trainer's thread then warns, once.
 
     Attributes:
         pending: the warning that is still to be given.
@@ -65,7 +65,7 @@ class Watch:
         self._shares: _Shares | None = None
         self._done = False
 
-    def look(self, position: Position, labels: np.ndarray, order: np.ndarray) -> None:
+    def check(self, position: Position, labels: np.ndarray, order: np.ndarray) -> None:
         """Check a chunk's labels, which `order` puts into batches."""
         epochs = self._epochs
         # What a resume leaves of an epoch need not have the classes in the view's shares.

@@ -21,7 +21,7 @@ def default_threads() -> int:
 
 
 def start_thread(role: str, target: Callable[[], None], threads: list[threading.Thread]) -> None:
-    """It is listed before it starts, since Ctrl-C can land in `start` when the thread already runs."""
+    """The thread is listed before it starts, since Ctrl-C can interrupt `start` when it already runs."""
     threads.append(threading.Thread(target=target, name=f"{_NAME}-{role}", daemon=True))
     threads[-1].start()
 
@@ -115,7 +115,9 @@ class Workers(Executor):
         for task in tasks:
             task.run()
         tasks.reverse()
-        return (tasks.pop().result() for _ in range(len(tasks)))  # None is held once it is given.
+        return (
+            tasks.pop().result() for _ in range(len(tasks))
+        )  # Popping frees each result once it is given.
 
     def close(self) -> None:
         self._closed = True

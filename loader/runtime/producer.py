@@ -12,9 +12,9 @@ from loader.order.epochs import Epochs, Load
 from loader.order.position import Position
 from loader.runtime.building import Builder, Ready, ready
 from loader.runtime.device import Delivery
-from loader.runtime.mixing_check import Watch
+from loader.runtime.mixing_check import MixingCheck
 from loader.runtime.pool import Executor
-from loader.runtime.reading import ChunkReader, Residence
+from loader.runtime.reading import ChunkReader, Resident
 from loader.runtime.source import Source
 from loader.runtime.stats import Stats
 
@@ -26,8 +26,8 @@ class Producer:
         self, epochs: Epochs, source: Source, builder: Builder, pool: Executor, stats: Stats, endless: bool
     ) -> None:
         self.epochs = epochs
-        self.residence = Residence()
-        self.watch = Watch(epochs)
+        self.resident = Resident()
+        self.mixing = MixingCheck(epochs)
         self._source = source
         self._builder = builder
         self._pool = pool
@@ -38,12 +38,12 @@ class Producer:
         self, start: Position, size: int, wait: Callable[[Future[Any]], Any]
     ) -> Generator[Delivery, None, None]:
         """Batches from `start` on, of which `size` may be built at once. `wait` gives a future's result."""
-        reader = ChunkReader(self._source, start.schedule.cursors, self._pool, self._stats, self.residence)
+        reader = ChunkReader(self._source, start.schedule.cursors, self._pool, self._stats, self.resident)
         chunks = (self._submit(reader, load) for load in self._loads(start))
         try:
             ahead = next(chunks, None)
             while ahead is not None:
-                # The last chunk has gone, so the next may start before this one is whole.
+                # The previous chunk has been freed, so the next may start loading: two are held at most.
                 current, ahead = ahead, next(chunks, None)
                 chunk = wait(current)
                 yield from self._builder.batches(chunk, size, self._pool)
@@ -65,5 +65,5 @@ class Producer:
         if not data:  # Cancelled.
             return None
         if LABELS in data:
-            self.watch.look(load.position, data[LABELS], order)
+            self.mixing.check(load.position, data[LABELS], order)
         return ready(load, data, order)

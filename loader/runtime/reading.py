@@ -8,7 +8,7 @@ import numpy as np
 
 from loader.fields.block import IDS, Block, take
 from loader.kind import Cursor
-from loader.order.epochs import Kept, Load, Rows
+from loader.order.epochs import Load, Reused, Rows
 from loader.order.random import key
 from loader.runtime.cursors import Cursors
 from loader.runtime.joining import Assembly, Recycler
@@ -19,8 +19,8 @@ from loader.runtime.stats import Stats
 Finish = Callable[[Block, Rows], Block]
 
 
-class Residence:
-    """The examples that stay in memory between epochs. They go on loading through a `break`."""
+class Resident:
+    """The examples that stay in memory between epochs. Their read is not cancelled by a `break`."""
 
     def __init__(self) -> None:
         self._held: tuple[Hashable, Future[Block]] | None = None
@@ -39,12 +39,12 @@ class ChunkReader:
     """Reads the chunks of one pass, one after another, with so many `cursors` open at most."""
 
     def __init__(
-        self, source: Source, cursors: int, pool: Executor, stats: Stats, residence: Residence | None = None
+        self, source: Source, cursors: int, pool: Executor, stats: Stats, resident: Resident | None = None
     ) -> None:
         self._source = source
         self._pool = pool
         self._stats = stats
-        self._residence = residence
+        self._resident = resident
         self._memory = Recycler()
         self._epoch: int | None = None
         self._cancelled = False
@@ -53,31 +53,31 @@ class ChunkReader:
     def submit(self, load: Load) -> Future[Block]:
         """Start reading. The future gives the blocks joined, with "ids" among the entries.
 
-        Whoever asks for it does the joining, so no worker waits for another to do that.
+        The blocks are joined by the thread that asks for the result, so that no worker sits idle for it.
         """
         source, position = self._source, load.position
         finish = partial(source.finish, rng_key=key(position.schedule.seed, "augment", position.epoch))
         if position.epoch != self._epoch:
             self._cursors.rewind()
         self._epoch = position.epoch
-        if load.kept is None or self._residence is None:
+        if load.kept is None or self._resident is None:
             return self._read(load.blocks, load.chunk.unfinished, finish)
-        held = self._residence.get(load.kept.name, partial(self._keep, load.kept, position.schedule.cursors))
+        held = self._resident.get(load.kept.name, partial(self._keep, load.kept, position.schedule.cursors))
         if source.augment is None and load.blocks[0].repeats is None:
             return held
         assembly = Assembly(load.chunk.rows, self._memory)
         tasks = [
-            self._start(partial(self._recall, held, rows), rows, finish, partial(assembly.add, first))
+            self._start(partial(self._from_resident, held, rows), rows, finish, partial(assembly.add, first))
             for first, rows in _placed(load.blocks)
         ]
         return when_asked(partial(self._join, tasks, assembly))
 
     def cancel(self) -> None:
-        """Skip the reads that have not started. Nothing raises: a traceback would keep files open."""
+        """Skip the reads that have not started. None raises, since a traceback would keep files open."""
         self._cancelled = True
         self._cursors = Cursors(self._source.cursor, 0)
 
-    def _keep(self, kept: Kept, cursors: int) -> Future[Block]:
+    def _keep(self, kept: Reused, cursors: int) -> Future[Block]:
         reader = ChunkReader(self._source, cursors, self._pool, self._stats)
         return reader._read(kept.blocks, frozenset(), lambda block, _: block)
 
@@ -92,12 +92,12 @@ class ChunkReader:
             )
 
         in_order = [(first, rows) for first, rows in placed if sequential[rows.segment]]
-        for first, rows, turn in self._cursors.book(in_order, unfinished):
-            tasks.append(start(first, rows, turn))
-            tasks[-1].add_done_callback(lambda _, done=turn.done: done.set())  # type: ignore[misc]
+        for first, rows, read in self._cursors.book(in_order, unfinished):
+            tasks.append(start(first, rows, read))
+            tasks[-1].add_done_callback(lambda _, done=read.done: done.set())  # type: ignore[misc]
         for first, rows in placed:
             if not sequential[rows.segment]:
-                tasks.append(start(first, rows, partial(_once, source, rows.segment)))
+                tasks.append(start(first, rows, partial(_with_new_cursor, source, rows.segment)))
         return when_asked(partial(self._join, tasks, assembly))
 
     def _start(
@@ -115,8 +115,8 @@ class ChunkReader:
         self._stats.add("blocks_read")
         return block
 
-    def _recall(self, held: Future[Block], rows: Rows) -> Block:
-        """These rows of examples that have been decoded already."""
+    def _from_resident(self, held: Future[Block], rows: Rows) -> Block:
+        """These rows, copied out of the examples that stay in memory."""
         block = held.result()
         if self._cancelled:
             return {}
@@ -128,7 +128,7 @@ class ChunkReader:
         return {} if self._cancelled else assembly.finish()
 
 
-def _once(source: Source, segment: int, rows: np.ndarray) -> Callable[[], Block]:
+def _with_new_cursor(source: Source, segment: int, rows: np.ndarray) -> Callable[[], Block]:
     return source.cursor(segment)(rows)
 
 

@@ -1,4 +1,4 @@
-"""A seeded sample of a view, which is made up as the view is, and does not read a huge one through."""
+"""A seeded, stratified sample of a view, which reads only a part of a huge one."""
 
 from collections.abc import Iterator
 

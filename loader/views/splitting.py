@@ -58,7 +58,7 @@ def _places(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def totals(numbers: np.ndarray, weights: np.ndarray | None = None, length: int = 0) -> np.ndarray:
-    """`np.bincount`, without its 8-byte copies."""
+    """`np.bincount`, in steps, so that the numbers are never copied whole as int64."""
     length = max(int(numbers.max()) + 1 if len(numbers) else 0, length)
     found = np.zeros(length, np.int64 if weights is None else np.float64)
     for step in steps(len(numbers)):
@@ -67,7 +67,7 @@ def totals(numbers: np.ndarray, weights: np.ndarray | None = None, length: int =
 
 
 def looked_up(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """`table[numbers]`, likewise."""
+    """`table[numbers]`, in steps, for the same reason."""
     found = np.empty(len(numbers), table.dtype)
     for step in steps(len(numbers)):
         found[step] = table[numbers[step]]

@@ -98,13 +98,13 @@ def _present(kind: ColumnKind, names: list[str]) -> dict[str, list[Value]]:
 
 
 def _distinct(reader: Reader, names: list[str]) -> Iterator[tuple[str, pa.Array]]:
-    """Each column's values, in several lots. Arrow removes most repeats, far faster than a set would."""
-    lots: dict[str, list[pa.Array]] = {name: [] for name in names}
+    """Each column's values, in several arrays. Arrow removes most repeats, far faster than a set would."""
+    pending: dict[str, list[pa.Array]] = {name: [] for name in names}
     for table in tables(reader, names):
-        for name, lot in lots.items():
+        for name, arrays in pending.items():
             with blamed_on(reader.name):
-                lot += [c.dictionary.take(pc.unique(c.indices)) for c in map(encoded, table[name].chunks)]
-            if len(lot) > 64 or sum(map(len, lot)) > MAX_VALUES:
-                yield name, pc.unique(pa.chunked_array(lot))
-                lot.clear()
-    yield from ((name, pc.unique(pa.chunked_array(lot))) for name, lot in lots.items() if lot)
+                arrays += [c.dictionary.take(pc.unique(c.indices)) for c in map(encoded, table[name].chunks)]
+            if len(arrays) > 64 or sum(map(len, arrays)) > MAX_VALUES:
+                yield name, pc.unique(pa.chunked_array(arrays))
+                arrays.clear()
+    yield from ((name, pc.unique(pa.chunked_array(arrays))) for name, arrays in pending.items() if arrays)

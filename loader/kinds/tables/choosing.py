@@ -79,11 +79,11 @@ def _free(reader: Reader, roles: list[str], padded: Collection[str]) -> list[str
     records = tuple(f"{name}." for name in taken if values.is_record(reader.field(name).type))
     hidden = taken | reader.incidental | reader.unlisted.difference(padded)
     names = [name for name in reader.names if name not in hidden and not name.startswith(records)]
-    return [name for name in names if name in padded or not _is_a_step(reader, name)]
+    return [name for name in names if name in padded or not _is_intermediate(reader, name)]
 
 
-def _is_a_step(reader: Reader, name: str) -> bool:
-    """Whether this is a defined column that can only be on the way to something else."""
+def _is_intermediate(reader: Reader, name: str) -> bool:
+    """Whether this is a defined column that cannot be a feature, and so must serve another formula."""
     if not reader.is_computed(name) or reader.stored.has(name):
         return False
     kind = reader.field(name).type
