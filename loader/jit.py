@@ -1,54 +1,138 @@
-"""How kernels are compiled, and the three machine operations that numba has no word for."""
+"""Compiling and caching kernels, and three machine operations that numba lacks.
 
-from collections.abc import Callable
+Only numba's public interface is used.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from types import CodeType
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.types.misc import CPointer
-from numba.extending import intrinsic
-
-from loader.inlining import inline
-from loader.kernel_cache import KernelCache
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
 
 Function = Callable[..., Any]
 Pointer: TypeAlias = Any
 
-
-def _compile(function: Function, **options: Any) -> Function:
-    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}  # That wrapper would only cost compiling.
-    compiled = numba.njit(**options)(function)
-    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache folder can be written.
-        compiled._cache = KernelCache(function, options)
-        compiled._compilation_chain_init_hook = lambda: None  # It would import every numba extension.
-    return compiled
+_OPTIONS = {"error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
     """Compile on the first call, cache on disk, and release the GIL while running."""
-    return _compile(function, nogil=True)
+    return _compile_lazily(function, nogil=True)
 
 
 def brief_kernel(function: Function) -> Function:
     """A kernel of a few microseconds. It keeps the GIL, because winning it back would take longer."""
-    return _compile(function)
+    return _compile_lazily(function, nogil=False)
 
 
-def lean_kernel(function: Function) -> Function:
-    """A `kernel` that allocates nothing. It counts no references, so it is quicker to compile and to call."""
-    return _compile(function, nogil=True, _nrt=bool(numba.config.BOUNDSCHECK))  # Checked pointers are views.
+def inline(function: Function) -> Function:
+    """A helper that LLVM inlines into the kernels that call it. Python can still call it too."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def _compile_lazily(function: Function, nogil: bool) -> Function:
+    """Wrap numba's dispatcher, so that a cache that cannot be read or written counts as a miss."""
+    jit = numba.njit(nogil=nogil, **_OPTIONS)
+    dispatcher: Any = None
+
+    @wraps(function)
+    def run(*args: Any) -> Any:
+        nonlocal dispatcher
+        if dispatcher is None:  # Not on import, when helpers further down the file are not yet defined.
+            dispatcher = _cached_dispatcher(function, nogil) or jit(function)
+        try:
+            return dispatcher(*args)
+        except Exception as error:  # Loading a damaged file can raise anything.
+            signature = tuple(map(numba.typeof, args))
+            if signature in dispatcher.signatures and not isinstance(error, OSError):
+                raise  # The kernel itself raised it.
+        with suppress(Exception):
+            _delete_cache_files(dispatcher, function)
+            dispatcher.compile(signature)
+        if signature not in dispatcher.signatures:
+            dispatcher = jit(function)
+        return dispatcher(*args)
+
+    overload(run, jit_options=_OPTIONS, strict=False)(lambda *args: function)  # For calls from other kernels.
+    return run
+
+
+def _cached_dispatcher(function: Function, nogil: bool) -> Any:
+    """A dispatcher that caches on disk, or None if there is no folder to write to.
+
+    numba checks only the kernel's own file for changes, but helpers and constants are compiled in too.
+    It names cache files after `__qualname__`, so a digest of all these goes there.
+    """
+    settings = f"{numba.__version__} {numba.config.BOUNDSCHECK}"
+    with suppress(OSError, RuntimeError):
+        parts = [settings, Path(__file__).read_text("utf-8"), *sorted(set(_dependencies(function, set())))]
+        digest = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+        function.__qualname__ = f"{function.__name__}-{digest}"
+        dispatcher = numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
+        _delete_cache_files(dispatcher, function, keep=digest)
+        return dispatcher
+    return None
+
+
+def _delete_cache_files(dispatcher: Any, function: Function, keep: str | None = None) -> None:
+    """Delete the kernel's cache files, except those with the digest `keep`."""
+    pattern = f"{Path(inspect.getfile(function)).stem}.{function.__name__}-*.nb[ic]"
+    for path in Path(dispatcher.stats.cache_path).glob(pattern):
+        if keep is None or keep not in path.name:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _dependencies(function: Function, seen: set[Function]) -> Iterator[str]:
+    """The function's source file, the constants and named tuples it uses, and the same for its helpers."""
+    seen.add(function)
+    yield Path(inspect.getfile(function)).read_text("utf-8")
+    names = set(_names(function.__code__))
+    used = [(name, value) for name, value in function.__globals__.items() if name in names]
+    for module in [value for _, value in used if inspect.ismodule(value) and _is_ours(value.__name__)]:
+        used += [(name, value) for name, value in vars(module).items() if name in names]
+    for name, value in [*used, *function.__annotations__.items()]:
+        if inspect.isfunction(value) and _is_ours(value.__module__):
+            if (helper := inspect.unwrap(value)) not in seen:
+                yield from _dependencies(helper, seen)
+        elif isinstance(value, type) and issubclass(value, tuple):
+            yield f"{name}: {getattr(value, '_fields', ())}"
+        elif isinstance(value, np.ndarray):
+            yield f"{name} = {value.dtype} {value.tolist()}"
+        elif isinstance(value, int | float | str | bytes | tuple | np.generic):
+            yield f"{name} = {value!r}"
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    """The global and attribute names in the code, including its nested functions and comprehensions."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _is_ours(module: str) -> bool:
+    return module.split(".")[0] == __name__.split(".")[0]
 
 
 def _address(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
-    start = value if isinstance(kind, CPointer) else context.make_array(kind)(context, builder, value).data
-    return builder.gep(start, [index])
+    if not isinstance(kind, types.CPointer):
+        value = cgutils.create_struct_proxy(kind)(context, builder, value).data
+    return builder.gep(value, [index])
 
 
 def _is_flat(kind: Any) -> bool:
-    return isinstance(kind, CPointer) or kind.layout == "C"
+    return isinstance(kind, types.CPointer) or kind.layout == "C"
 
 
 @intrinsic
@@ -57,7 +141,7 @@ def _pointer(_typing: Any, array: Any, start: Any) -> Any:
         return _address(context, builder, array, *args)
 
     item = types.uint8 if array.dtype == types.boolean else array.dtype
-    return (CPointer(item)(array, types.intp), generate) if _is_flat(array) else None
+    return (types.CPointer(item)(array, types.intp), generate) if _is_flat(array) else None
 
 
 @intrinsic
@@ -68,9 +152,7 @@ def _memcpy(_typing: Any, target: Any, to: Any, source: Any, start: Any, count: 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         destination = _address(context, builder, target, args[0], args[1])
         origin = _address(context, builder, source, args[2], args[3])
-        cgutils.raw_memcpy(
-            builder, destination, origin, args[4], context.get_abi_sizeof(context.get_data_type(target.dtype))
-        )
+        cgutils.raw_memcpy(builder, destination, origin, args[4], np.dtype(target.dtype.name).itemsize)
 
     return types.void(target, types.intp, source, types.intp, types.intp), generate
 

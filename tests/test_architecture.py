@@ -48,7 +48,7 @@ for module, path in MODULES.items():
 )
 def test_a_folder_imports_only_what_it_says_it_may(folder):
     allowed = re.search(r"May import: (.*?)\.\n", MODULES[f"loader.{folder}"].read_text(), re.DOTALL)[1]
-    allowed = {name.strip() for name in allowed.split(",")} | {"inlining"}
+    allowed = {name.strip() for name in allowed.split(",")}
     assert PARTS[folder] <= allowed
     assert not {f"kinds.{name}" for name in ("trees", "particles", "tables", "series", "factors")} & allowed
 

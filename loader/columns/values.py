@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from loader.errors import DataError, RowError
 from loader.fields.block import Ragged, owner
 from loader.files.reader import Reader
-from loader.jit import lean_kernel
+from loader.jit import kernel
 
 HAS_NULL = "has a null (a missing value)"
 
@@ -217,7 +217,7 @@ def all_finite(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
 
-@lean_kernel
+@kernel
 def _largest_magnitude(bits: np.ndarray) -> np.uint32:
     largest = np.uint32(0)
     for i in range(len(bits)):

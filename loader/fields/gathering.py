@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from loader.inlining import inline
-from loader.jit import brief_kernel, copy_run, fill, lean_kernel, pointer, prefetch
+from loader.jit import brief_kernel, copy_run, fill, inline, kernel, pointer, prefetch
 
 # An allocator like `np.empty`. On a GPU it gives pinned memory.
 Empty = Callable[[tuple[int, ...], Any], np.ndarray]
@@ -71,7 +70,7 @@ def _as_bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-@lean_kernel
+@kernel
 def _copy_runs(
     source: np.ndarray, size: int, starts: np.ndarray, counts: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
@@ -112,7 +111,7 @@ def _gather_few(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     _gather(source, rows, out)
 
 
-@lean_kernel
+@kernel
 def _gather_many(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     _gather(source, rows, out)
 
@@ -126,7 +125,7 @@ def _gather_widening(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> N
             target[i * width + k] = flat[rows[i] * width + k]
 
 
-@lean_kernel
+@kernel
 def transpose(columns: np.ndarray, out: np.ndarray, start: int) -> None:
     """Write the transpose of `columns` into `out`, from its column `start` on.
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.inlining import inline
-from loader.jit import kernel, lean_kernel, pointer, prefetch
+from loader.jit import inline, kernel, pointer, prefetch
 
 _TILE = 4096
 _AHEAD = 48
@@ -37,7 +36,7 @@ def below(bound: int, rng_key: int, position: int) -> int:
     return min(int(np.int64(x >> np.uint64(11)) * 2.0**-53 * bound), bound - 1)
 
 
-@lean_kernel
+@kernel
 def _shuffle_into(out: np.ndarray, rng_key: int) -> None:
     """Fisher-Yates, inside out. Each place first holds its draw, so that those can be fetched ahead."""
     order, count = pointer(out, 0), len(out)

@@ -13,8 +13,7 @@ import numpy as np
 from loader.errors import DataError, RowError
 from loader.fields.block import IDS, Block, Ragged, allocate, is_header, longest, offsets_of
 from loader.fields.scaling import Scaling
-from loader.inlining import inline
-from loader.jit import kernel
+from loader.jit import inline, kernel
 from loader.kinds.constituents.kind import PARTICLES, JetKind
 from loader.kinds.constituents.momenta import check_momenta, check_particles, planes_of
 from loader.kinds.constituents.vectors import (

@@ -4,7 +4,7 @@ import numpy as np
 
 from loader.columns import values
 from loader.fields.block import allocate
-from loader.jit import lean_kernel
+from loader.jit import kernel
 
 # Squares and their products must stay finite.
 _MAX_MOMENTUM = 1e30
@@ -48,7 +48,7 @@ def to_cartesian(planes: np.ndarray, offsets: np.ndarray, last: str) -> None:
             planes[3] = np.hypot(size, np.maximum(planes[3], 0)) if last == "mass" else size
 
 
-@lean_kernel
+@kernel
 def is_sound(planes: np.ndarray) -> bool:
     """Whether nothing is NaN or huge, and no energy negative."""
     sound = True
@@ -59,7 +59,7 @@ def is_sound(planes: np.ndarray) -> bool:
     return sound
 
 
-@lean_kernel
+@kernel
 def _transpose(matrix: np.ndarray, out: np.ndarray) -> None:
     """A tile at a time, so that both stay in the cache."""
     height, width = matrix.shape

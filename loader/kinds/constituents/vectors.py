@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from loader.inlining import inline
+from loader.jit import inline
 
 # The rapidity of a massless particle along the beam is this plus |pz|, as in FastJet.
 _BEAM_RAPIDITY = 1e5

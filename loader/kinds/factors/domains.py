@@ -6,8 +6,7 @@ import numpy as np
 
 from loader.errors import DataError
 from loader.files.file import File
-from loader.inlining import inline
-from loader.jit import kernel, prefetch
+from loader.jit import inline, kernel, prefetch
 from loader.kinds.factors.folder import META, fault, read_bytes
 from loader.kinds.factors.graph import BOOLEAN, VALUE
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from loader.files.file import File
-from loader.inlining import inline
-from loader.jit import kernel
+from loader.jit import inline, kernel
 from loader.kinds.factors.folder import META, Counts, fault, read_into
 from loader.kinds.factors.graph import EDGE, FACTOR
 

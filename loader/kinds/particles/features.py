@@ -9,8 +9,7 @@ import numpy as np
 
 from loader.columns.kind import name_list
 from loader.fields.block import FEATURES, Block, Ragged, allocate, longest, offsets_of
-from loader.inlining import inline
-from loader.jit import kernel
+from loader.jit import inline, kernel
 from loader.kinds.constituents.momenta import planes_of
 from loader.kinds.constituents.naming import Value
 from loader.kinds.constituents.vectors import angle, azimuth_from, log, pseudorapidity, total, whole_vectors

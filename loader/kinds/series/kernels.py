@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.inlining import inline
-from loader.jit import copy_run, fill, kernel, lean_kernel, prefetch
+from loader.jit import copy_run, fill, inline, kernel, prefetch
 from loader.kinds.series.store import CELLS, EDGES, NODES, TIMES, Arrays
 
 _CACHE_LINE = 64
@@ -51,7 +50,7 @@ class Union(NamedTuple):
     num_edges: np.ndarray
 
 
-@lean_kernel
+@kernel
 def _pad_bytes(
     source: np.ndarray, firsts: np.ndarray, graphs: np.ndarray, target: np.ndarray, shape: tuple[int, int]
 ) -> None:
@@ -87,7 +86,7 @@ def _mark(counts: np.ndarray, mask: np.ndarray) -> None:
         fill(mask[b], counts[b], mask.shape[1], 0)
 
 
-@lean_kernel
+@kernel
 def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedNodes) -> None:
     _pad(source.center_mask, firsts[NODES], graphs, out.center_mask)
     _pad(source.node_attrs, firsts[NODES], graphs, out.node_attrs)
@@ -97,7 +96,7 @@ def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Padde
     _mark(out.num_edges, out.edge_mask)
 
 
-@lean_kernel
+@kernel
 def pad_edges(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedEdges) -> None:
     _pad(source.edges, firsts[EDGES], graphs, out.edges)
     _pad(source.reverse_edges, firsts[EDGES], graphs, out.reverse_edges)
@@ -111,7 +110,7 @@ def _copy_rows(target: np.ndarray, to: int, source: np.ndarray, start: int, coun
     copy_run(target, to * width, source, start * width, count * width)
 
 
-@lean_kernel
+@kernel
 def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Union) -> None:
     _count(firsts[NODES], graphs, out.num_nodes)
     _count(firsts[EDGES], graphs, out.num_edges)

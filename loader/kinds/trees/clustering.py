@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.fields.block import Ragged, allocate, longest
-from loader.inlining import inline
-from loader.jit import Pointer, copy_run, lean_kernel, pointer
+from loader.jit import Pointer, copy_run, inline, kernel, pointer
 from loader.kinds.trees import neighbours
 from loader.kinds.trees.forest import Forest
 from loader.kinds.trees.neighbours import NONE, Slots, padded, slots_from
@@ -59,7 +58,7 @@ def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Fo
     return Forest(children[: ends[-1]], ends, np.zeros(jets, np.int64)), sums[: ends[-1]]
 
 
-@lean_kernel
+@kernel
 def _cluster(
     particles: np.ndarray,
     offsets: np.ndarray,

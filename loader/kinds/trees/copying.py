@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.fields.block import FEATURES, Block
-from loader.inlining import inline
-from loader.jit import Pointer, brief_kernel, copy_run, fill, lean_kernel, pointer, prefetch
+from loader.jit import Pointer, brief_kernel, copy_run, fill, inline, kernel, pointer, prefetch
 from loader.kinds.trees.forest import INNER, LEAVES
 
 # The columns of `places`. For a level's inner nodes, its leaves, and all its nodes in breadth-first order,
@@ -171,7 +170,7 @@ def copy_nodes(
             fill(numbers[2], of_leaves[AT], of_leaves[END], 0)
 
 
-@lean_kernel
+@kernel
 def copy_labels(
     trees: Picked,
     slots: np.ndarray,

@@ -11,8 +11,7 @@ import numpy as np
 from loader.columns import values
 from loader.errors import RowError
 from loader.fields.block import allocate, longest
-from loader.inlining import inline
-from loader.jit import Pointer, lean_kernel, pointer
+from loader.jit import Pointer, inline, kernel, pointer
 from loader.kinds.constituents.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
 from loader.kinds.trees.forest import Forest
 
@@ -142,7 +141,7 @@ def _take_logs(row: Pointer, count: int) -> None:
         row[i] = log(max(row[i], _LOG_FLOOR))
 
 
-@lean_kernel
+@kernel
 def _kinematic(
     children: np.ndarray,
     offsets: np.ndarray,
@@ -183,7 +182,7 @@ def _polar(planes: np.ndarray, count: int, pt: Pointer, y: Pointer, phi: Pointer
         phi[i] = angle(py[i], px[i])
 
 
-@lean_kernel
+@kernel
 def _lund(
     children: np.ndarray,
     offsets: np.ndarray,
@@ -213,7 +212,7 @@ def _lund(
         _store(planes, base, count, 7, out)
 
 
-@lean_kernel
+@kernel
 def _lundnet(
     children: np.ndarray,
     offsets: np.ndarray,

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.inlining import inline
-from loader.jit import Pointer, copy_run, fill, lean_kernel, pointer
+from loader.jit import Pointer, copy_run, fill, inline, kernel, pointer
 from loader.kinds.trees.copying import AT, END, OF_ALL, OF_LEAVES, PLACE, START, Picked, copy_nodes, lay_out
 
 
@@ -76,7 +75,7 @@ def _slots_of(flags: np.ndarray, place: Pointer, first_leaf: int, out: Pointer) 
     return count
 
 
-@lean_kernel
+@kernel
 def fill_binary(
     features: np.ndarray,
     leaf: np.ndarray,
@@ -99,7 +98,7 @@ def fill_binary(
                 pairs[begin + i] = i
 
 
-@lean_kernel
+@kernel
 def fill_general(
     features: np.ndarray,
     arity: np.ndarray,
@@ -148,7 +147,7 @@ def fill_general(
             own[real_inner + i - real if i - real < free_inner else i] = number
 
 
-@lean_kernel
+@kernel
 def fill_padded(
     features: np.ndarray,
     leaf: np.ndarray,

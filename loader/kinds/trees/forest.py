@@ -19,7 +19,7 @@ import numpy as np
 from loader.errors import RowError
 from loader.fields.block import FEATURES, LAST, Block, Ragged, allocate, longest
 from loader.fields.gathering import gather_into
-from loader.jit import copy_run, kernel, lean_kernel, pointer
+from loader.jit import copy_run, kernel, pointer
 from loader.kinds.trees import parents as general
 
 NODES, NODE_LABELS, LEAF, ARITY, INNER, LEAVES = "nodes", "node_labels", "leaf", "arity", "inner", "leaves"
@@ -137,7 +137,7 @@ def sum_upward(
                     values[row, k] = values[left, k] + values[right, k]
 
 
-@lean_kernel
+@kernel
 def _walk(
     children: np.ndarray,
     offsets: np.ndarray,
@@ -197,7 +197,7 @@ def _walk(
     return 0, 0, 0
 
 
-@lean_kernel
+@kernel
 def _count_levels(
     nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, level_offsets: np.ndarray
 ) -> int:

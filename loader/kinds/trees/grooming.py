@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.fields.block import Ragged, allocate, longest
-from loader.inlining import inline
-from loader.jit import kernel
+from loader.jit import inline, kernel
 from loader.kinds.constituents.vectors import angle, azimuth_from, rapidity
 from loader.kinds.trees.clustering import cluster
 from loader.kinds.trees.forest import Forest

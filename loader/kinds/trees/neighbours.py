@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.inlining import inline
-from loader.jit import Pointer, pointer
+from loader.jit import Pointer, inline, pointer
 from loader.kinds.constituents.vectors import angle, rapidity
 
 MOST_SLOTS = 4096

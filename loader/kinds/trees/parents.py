@@ -3,8 +3,7 @@
 import numpy as np
 
 from loader.fields.block import longest
-from loader.inlining import inline
-from loader.jit import kernel
+from loader.jit import inline, kernel
 
 FAULTS = (
     "",
