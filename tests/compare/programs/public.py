@@ -1,11 +1,12 @@
 """Programs on the public files, which other people's software wrote."""
 
 import json
+from collections import Counter
 from functools import cache
 
 from tests.compare.programs.others import FACTOR_TRAITS
 from tests.compare.programs.usage import Traits, use
-from tests.compare.programs.writer import call
+from tests.compare.programs.writer import Code, call
 
 JETCLASS = "shared/public/jetclass2/JetClassII_example.parquet"
 PFNANO = "shared/public/pfnano/pfnano.root:Events"
@@ -16,7 +17,8 @@ FAT_JETS = {
     "index": "FatJetPFCands",
     "keep": ["event", "FatJet_pt"],
 }
-MOMENTA = {name: f"INPUTS/Momenta/{name}" for name in ("pt", "eta", "phi", "mass")}
+MOMENTA = {name: f"INPUTS/Momenta/{name}" for name in ("pt", "eta", "mass")}
+MOMENTA["phi"] = Code("(np.arctan2, ['INPUTS/Momenta/sin_phi', 'INPUTS/Momenta/cos_phi'])")
 DAT_FILES = {"shared/trees/tree_tt.dat": 1, "shared/trees/tree_qcd.dat": 0}
 TREES = Traits(store="Trees", augments=False)
 JETS = Traits(store="Trees", augments=True)
@@ -79,12 +81,13 @@ def root_tree(write):
     """Read some branches of each sort. Each sort has a step of its own, since some files refuse one."""
     tree = write.in_turn(root_trees(write.inputs))
     numbers, lists, text = (
-        write.some(tree[sort], most) if tree[sort] else []
+        write.some(_short_names(tree[sort]), most) if tree[sort] else []
         for sort, most in [("numbers", 6), ("lists", 3), ("text", 1)]
     )
     choices = []
     if numbers:
         choices.append({"columns": numbers})
+        choices.append({"columns": numbers[-1:], "keep": numbers[:-1]})  # Large integers can only be kept.
     if lists:
         choices.append({"columns": lists, "max_lengths": dict.fromkeys(lists, 3)})
     if numbers and text:
@@ -92,3 +95,10 @@ def root_tree(write):
     for options in choices:
         table = call("loader.Table", tree["source"], nan="allow", **options)
         write.add(f"epochs(loader.BatchLoader({table}.head(3000), batch_size=700, shuffle=False, threads=0))")
+
+
+def _short_names(paths):
+    """A branch's own name where no other has it, since 0.1.0 knows no paths."""
+    names = [path.rpartition("/")[2] for path in paths]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else path for name, path in zip(names, paths, strict=True)]
