@@ -1,7 +1,6 @@
 """Files with one row an event, read as if they had one row a jet."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -180,9 +179,6 @@ class EventReader(Reader):
 
     def digest(self) -> str:
         return f"{self._events.digest()}/{self._counter}"
-
-    def reading(self) -> AbstractContextManager[None]:
-        return self._events.reading()
 
     def _link(self, spellings: Sequence[str]) -> str:
         _members(self._events, self._naming.index, required=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from loader.columns import values
 from loader.fields.block import allocate
+from loader.fields.gathering import transpose
 from loader.jit import lean_kernel
 
 # Squares and their products must stay finite.
@@ -11,7 +12,7 @@ _MAX_MOMENTUM = 1e30
 
 
 def planes_of(rows: np.ndarray) -> np.ndarray:
-    """Particles as a contiguous (values, particles), which is how they lie when they have just been read."""
+    """The transpose, as C-ordered "planes" of one quantity each. Freshly read particles need no copy."""
     return rows.T if rows.flags.f_contiguous else _transposed(np.ascontiguousarray(rows))
 
 
@@ -21,7 +22,7 @@ def contiguous(rows: np.ndarray) -> np.ndarray:
 
 def _transposed(matrix: np.ndarray) -> np.ndarray:
     out = allocate(matrix.shape[::-1], np.float64)
-    _transpose(matrix, out)
+    transpose(matrix, out, 0)
     return out
 
 
@@ -57,14 +58,3 @@ def is_sound(planes: np.ndarray) -> bool:
         for i in range(planes.shape[1]):
             sound &= (planes[k, i] >= least) & (planes[k, i] < _MAX_MOMENTUM)
     return sound
-
-
-@lean_kernel
-def _transpose(matrix: np.ndarray, out: np.ndarray) -> None:
-    """A tile at a time, so that both stay in the cache."""
-    height, width = matrix.shape
-    for top in range(0, height, 64):
-        for left in range(0, width, 64):
-            for i in range(np.uintp(top), np.uintp(min(top + 64, height))):
-                for j in range(np.uintp(left), np.uintp(min(left + 64, width))):
-                    out[j, i] = matrix[i, j]

@@ -6,7 +6,7 @@ import numpy as np
 
 from loader.fields.block import Block
 from loader.jit import brief_kernel
-from loader.kinds.trees.forest import INNER, LEAVES
+from loader.kinds.trees.forest import INNER, LEAVES, leaf_counts
 
 SAMPLE_SIZE = 4096
 
@@ -15,14 +15,14 @@ _GROWTH = 1.25
 # Added before growing and taken off after, so that narrow levels grow faster than wide ones.
 _HEADROOM = 32
 _MULTIPLE = 8
-# The share of batches that may be deeper than the first depth step.
+# The share of batches that may be deeper than the smallest shape.
 _DEEPER = 0.25
 
 
 class Capacities:
     """Slots for each level: the mean count in a batch plus five standard deviations.
 
-    A batch that does not fit goes up a ladder of sizes, in depth and in width, each a quarter above the last.
+    For a batch that does not fit, the depth and the widths grow in steps of a quarter until it does.
     """
 
     def __init__(self, sample: Block, batch_size: int) -> None:
@@ -30,13 +30,10 @@ class Capacities:
         depths = np.diff(level_offsets)
         levels = np.arange(len(inner)) - np.repeat(level_offsets[:-1], depths)
         self._general = LEAVES in sample
+        leaves = leaf_counts(sample)
+        counts = np.array([inner, leaves], float)
         if self._general:  # The third count is the children past each parent's first.
-            leaves = sample[LEAVES].values
-            counts = np.array(
-                [inner, leaves, np.where(inner > 0, np.roll(inner + leaves, -1) - inner, 0)], float
-            )
-        else:
-            counts = np.array([inner, np.where(levels == 0, 1, 2 * np.roll(inner, 1)) - inner], float)
+            counts = np.vstack([counts, np.where(inner > 0, np.roll(inner + leaves, -1) - inner, 0)])
         mean = np.array([np.bincount(levels, count) for count in counts]) / len(depths)
         square = np.array([np.bincount(levels, count**2) for count in counts]) / len(depths)
         self._usual = batch_size * mean + _DEVIATIONS * np.sqrt(batch_size * np.maximum(square - mean**2, 0))
@@ -46,22 +43,22 @@ class Capacities:
 
     def slots(self, counts: np.ndarray) -> np.ndarray:
         """The (2, L) slots, inner and leaf, of the smallest shape that holds these counts."""
-        levels, depth, rung = counts.shape[1], self._depth, 0
+        levels, depth, step = counts.shape[1], self._depth, 0
         while depth < levels:
             depth = math.ceil(depth * _GROWTH)
         while True:
-            slots = self._shapes.get((depth, rung))
+            slots = self._shapes.get((depth, step))
             if slots is None:
-                slots = self._shapes[depth, rung] = self._shape(depth, rung)
+                slots = self._shapes[depth, step] = self._shape(depth, step)
             if first_overflow(counts, slots, self._general) < 0:
                 return slots
-            rung += 1
+            step += 1
 
-    def _shape(self, depth: int, rung: int) -> np.ndarray:
+    def _shape(self, depth: int, step: int) -> np.ndarray:
         usual = np.zeros((len(self._usual), depth))
         known = min(depth, self._usual.shape[1])
         usual[:, :known] = self._usual[:, :known]
-        grown = (np.maximum(usual, _MULTIPLE) + _HEADROOM) * _GROWTH**rung - _HEADROOM
+        grown = (np.maximum(usual, _MULTIPLE) + _HEADROOM) * _GROWTH**step - _HEADROOM
         possible = np.full(depth, np.inf) if self._general else 2.0 ** np.minimum(np.arange(depth), 32)
         possible[0] = 1
         wanted = np.ceil(grown / _MULTIPLE) * _MULTIPLE
@@ -77,8 +74,8 @@ class Capacities:
 def first_overflow(counts: np.ndarray, slots: np.ndarray, general: bool) -> int:
     """The first level that has too few slots, or -1. There must be slots for as many levels as are counted.
 
-    General trees need an idle inner slot in each level but the last, as a parent for the padding below, and a
-    child for each idle one.
+    For general trees, each level but the last needs an unused inner slot, as a parent for the padding in the
+    next level. That level in turn needs an unused slot for each of those, as its child.
     """
     idle = 0
     for level in range(slots.shape[1]):

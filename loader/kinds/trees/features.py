@@ -26,12 +26,13 @@ NAMES = {
     "momentum": ("px", "py", "pz", "energy"),
 }
 WIDTHS = {name: len(features) for name, features in NAMES.items()}
-# What a leaf does not have, and holds a 0 for.
+# The features that describe a node's split into its children. They are 0 for a leaf.
 OF_SPLITS = {"lund": _SPLIT, "lundnet": NAMES["lundnet"]}
 
-# What a logarithm's argument is raised to, where children coincide or one has no pT.
+# The least argument of a logarithm. It applies where children coincide, or one has no pT.
 _LOG_FLOOR = 1e-8
-# The kernels work on one tree at a time, in rows of a value a node: four of momenta, and then their own.
+# The kernels work on one tree at a time, in scratch rows ("planes") that hold one quantity for all its nodes,
+# since only loops over contiguous values vectorise. The first four are the momenta.
 _PLANES = 13
 
 
@@ -41,7 +42,7 @@ def check(features: Any) -> None:
 
 
 def asked_by(features: Features, extra: Sequence[str]) -> list[str] | None:
-    """What a function of several parameters names. `None` if it is to get the momenta alone."""
+    """A function's required parameters, if it has several. `None` if it gets only the momenta."""
     try:
         plain = isinstance(features, str | np.ufunc)
         parameters = [] if plain else list(inspect.signature(cast(Any, features)).parameters.values())
@@ -74,7 +75,7 @@ def compute(features: str, forest: Forest, momenta: np.ndarray) -> np.ndarray:
     out = allocate((len(momenta), WIDTHS[features]), np.float32)
     run = {"kinematic": _kinematic, "lund": _lund, "lundnet": _lundnet}[features]
     planes = np.ones((_PLANES, whole_vectors(longest(forest.offsets))))
-    run(*forest, np.ascontiguousarray(momenta), planes, out)
+    run(forest, np.ascontiguousarray(momenta), planes, out)
     return out
 
 
@@ -109,17 +110,19 @@ def of_each_tree(
 
 
 @inline
-def _load(p: np.ndarray, base: int, size: int, planes: np.ndarray) -> None:
-    """A tree's momenta as the first four rows, since only loops over contiguous values vectorise."""
+def _load(offsets: np.ndarray, tree: int, p: np.ndarray, planes: np.ndarray) -> tuple[int, int]:
+    """Transpose a tree's momenta into the first four rows. Returns its first node and its size."""
+    base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
     source, target, room = pointer(p, 4 * base), pointer(planes, 0), planes.shape[1]
     for i in range(size):
         for k in range(4):
             target[k * room + i] = source[4 * i + k]
+    return base, size
 
 
 @inline
 def _store(planes: np.ndarray, base: int, size: int, width: int, out: np.ndarray) -> None:
-    """The rows after the momenta are the features."""
+    """Transpose the features, which are the rows after the momenta, into `out`."""
     source, target, room = _row(planes, 4), pointer(out, width * base), planes.shape[1]
     for i in range(size):
         for k in range(width):
@@ -143,21 +146,13 @@ def _take_logs(row: Pointer, count: int) -> None:
 
 
 @lean_kernel
-def _kinematic(
-    children: np.ndarray,
-    offsets: np.ndarray,
-    roots: np.ndarray,
-    p: np.ndarray,
-    planes: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _kinematic(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     px, py, pz, energy = _four_rows(planes, 0)
     size, eta, phi, own_energy = _four_rows(planes, 4)
     share, pt, theta, _ = _four_rows(planes, 8)
-    for tree in range(len(roots)):
-        base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
-        _load(p, base, count, planes)
-        total = energy[roots[tree]]
+    for tree in range(len(forest.roots)):
+        base, count = _load(forest.offsets, tree, p, planes)
+        total = energy[forest.roots[tree]]
         for i in range(whole_vectors(count)):
             pt2 = px[i] * px[i] + py[i] * py[i]
             across, along = math.sqrt(pt2), pz[i]
@@ -184,27 +179,20 @@ def _polar(planes: np.ndarray, count: int, pt: Pointer, y: Pointer, phi: Pointer
 
 
 @lean_kernel
-def _lund(
-    children: np.ndarray,
-    offsets: np.ndarray,
-    roots: np.ndarray,
-    p: np.ndarray,
-    planes: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _lund(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     pt, y, phi, mass = _four_rows(planes, 4)
     opening, kt, z, _ = _four_rows(planes, 8)
-    for tree in range(len(roots)):
-        base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
-        _load(p, base, count, planes)
+    for tree in range(len(forest.roots)):
+        base, count = _load(forest.offsets, tree, p, planes)
         _polar(planes, count, pt, y, phi, mass)
         for i in range(count):
-            a, b = children[base + i, 0], children[base + i, 1]
-            opening[i] = kt[i] = z[i] = 1.0  # Whose logarithm is a leaf's 0.
+            a, b = forest.children[base + i, 0], forest.children[base + i, 1]
+            opening[i] = kt[i] = z[i] = 1.0  # A leaf gets ln 1 = 0.
             if a >= 0:
                 opening[i] = math.sqrt((y[a] - y[b]) ** 2 + azimuth_from(phi[a], phi[b]) ** 2)
                 kt[i], z[i] = pt[b] * opening[i], pt[b] / (pt[a] + pt[b]) if pt[b] > 0 else 0.0
-        root_pt, root_y, root_phi = pt[roots[tree]], y[roots[tree]], phi[roots[tree]]
+        root = forest.roots[tree]
+        root_pt, root_y, root_phi = pt[root], y[root], phi[root]
         for i in range(whole_vectors(count)):
             pt[i], mass[i] = pt[i] / root_pt if root_pt > 0 else 1.0, 1 + mass[i]
             y[i], phi[i] = y[i] - root_y, azimuth_from(phi[i], root_phi)
@@ -214,25 +202,17 @@ def _lund(
 
 
 @lean_kernel
-def _lundnet(
-    children: np.ndarray,
-    offsets: np.ndarray,
-    roots: np.ndarray,
-    p: np.ndarray,
-    planes: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _lundnet(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     z, opening, psi, mass = _four_rows(planes, 4)
     kt = _row(planes, 8)
     pt, y, phi, across = _four_rows(planes, 9)
-    for tree in range(len(roots)):
-        base, count = offsets[tree], offsets[tree + 1] - offsets[tree]
-        _load(p, base, count, planes)
+    for tree in range(len(forest.roots)):
+        base, count = _load(forest.offsets, tree, p, planes)
         _polar(planes, count, pt, y, phi, mass)
         for i in range(count):
-            a, b = children[base + i, 0], children[base + i, 1]
+            a, b = forest.children[base + i, 0], forest.children[base + i, 1]
             if a < 0:
-                z[i] = opening[i] = mass[i] = kt[i] = 1.0  # Whose logarithm is a leaf's 0.
+                z[i] = opening[i] = mass[i] = kt[i] = 1.0  # A leaf gets ln 1 = 0.
                 psi[i] = across[i] = 0.0
             else:
                 along, turn = y[a] - y[b], azimuth_from(phi[a], phi[b])

@@ -1,4 +1,4 @@
-"""Trees in their two forms, and the checked way from one to the other.
+"""The two forms of trees, and checked conversions between them.
 
 The plain form has nodes in any order: a `Forest` of binary trees with the rows of their children, or a
 `GeneralForest` with the rows of their parents. Blocks hold the level form: each tree's nodes level by level,
@@ -20,11 +20,12 @@ from loader.errors import RowError
 from loader.fields.block import FEATURES, LAST, Block, Ragged, allocate, longest
 from loader.fields.gathering import gather_into
 from loader.jit import copy_run, kernel, lean_kernel, pointer
-from loader.kinds.trees import parents as general
+from loader.kinds.trees.parents import GENERAL_FAULTS, walk_general
 
 NODES, NODE_LABELS, LEAF, ARITY, INNER, LEAVES = "nodes", "node_labels", "leaf", "arity", "inner", "leaves"
 
-_FAULTS: tuple[str, ...] = (
+# Messages, by the fault codes of `_walk_binary`.
+_BINARY_FAULTS: tuple[str, ...] = (
     "",
     "the tree has no nodes",
     "root_id is out of range",
@@ -52,9 +53,11 @@ class GeneralForest(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A checked forest, level by level. `rows` are rows of the whole forest, `nodes` rows of each tree.
+    """The result of a breadth-first traversal of a checked forest.
 
-    `shape` is the values of the entry `shape_name`: "leaf" or "arity".
+    Attributes:
+        rows, nodes: in level order, each node's row in the whole forest, and in its own tree.
+        shape, shape_name: the values and the name of the level form's entry "leaf" or "arity".
     """
 
     rows: np.ndarray
@@ -68,12 +71,12 @@ def walk(forest: Forest | GeneralForest) -> Walk:
     count = (len(forest[0]),)
     rows, nodes = allocate(count, np.int64), allocate(count, np.int32)
     if isinstance(forest, Forest):
-        result, faults = Walk(rows, nodes, allocate(count, np.uint8), LEAF), _FAULTS
+        result, faults = Walk(rows, nodes, allocate(count, np.uint8), LEAF), _BINARY_FAULTS
         scratch = np.empty((3, longest(forest.offsets) + 1), np.int64)
-        tree, fault, node = _walk(*forest, scratch, rows, nodes, result.shape)
+        tree, fault, node = _walk_binary(forest, scratch, rows, nodes, result.shape)
     else:
-        result, faults = Walk(rows, nodes, allocate(count, np.int32), ARITY), general.FAULTS
-        tree, fault, node = general.walk(*forest, rows, nodes, result.shape)
+        result, faults = Walk(rows, nodes, allocate(count, np.int32), ARITY), GENERAL_FAULTS
+        tree, fault, node = walk_general(*forest, rows, nodes, result.shape)
     if fault:
         raise RowError(tree, faults[fault].format(node))
     return result
@@ -88,39 +91,59 @@ def to_levels(order: Walk, offsets: np.ndarray, features: np.ndarray, labels: np
 
 
 def level_block(entries: dict[str, np.ndarray], offsets: np.ndarray) -> Block:
-    """A block from per-node entries that claim to be in level form, which is checked."""
+    """Check that these per-node entries are in level form, and make a block with the levels' counts."""
     block: Block = {name: Ragged(values, offsets) for name, values in entries.items()}
-    nodes, level_offsets = entries[NODES], np.zeros(len(offsets), np.int64)
-    if LEAF in entries:
-        counts = {INNER: np.empty((len(nodes) + len(offsets)) // 2, np.int32)}
-        faulty = _count_levels(nodes, entries[LEAF], offsets, counts[INNER], level_offsets)
-        block[LAST] = offsets[1:] - offsets[:-1] == 1
-    else:
-        counts = {INNER: np.empty(len(nodes), np.int32), LEAVES: np.empty(len(nodes), np.int32)}
-        faulty = general.count_levels(
-            nodes, entries[ARITY], offsets, counts[INNER], counts[LEAVES], level_offsets
-        )
+    nodes, binary = entries[NODES], LEAF in entries
+    counts, level_offsets = np.empty((2 - binary, len(nodes)), np.int32), np.zeros(len(offsets), np.int64)
+    seen_in = None if binary else np.zeros(longest(offsets), np.int64)
+    faulty = _count_levels(nodes, entries[LEAF if binary else ARITY], offsets, seen_in, counts, level_offsets)
     if faulty >= 0:
         raise RowError(faulty, "the saved tree is damaged")
-    for name, values in counts.items():
-        block[name] = Ragged(values[: level_offsets[-1]], level_offsets)
+    if binary:
+        block[LAST] = offsets[1:] - offsets[:-1] == 1
+    for name, values in zip((INNER, LEAVES), counts, strict=False):
+        block[name] = Ragged(values[: level_offsets[-1]].copy(), level_offsets)
     return block
+
+
+def leaf_counts(block: Block) -> np.ndarray:
+    """The number of leaves in each level, to go with the entry "inner"."""
+    if LEAVES in block:
+        return block[LEAVES].values
+    inner, level_offsets = block[INNER]
+    sizes = 2 * np.roll(inner, 1)
+    sizes[level_offsets[:-1]] = 1
+    return sizes - inner
+
+
+def leaf_mask(block: Block) -> np.ndarray:
+    """Which nodes of a block are leaves, in level order."""
+    runs = np.column_stack([block[INNER].values, leaf_counts(block)])
+    return np.repeat(np.tile([False, True], len(runs)), runs.ravel())
 
 
 def from_levels(block: Block) -> tuple[Forest | GeneralForest, np.ndarray, np.ndarray | None]:
     """The forest, features and node labels, by their original rows."""
     nodes, offsets = block[NODES]
+    roots, bases = offsets[:-1], np.repeat(offsets[:-1], np.diff(offsets))
+    rows, in_levels = nodes + bases, leaf_mask(block)
+    # Level order keeps the breadth-first order among the inner nodes, and among the leaves.
+    is_leaf = block[LEAF].values.view(bool) if LEAF in block else block[ARITY].values == 0
+    inner, breadth_first = np.flatnonzero(~in_levels), np.empty_like(nodes)
+    breadth_first[np.flatnonzero(~is_leaf)] = nodes.take(inner)
+    breadth_first[np.flatnonzero(is_leaf)] = nodes.take(np.flatnonzero(in_levels))
+    # In breadth-first order, the nodes other than roots are the children of one inner node after another.
     forest: Forest | GeneralForest
     if LEAF in block:
-        forest = Forest(np.full((len(nodes), 2), -1, np.int64), offsets, nodes[offsets[:-1]].astype(np.int64))
-        _link(nodes, block[LEAF].values, offsets, *block[INNER], forest.children)
+        forest = Forest(np.full((len(nodes), 2), -1, np.int64), offsets, nodes[roots].astype(np.int64))
+        forest.children[rows.take(inner)] = np.delete(breadth_first, roots).reshape(-1, 2)
     else:
         forest = GeneralForest(np.full(len(nodes), -1, np.int64), offsets)
-        general.link(nodes, block[ARITY].values, offsets, *block[INNER], forest.parents)
+        forest.parents[np.delete(breadth_first + bases, roots)] = breadth_first.repeat(block[ARITY].values)
     places = np.zeros(len(nodes), np.int64)
-    places[nodes + np.repeat(offsets[:-1], np.diff(offsets))] = np.arange(len(nodes))
-    labels = block[NODE_LABELS].values[places] if NODE_LABELS in block else None
-    return forest, block[FEATURES].values[places], labels
+    places[rows] = np.arange(len(nodes))
+    labels = block[NODE_LABELS].values.take(places) if NODE_LABELS in block else None
+    return forest, block[FEATURES].values.take(places, 0), labels
 
 
 @kernel
@@ -138,16 +161,11 @@ def sum_upward(
 
 
 @lean_kernel
-def _walk(
-    children: np.ndarray,
-    offsets: np.ndarray,
-    roots: np.ndarray,
-    scratch: np.ndarray,
-    rows: np.ndarray,
-    nodes: np.ndarray,
-    leaf: np.ndarray,
+def _walk_binary(
+    forest: Forest, scratch: np.ndarray, rows: np.ndarray, nodes: np.ndarray, leaf: np.ndarray
 ) -> tuple[int, int, int]:
-    """Returns (tree, fault, node), with fault 0 if all is well."""
+    """Fill the arrays of a `Walk` by breadth-first search. Returns (tree, fault, node); fault 0 is none."""
+    children, offsets, roots = forest
     room = scratch.shape[1]
     queue, leaves, parent = pointer(scratch, 0), pointer(scratch, room), pointer(scratch, 2 * room)
     for tree in range(len(roots)):
@@ -199,50 +217,48 @@ def _walk(
 
 @lean_kernel
 def _count_levels(
-    nodes: np.ndarray, leaf: np.ndarray, offsets: np.ndarray, inner: np.ndarray, level_offsets: np.ndarray
+    nodes: np.ndarray,
+    shape: np.ndarray,
+    offsets: np.ndarray,
+    seen_in: np.ndarray | None,
+    counts: np.ndarray,
+    level_offsets: np.ndarray,
 ) -> int:
-    """Fill in the inner nodes of each level. Returns the first tree that is not well formed, or -1."""
+    """Count the inner nodes of each level, and a general tree's leaves. Returns the first bad tree, or -1.
+
+    `seen_in` is `None` for binary trees. For general ones it is a zero for each node of the largest.
+    """
     levels = 0
     for tree in range(len(offsets) - 1):
         base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
-        # In range, which safety needs. Equal sums of squares stand for "each number once": they vectorise.
-        own, flags, outside, excess = pointer(nodes, base), pointer(leaf, base), False, 0
+        own, entries, outside, excess = pointer(nodes, base), pointer(shape, base), False, 0
+        # Memory safety needs the node numbers in range, and each should occur once. For binary trees the
+        # sum of their squares serves as a checksum of that, because it vectorises.
         for i in range(size):
-            outside |= (own[i] < 0) | (own[i] >= size) | (flags[i] > 1)
-            excess += own[i] * own[i] - i * i
+            if seen_in is None:
+                outside |= (own[i] < 0) | (own[i] >= size) | (entries[i] > 1)
+                excess += own[i] * own[i] - i * i
+            elif 0 <= own[i] < size and 0 <= entries[i] < size and seen_in[own[i]] <= tree:
+                seen_in[own[i]] = tree + 1
+            else:
+                return tree
         if outside or excess:
             return tree
         begin, end = 0, 1
         while begin < end <= size:
-            count = end - begin
+            total = inner = 0
             for i in range(begin, end):
-                count -= flags[i]
-            inner[levels] = count
+                total += entries[i]
+                inner += entries[i] > 0
+            if seen_in is None:  # The entries are leaf flags, not numbers of children.
+                inner = end - begin - total
+                total = 2 * inner
+            else:
+                counts[1, levels] = end - begin - inner
+            counts[0, levels] = inner
             levels += 1
-            begin, end = end, end + 2 * count
+            begin, end = end, end + total
         if begin != end or end != size:
             return tree
         level_offsets[tree + 1] = levels
     return -1
-
-
-@kernel
-def _link(
-    nodes: np.ndarray,
-    leaf: np.ndarray,
-    offsets: np.ndarray,
-    inner: np.ndarray,
-    level_offsets: np.ndarray,
-    children: np.ndarray,
-) -> None:
-    for tree in range(len(offsets) - 1):
-        base = begin = offsets[tree]
-        end = begin + 1
-        for level in range(level_offsets[tree], level_offsets[tree + 1] - 1):
-            next_inner, next_leaf = end, end + inner[level + 1]
-            for i in range(2 * inner[level]):
-                is_leaf = np.int64(leaf[end + i])
-                children[base + nodes[begin + i // 2], i % 2] = nodes[next_leaf if is_leaf else next_inner]
-                next_leaf += is_leaf
-                next_inner += 1 - is_leaf
-            begin, end = end, end + 2 * inner[level]

@@ -36,23 +36,22 @@ class SoftDrop(NamedTuple):
 def soft_dropped(
     particles: Ragged, algorithm: str, radius: float | None, options: SoftDrop
 ) -> tuple[Forest, np.ndarray]:
-    """As `cluster`, of what soft drop leaves of each jet. That goes by the Cambridge/Aachen tree."""
+    """Like `cluster`, for the particles that survive soft drop on the Cambridge/Aachen tree."""
     if algorithm != "ca" and radius is not None:
         particles, radius = _leaves(*cluster(particles, algorithm, radius)), None
     forest, sums = cluster(particles, "ca", radius)
-    tops = np.empty_like(forest.roots)
-    _first_to_pass(forest.children, forest.offsets, sums, *options, tops)
-    forest, rows = pruned(forest._replace(roots=tops), sums, 0.0)
+    _lower_roots(forest, sums, options)
+    forest, rows = pruned(forest, sums, 0.0)
     if algorithm == "ca":
         return forest, sums[rows]
     return cluster(_leaves(forest, sums[rows]), algorithm, None)
 
 
 def pruned(forest: Forest, sums: np.ndarray, kt_min: float) -> tuple[Forest, np.ndarray]:
-    """What is under the roots, with each split below `kt_min` replaced by its harder child; and its rows."""
+    """Replace each split below `kt_min` by its harder child. Also returns the kept nodes' old rows."""
     children, rows = allocate(forest.children.shape, np.int64), allocate((len(sums),), np.int64)
     ends = np.zeros_like(forest.offsets)
-    _prune(*forest, sums, kt_min, children, rows, ends)
+    _prune(forest, sums, kt_min, children, rows, ends)
     return Forest(children[: ends[-1]], ends, np.zeros_like(forest.roots)), rows[: ends[-1]]
 
 
@@ -71,37 +70,26 @@ def _split(p: np.ndarray, a: int, b: int) -> tuple[float, float, float]:
 
 
 @kernel
-def _first_to_pass(
-    children: np.ndarray,
-    offsets: np.ndarray,
-    p: np.ndarray,
-    z_cut: float,
-    beta: float,
-    r0: float,
-    out: np.ndarray,
-) -> None:
-    for tree in range(len(out)):
-        base, node = offsets[tree], 0
+def _lower_roots(forest: Forest, p: np.ndarray, options: SoftDrop) -> None:
+    """Move each root down the harder branch, to the first split that passes the soft drop condition."""
+    children, offsets, roots = forest
+    z_cut, beta, r0 = options
+    for tree in range(len(roots)):
+        base, node = offsets[tree], roots[tree]
         while children[base + node, 0] >= 0:
             hard, soft, opening = _split(p, base + children[base + node, 0], base + children[base + node, 1])
             if soft > z_cut * (opening / r0) ** beta * (hard + soft):
                 break
             node = children[base + node, 0]
-        out[tree] = node
+        roots[tree] = node
 
 
 @kernel
 def _prune(
-    children: np.ndarray,
-    offsets: np.ndarray,
-    roots: np.ndarray,
-    p: np.ndarray,
-    kt_min: float,
-    out: np.ndarray,
-    rows: np.ndarray,
-    ends: np.ndarray,
+    forest: Forest, p: np.ndarray, kt_min: float, out: np.ndarray, rows: np.ndarray, ends: np.ndarray
 ) -> None:
-    # Nodes still to be placed, each with the entry of `out` that is to point at it.
+    children, offsets, roots = forest
+    # The stack of a depth-first search: nodes to visit, each with the entry of `out` that is to point at it.
     waiting, entries = np.empty(longest(offsets) + 1, np.int64), np.empty(longest(offsets) + 1, np.int64)
     for tree in range(len(roots)):
         base, end, depth = offsets[tree], ends[tree], 1

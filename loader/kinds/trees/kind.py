@@ -17,7 +17,7 @@ from loader.kinds.dataset import ColumnDataset
 from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees import store
 from loader.kinds.trees.building import LAYOUTS, Builder
-from loader.kinds.trees.forest import INNER, Forest, Walk, from_levels, to_levels
+from loader.kinds.trees.forest import Forest, Walk, from_levels, leaf_mask, to_levels
 
 
 class TreeKind(ColumnKind):
@@ -25,7 +25,7 @@ class TreeKind(ColumnKind):
     layouts: tuple[str, ...] = LAYOUTS
     general = False  # Whether the trees are given by parents.
     vocabulary: dict[str, list[str]] | None = None
-    _form: tuple[int, str] | None = None
+    _form: tuple[int, str] | None = None  # The features' width and type in the first block.
 
     def description(self, examples: int) -> tuple[dict[str, Any], dict[bytes, str]]:
         return {}, store.metadata(examples, self.recipe(), self.vocabulary)
@@ -56,10 +56,7 @@ class TreeKind(ColumnKind):
         form = (joined.shape[1], joined.dtype.name)
         self._form = self._form or form
         if form != self._form:
-            raise RowError(
-                0,
-                f"the tree's features have the width and type {form}, and others' {self._form}",
-            )
+            raise RowError(0, f"the tree's features have the width and type {form}, and others' {self._form}")
         return to_levels(order, offsets, joined, labels)
 
     def builder(self, settings: Settings) -> Build:
@@ -79,14 +76,14 @@ class TreeKind(ColumnKind):
         return [*names, *recipe.get("extra", [])] if names else []
 
     def scaler_rows(self, blocks: Iterable[Block]) -> Any:
-        """Leaves have no split, and inner nodes none of the extras that are not summed."""
+        """Leave out placeholder zeros: the split features of leaves, and "leaf" extras of inner nodes."""
         recipe = self.recipe()
         named, extra = recipe.get("features") or "", recipe.get("extra", [])
         of_splits = [feature_sets.NAMES[named].index(name) for name in feature_sets.OF_SPLITS.get(named, ())]
         of_leaves = [extra.index(name) - len(extra) for name in recipe.get("leaf", ())]
 
         def without_placeholders(block: Block) -> Block:
-            rows, leaf = block[FEATURES].values.copy(), _leaf_mask(block)
+            rows, leaf = block[FEATURES].values.copy(), leaf_mask(block)
             for nodes, columns in ((leaf, of_splits), (~leaf, of_leaves)):
                 for column in columns:
                     rows[nodes, column] = np.nan
@@ -101,14 +98,6 @@ class TreeKind(ColumnKind):
         else:
             tree = {"parents": forest.parents, "content": content}
         return tree if labels is None else {**tree, "node_labels": labels}
-
-
-def _leaf_mask(block: Block) -> np.ndarray:
-    """Which rows of a block of binary trees are leaves. Each level has its inner nodes first."""
-    inner, level_offsets = block[INNER]
-    sizes = 2 * np.roll(inner, 1)
-    sizes[level_offsets[:-1]] = 1
-    return np.repeat(np.tile([False, True], len(inner)), np.column_stack([inner, sizes - inner]).ravel())
 
 
 class TreeDataset(ColumnDataset):

@@ -1,4 +1,4 @@
-"""Kernels for general trees: from each node's parent to the level form, and back. See `forest`."""
+"""Breadth-first search of general trees, which are given by each node's parent. See `forest`."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from loader.fields.block import longest
 from loader.inlining import inline
 from loader.jit import kernel
 
-FAULTS = (
+# Messages, by the fault codes of `walk_general`.
+GENERAL_FAULTS = (
     "",
     "the tree has no nodes",
     "the parent of node {} is out of range (rows count from 0, and the root's parent is -1)",
@@ -17,7 +18,7 @@ FAULTS = (
 
 
 @kernel
-def walk(
+def walk_general(
     parents: np.ndarray, offsets: np.ndarray, rows: np.ndarray, nodes: np.ndarray, arity: np.ndarray
 ) -> tuple[int, int, int]:
     """Put the trees in level order. Returns (tree, fault, node), with fault 0 if all is well."""
@@ -75,7 +76,7 @@ def walk(
 
 @inline
 def _on_a_cycle(parents: np.ndarray, reached: np.ndarray) -> int:
-    """Climb from a node that is not under the root until the way repeats."""
+    """Climb from a node that is not under the root until a node repeats."""
     seen = np.zeros(len(parents), np.bool_)
     for i in range(len(reached)):
         seen[reached[i]] = True
@@ -86,61 +87,3 @@ def _on_a_cycle(parents: np.ndarray, reached: np.ndarray) -> int:
         seen[node] = True
         node = parents[node]
     return node
-
-
-@kernel
-def count_levels(
-    nodes: np.ndarray,
-    arity: np.ndarray,
-    offsets: np.ndarray,
-    inner: np.ndarray,
-    leaves: np.ndarray,
-    level_offsets: np.ndarray,
-) -> int:
-    """Fill in the inner nodes and leaves of each level. Returns the first damaged tree, or -1."""
-    levels, seen_in = 0, np.zeros(longest(offsets), np.int64)
-    for tree in range(len(offsets) - 1):
-        base, size = offsets[tree], offsets[tree + 1] - offsets[tree]
-        for i in range(base, base + size):
-            if not (0 <= nodes[i] < size and 0 <= arity[i] < size) or seen_in[nodes[i]] > tree:
-                return tree
-            seen_in[nodes[i]] = tree + 1
-        begin, end = 0, 1
-        while begin < end <= size:
-            count = below = 0
-            for i in range(base + begin, base + end):
-                count += arity[np.uintp(i)] > 0
-                below += arity[np.uintp(i)]
-            inner[levels], leaves[levels] = count, end - begin - count
-            levels += 1
-            begin, end = end, end + below
-        if begin != end or end != size:
-            return tree
-        level_offsets[tree + 1] = levels
-    return -1
-
-
-@kernel
-def link(
-    nodes: np.ndarray,
-    arity: np.ndarray,
-    offsets: np.ndarray,
-    inner: np.ndarray,
-    level_offsets: np.ndarray,
-    parents: np.ndarray,
-) -> None:
-    """Fill in the parent of each node but the roots, by original rows."""
-    for tree in range(len(offsets) - 1):
-        base = begin = offsets[tree]
-        end = begin + 1
-        for level in range(level_offsets[tree], level_offsets[tree + 1] - 1):
-            parent, child, next_inner, next_leaf = begin, end, end, end + inner[level + 1]
-            for i in range(begin, end):
-                for _ in range(arity[i]):
-                    is_leaf = np.int64(arity[child] == 0)
-                    parents[base + nodes[next_leaf if is_leaf else next_inner]] = nodes[parent]
-                    next_leaf += is_leaf
-                    next_inner += 1 - is_leaf
-                    child += 1
-                parent += arity[i] > 0
-            begin, end = end, child
