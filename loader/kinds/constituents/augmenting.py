@@ -77,20 +77,18 @@ class JetDataset(ColumnDataset):
             self._check_augmenting()
         view = copy.copy(self)
         if rotate or reflect or smear or drop or function is not None:
-            view._steps = (
-                *self._steps,
-                _Step(bool(rotate), bool(reflect), float(smear), float(drop), function),
-            )
+            step = _Step(bool(rotate), bool(reflect), float(smear), float(drop), function)
+            view._steps = (*self._steps, step)
         return view
 
     def _check_augmenting(self) -> None:
-        """Warn of what will not follow the momenta."""
+        """Warn of features that will not change with the momenta."""
 
     def _details(self) -> list[str]:
         return [*super()._details(), *["augmented"] * bool(self._steps)]
 
     def _source(self, scaler: Scaling | None, training: bool) -> Source:
-        """Augmented blocks are decoded only as far as their particles. The rest follows each change."""
+        """Augmented blocks hold only particles. Features and trees are made after each random change."""
         source = super()._source(scaler, training)
         if not (training and self._steps):
             return source
@@ -113,15 +111,15 @@ def _augmented(
     steps: Sequence[_Step],
     scale: Callable[[Block], Block] | None,
     block: Block,
-    keys: np.ndarray,
+    rng_keys: np.ndarray,
 ) -> Block:
     particles = block[PARTICLES]
     try:
         for number, step in enumerate(steps):
             if any(step[:4]):
-                particles = _changed(particles, step, example_keys(number, keys, 0))
+                particles = _changed(particles, step, example_keys(number, rng_keys, 0))
             if step.function is not None:
-                particles = _by_function(particles, step.function, example_keys(number, keys, 1))
+                particles = _by_function(particles, step.function, example_keys(number, rng_keys, 1))
         made = kind.made_from({**block, PARTICLES: particles})
     except RowError as error:
         raise DataError(f"{kind.place(block[IDS][error.row])}, augmented: {error}") from None
@@ -129,23 +127,23 @@ def _augmented(
     return header | (made if scale is None else scale(made))
 
 
-def _changed(particles: Ragged, step: _Step, keys: np.ndarray) -> Ragged:
+def _changed(particles: Ragged, step: _Step, rng_keys: np.ndarray) -> Ragged:
     planes, offsets = planes_of(particles.values), particles.offsets
     kept, ends = allocate((planes.shape[1],), np.int64), np.zeros(len(offsets), np.int64)
-    _choose(planes, offsets, keys, step.drop, kept, ends)
+    _choose(planes, offsets, rng_keys, step.drop, kept, ends)
     out = allocate((len(planes), int(ends[-1])), np.float64)
-    _change(planes, offsets, keys, step.rotate, step.reflect, step.smear, kept, ends, out)
+    _change(planes, offsets, rng_keys, step.rotate, step.reflect, step.smear, kept, ends, out)
     check_momenta(out[3], ends)  # No part of a momentum grows past the energy.
     return Ragged(out.T, ends)
 
 
-def _by_function(particles: Ragged, function: Function, keys: np.ndarray) -> Ragged:
+def _by_function(particles: Ragged, function: Function, rng_keys: np.ndarray) -> Ragged:
     rows, offsets = particles
     jets = []
     for jet, (start, stop) in enumerate(pairwise(offsets.tolist())):
         momenta = rows[start:stop, :4].copy()
         if stop > start:
-            momenta = np.asarray(function(momenta, np.random.default_rng(keys[jet])))
+            momenta = np.asarray(function(momenta, np.random.default_rng(rng_keys[jet])))
         if momenta.ndim != 2 or momenta.shape[1] != 4 or momenta.dtype.kind not in "iuf":
             found = f"{momenta.dtype} {momenta.shape}"
             raise RowError(jet, f"the function must return momenta of shape (n, 4), not {found}")
@@ -165,7 +163,8 @@ def _by_function(particles: Ragged, function: Function, keys: np.ndarray) -> Rag
 
 @inline
 def _uniform(rng_key: int, position: int) -> float:
-    """In (0, 1). A jet's draws 0 and 1 turn and mirror it. Then come three a particle: to drop and smear."""
+    """A draw in (0, 1). Positions 0 and 1 rotate and reflect a jet. Each particle then has three: one to
+    drop it, and two to smear it."""
     return (below(2**52, rng_key, position) + 0.5) * 2.0**-52
 
 
@@ -194,7 +193,7 @@ def _turn(p: np.ndarray, count: int, axis_y: float, axis_phi: float, turn: float
 
 @inline
 def _smear(p: np.ndarray, count: int, width: float, rng_key: int) -> None:
-    """Each particle keeps its direction and mass. The Gaussians are Box and Muller's."""
+    """Each particle keeps its direction and mass. Gaussians come from the Box-Muller transform."""
     px, py, pz, energy, size, phase = p[0], p[1], p[2], p[3], p[4], p[5]
     for i in range(count):
         size[i], phase[i] = _uniform(rng_key, 3 * i + 3), _uniform(rng_key, 3 * i + 4)
@@ -210,14 +209,15 @@ def _smear(p: np.ndarray, count: int, width: float, rng_key: int) -> None:
 def _choose(
     planes: np.ndarray,
     offsets: np.ndarray,
-    keys: np.ndarray,
+    rng_keys: np.ndarray,
     drop: float,
     kept: np.ndarray,
     ends: np.ndarray,
 ) -> None:
+    """List in `kept` the particles that are not dropped, and put their offsets in `ends`."""
     end = 0
-    for jet in range(len(keys)):
-        base, count, rng_key = offsets[jet], offsets[jet + 1] - offsets[jet], keys[jet]
+    for jet in range(len(rng_keys)):
+        base, count, rng_key = offsets[jet], offsets[jet + 1] - offsets[jet], rng_keys[jet]
         hardest, most = 0, -1.0
         for i in range(count):
             pt2 = planes[0, np.uintp(base + i)] ** 2 + planes[1, np.uintp(base + i)] ** 2
@@ -232,7 +232,7 @@ def _choose(
 def _change(
     planes: np.ndarray,
     offsets: np.ndarray,
-    keys: np.ndarray,
+    rng_keys: np.ndarray,
     rotate: bool,
     reflect: bool,
     smear: float,
@@ -241,8 +241,8 @@ def _change(
     out: np.ndarray,
 ) -> None:
     p = np.ones((6, whole_vectors(longest(ends))))
-    for jet in range(len(keys)):
-        base, count, rng_key = ends[jet], ends[jet + 1] - ends[jet], keys[jet]
+    for jet in range(len(rng_keys)):
+        base, count, rng_key = ends[jet], ends[jet + 1] - ends[jet], rng_keys[jet]
         for k in range(4):
             for i in range(count):
                 p[k, i] = planes[k, np.uintp(kept[np.uintp(base + i)])]

@@ -23,7 +23,7 @@ from loader.kinds.constituents.naming import MARKS, Naming
 
 JET_IN_EVENT = "jet_in_event"
 
-_WINDOW = 1024  # Events between two marks.
+_WINDOW = 1024  # The running count of jets is kept for every so many events, in `_marks`.
 _LINKS = (("jetIdx",), ("pFCandsIdx", "pfCandIdx"))
 
 
@@ -40,7 +40,7 @@ def openers(naming: Naming) -> tuple[Formats, Callable[[Any], Reader]]:
     """The formats, and the opener of data in memory. Their readers have one row a jet."""
 
     def from_file(opener: Callable[[File, str | None], Reader], file: File, member: str | None) -> Reader:
-        # These formats must seek, and `open_file` says so.
+        # These formats cannot be read gzipped, and `open_file` raises the error that says so.
         return _by_jet(open_file(file, member, NESTED) if file.gzipped else opener(file, member), naming)
 
     formats = {suffix: partial(from_file, opener) for suffix, opener in NESTED.items()}
@@ -48,6 +48,7 @@ def openers(naming: Naming) -> tuple[Formats, Callable[[Any], Reader]]:
 
 
 def _by_jet(reader: Reader, naming: Naming) -> Reader:
+    """The reader itself if its rows are jets, or else an `EventReader` around it."""
     if naming.jets and naming.particles and not naming.index:
         usual = naming.jets + naming.particles
         naming = replace(naming, index=usual) if _members(reader, usual) else naming
@@ -105,7 +106,7 @@ def _counter(reader: Reader, jets: str) -> str:
 
 
 class EventReader(Reader):
-    """A jet's own columns become scalars, its particles' lists, and its event's are repeated.
+    """One row a jet: jet columns become scalars, particle columns lists, and event columns repeat.
 
     Opening counts the jets, and keeps a byte for each event.
     """
@@ -190,7 +191,7 @@ class EventReader(Reader):
         return field.name
 
     def _roles(self) -> dict[str, _Per]:
-        """Of the columns that are not the event's own. Without `jets`, every list is taken for the jets'."""
+        """The columns that are not per event. Without `jets`, every list is taken to be per jet."""
         events, naming = self._events, self._naming
         lists = {name: depth for name in events.names if (depth := _depth(events, name))}
         jets = _members(events, naming.jets) if naming.jets else lists
@@ -209,7 +210,7 @@ class EventReader(Reader):
         return np.concatenate(found)
 
     def _step(self, jets: int) -> int:
-        """The events that hold about so many jets, but never more events than that."""
+        """How many events to read to get about so many jets. It is at most `jets`."""
         return max(min(jets * len(self._counts) // (int(self._marks[-1]) or 1), jets), 1)
 
     def _sources(self, columns: Sequence[str]) -> list[str]:
@@ -229,8 +230,7 @@ class EventReader(Reader):
                 found.append(table[name].take(to_arrow(events)))
             elif per is _Per.JET:
                 items, lengths = _items(table[name])
-                cause = f"the lists {self._counter!r} and {name!r} differ in length"
-                values.refuse(lengths != counts, cause)
+                require_same_lengths(self._counter, counts, name, lengths)
                 found.append(items)
             else:
                 pairs = pairs or _Pairs(table, self._links, counts)
@@ -239,13 +239,13 @@ class EventReader(Reader):
 
 
 class _Pairs:
-    """The index collection of some events, jet after jet. An index of -1 ties nothing, as in NanoAOD."""
+    """The (jet, particle) index pairs of some events, sorted by jet. -1 means no link, as in NanoAOD."""
 
     def __init__(self, table: pa.Table, links: list[str], counts: np.ndarray) -> None:
         self._links = links
         (jets, offsets), (particles, others) = (values.ragged(table[name], name) for name in links)
         self._lengths = np.diff(offsets)
-        self._same_lengths(links[1], np.diff(others))
+        require_same_lengths(links[0], self._lengths, links[1], np.diff(others))
         events = np.repeat(np.arange(len(counts)), self._lengths)
         jets = values.as_int64(jets, f"an index in {links[0]!r}", offsets)
         particles = values.as_int64(particles, f"an index in {links[1]!r}", offsets)
@@ -259,18 +259,20 @@ class _Pairs:
     def gathered(self, name: str, column: Any, per: _Per) -> pa.Array:
         items, lengths = _items(column)
         if per is _Per.PAIR:
-            self._same_lengths(name, lengths)
+            require_same_lengths(self._links[0], self._lengths, name, lengths)
             chosen = self._order
         else:
             if self._first is None:
                 positions = _positions(self._particles, self._events, lengths, self._links[1], repr(name))
                 self._first = name, lengths, positions
             first, expected, chosen = self._first
-            values.refuse(lengths != expected, f"the lists {first!r} and {name!r} differ in length")
+            require_same_lengths(first, expected, name, lengths)
         return pa.LargeListArray.from_arrays(self._offsets, items.take(to_arrow(chosen)))
 
-    def _same_lengths(self, name: str, lengths: np.ndarray) -> None:
-        values.refuse(lengths != self._lengths, f"the lists {self._links[0]!r} and {name!r} differ in length")
+
+def require_same_lengths(first: str, expected: np.ndarray, name: str, found: np.ndarray) -> None:
+    """Compare two list columns, by the length or the end of each row's list."""
+    values.refuse(found != expected, f"the lists {first!r} and {name!r} differ in length")
 
 
 def _positions(

@@ -28,7 +28,7 @@ _JETCLASS_LABELS = [
 class JetKind(ColumnKind):
     """Examples are jets. A subclass sets `layouts_of_files`, and makes its own entries from their particles.
 
-    `likely` are further columns that it may ask for.
+    `wanted` are the per-particle values to read, and `likely` other columns that the subclass may ask for.
     """
 
     layouts_of_files: list[layouts.Layout]
@@ -42,11 +42,11 @@ class JetKind(ColumnKind):
 
     @abstractmethod
     def stored(self, file: int, table: pa.Table) -> Block:
-        """`PARTICLES`, and whatever else `made_from` needs."""
+        """The first half of `decode`: the entry `PARTICLES`, and whatever else `made_from` needs."""
 
     @abstractmethod
     def made_from(self, block: Block) -> Block:
-        """The kind's own entries. The arrays of `block` must not be changed."""
+        """The second half: the kind's own entries. The arrays of `block` must not be changed."""
 
     def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
         """What `stored` gives, in a form that stays right when the momenta change."""

@@ -13,7 +13,7 @@ from loader.columns import store, values
 from loader.errors import DataError, missing_name
 from loader.fields.block import Ragged, allocate, offsets_of
 from loader.files.reader import Reader
-from loader.kinds.constituents.events import EventReader
+from loader.kinds.constituents.events import EventReader, require_same_lengths
 from loader.kinds.constituents.momenta import check_particles, is_sound, to_cartesian
 from loader.kinds.constituents.naming import CARTESIAN, MARKS, MASSLESS, Naming, Value
 
@@ -21,14 +21,9 @@ HOLDS, VERSION = "particles", 1
 SAVED_MOMENTA = {name: f"particle.{name}" for name in CARTESIAN}
 SAVED_VALUE = "particle.value."
 
-_CHARGES = {
-    11: -1,
-    13: -1,
-    211: 1,
-    321: 1,
-    2212: 1,
-    **dict.fromkeys([12, 14, 16, 22, 111, 130, 310, 2112], 0),
-}
+# Electric charges by PDG id. An antiparticle has the negative of both.
+_NEUTRAL = (12, 14, 16, 22, 111, 130, 310, 2112)
+_CHARGES = {11: -1, 13: -1, 211: 1, 321: 1, 2212: 1, **dict.fromkeys(_NEUTRAL, 0)}
 
 
 class Slots(NamedTuple):
@@ -43,7 +38,7 @@ class Layout(ABC):
     """Reads `columns` into float64 rows (px, py, pz, E, and the wanted values), a run for each jet.
 
     Attributes:
-        coordinates: ours for the first of the slots' arrays.
+        coordinates: which coordinates the first of the slots' arrays hold, such as `CARTESIAN`.
         sources: for messages, the column that each array comes from.
     """
 
@@ -73,7 +68,7 @@ class Layout(ABC):
             real &= valid
         if real.ndim > 1 or not real.all():
             arrays, offsets = [array[real] for array in arrays], np.flatnonzero(real).searchsorted(offsets)
-        # A conversion could hide what is wrong. The rest is looked at afterwards, in one pass.
+        # Converting could hide a NaN or infinity, so check those arrays now, and the rest in one pass below.
         changed = [given + k for k, value in enumerate(self.wanted) if value.change]
         self._require_finite(arrays, range(len(arrays)) if polar else changed, offsets)
         planes = allocate((4 + len(arrays) - given, len(arrays[0])), np.float64)
@@ -157,14 +152,13 @@ class Lists(Layout):
         lists = [values.ragged(table[name], name, masked and name != self.valid) for name in self.columns]
         offsets = lists[0].offsets
         for name, found in zip(self.columns[1:], lists[1:], strict=True):
-            cause = f"the lists {self.columns[0]!r} and {name!r} differ in length"
-            values.refuse(found.offsets[1:] != offsets[1:], cause)
+            require_same_lengths(self.columns[0], offsets[1:], name, found.offsets[1:])
         arrays = [found.values for found in lists]
         return Slots(arrays[:-1], offsets, arrays[-1] > 0) if masked else Slots(arrays, offsets)
 
 
 class Saved(Lists):
-    """What `Particles.save` wrote. The values are there by their own names, already changed."""
+    """What `Particles.save` wrote. Values are stored by name, with their `change` already applied."""
 
     def __init__(self, reader: Reader, naming: Naming, wanted: Sequence[Value]) -> None:
         held = [name.removeprefix(SAVED_VALUE) for name in reader.names if name.startswith(SAVED_VALUE)]

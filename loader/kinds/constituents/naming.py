@@ -32,7 +32,7 @@ def _with_prefix(prefix: str, spellings: Sequence[Sequence[str]]) -> list[dict[s
 
 
 ATLAS = dict(zip(_COORDINATES[2], (f"fjet_clus_{name}" for name in (*MASSLESS, "E")), strict=True))
-# Of those that a file has whole, the first is used.
+# The first of these sets that a file has in full is used.
 _USUAL = [
     *(
         named
@@ -68,7 +68,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Naming:
-    """The keywords that say where the particles are. `columns` is by our names for the coordinates."""
+    """The keywords that say where the particles are. `columns` maps coordinates to column names."""
 
     columns: dict[str, str] | None = None
     valid: str | None = None
@@ -78,7 +78,7 @@ class Naming:
 
     @classmethod
     def of(cls, columns: Any, define: Any, **names: str | None) -> tuple["Naming", Any]:
-        """Also gives `define`, with the formulas in `columns`."""
+        """Check the keywords. Also returns `define`, extended by any formulas that `columns` has."""
         for keyword, name in names.items():
             if name is not None and not isinstance(name, str):
                 raise TypeError(f"{keyword} must be a name, not {name!r}")
@@ -114,7 +114,7 @@ class Naming:
 
     def momenta(self, reader: Reader) -> dict[str, str]:
         choices = self.choices()
-        # Failing a whole one, the nearest to that, so that the error names the right column.
+        # If no set is complete, take the most nearly complete one, so that the error names the right column.
         named = next((named for named in choices if reader.has(*named.values())), None) or max(
             choices, key=lambda named: sum(map(reader.has, named.values()))
         )
@@ -135,7 +135,7 @@ class Naming:
 
 
 def _checked(columns: Any) -> tuple[dict[str, str], dict[str, Any]]:
-    """A user's `columns=`, by our names for the coordinates and in their order; and the formulas in it."""
+    """A user's `columns=` with the standard coordinate names, in their order, and the formulas in it."""
     if isinstance(columns, Mapping):
         given = {_SPELLINGS.get(str(key).lower(), str(key).lower()): name for key, name in columns.items()}
         if isinstance(given.get("mass"), Real) and given["mass"] == 0:

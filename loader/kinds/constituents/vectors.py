@@ -19,7 +19,7 @@ _TAN_1, _TAN_2, _TAN_3 = (math.tan(k * math.pi / 16) for k in (1, 2, 3))
 
 @inline
 def whole_vectors(count: int) -> int:
-    """Short loops run on to a multiple of the vector length, since a scalar tail costs as much again."""
+    """Round a loop's count up to a multiple of the SIMD width. A scalar remainder doubles a short loop."""
     return (count + 15) & ~15
 
 
@@ -86,7 +86,7 @@ def cos_sin(x: float) -> tuple[float, float]:
 
 @inline
 def pseudorapidity(pt: float, pz: float) -> float:
-    """0 along the beam."""
+    """Taken as 0 along the beam, where it is infinite."""
     size = log((math.sqrt(pt * pt + pz * pz) + abs(pz)) / pt)
     return math.copysign(size, pz) if pt > 0 else 0.0
 

@@ -27,14 +27,11 @@ class Builder:
     """Builds one loader's batches, on any thread. `place` names an example by its id, for errors."""
 
     def __init__(self, settings: Settings, place: Callable[[int], str], general: bool) -> None:
-        if settings.layout not in (layouts := GENERAL_LAYOUTS if general else LAYOUTS):
-            sort = "trees given by parents" if general else "trees"
-            raise ValueError(f"layout must be one of {layouts} for {sort}, not {settings.layout!r}")
         self._settings = settings
         self._place = place
         self._general = general
         self._like: Any = settings.like
-        self._pinned = None if self._like is None else _slots_of(self._like, general)
+        self._like_slots = None if self._like is None else _slots_of(self._like, general)
         self._capacities: Capacities | None = None
         self._sampling = threading.Lock()
 
@@ -43,9 +40,9 @@ class Builder:
         counts = count_nodes(trees)
         if self._settings.layout == "padded":
             return self._padded(chunk, request, trees, counts)
-        if self._pinned is not None:
-            self._check_fit(chunk, trees, counts, self._pinned)
-            slots = self._pinned
+        if self._like_slots is not None:
+            self._check_fit(chunk, trees, counts, self._like_slots)
+            slots = self._like_slots
         elif self._settings.layout == "fixed":
             slots = (self._capacities or self._sample()).slots(counts)
         else:
@@ -125,7 +122,7 @@ class Builder:
         )
 
     def _to_blame(self, chunk: Block, trees: Picked) -> str:
-        """The deepest tree or, where a general one may be wide instead, the largest."""
+        """Name the tree that makes the batch so large: the deepest binary or the largest general one."""
         offsets, unit = (trees.offsets, "nodes") if self._general else (trees.level_offsets, "levels")
         number, size = _longest(chunk, trees.rows, offsets)
         return f"{self._place(number)}: with this tree of {size:,} {unit}"

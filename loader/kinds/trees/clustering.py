@@ -1,8 +1,8 @@
 """Generalised kt clustering, in float64.
 
-Within a jet each merge waits for the one before. So a group of jets is clustered in step, a phase at a time,
-and the processor overlaps their work. A jet joins in when the others are down to its size, which gives all
-loops of a step one length. No jet's result depends on its group. `neighbours` finds the pair to merge.
+Within a jet each merge waits for the one before. So a group of jets is clustered in lockstep, and the
+processor overlaps their work. A jet joins in when the others are down to its size, which gives all loops of a
+step one length. No jet's result depends on its group. `neighbours` finds the pair to merge.
 """
 
 import math
@@ -28,7 +28,7 @@ _GROUP = 16
 class _Nodes(NamedTuple):
     """For each jet of a group, from twice its first slot on: its particles, and then its merges.
 
-    `sums` has `width` values a node. `slot` counts within the jet, and is `NONE` for a node that is used up.
+    `sums` has `width` values a node. `slot` counts within the jet, and is `NONE` for a node that has merged.
     """
 
     sums: Pointer
@@ -160,7 +160,7 @@ def _keep_unsure(
     nexts: Pointer,
     reach: float,
 ) -> int:
-    """List those of the jets whose next slot would merge with a node that is used up, and count them."""
+    """List those of the jets whose next slot has a neighbour that has already merged, and count them."""
     found = 0
     for n in range(count):
         g = out[found] = jets[n]

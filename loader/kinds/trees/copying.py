@@ -67,9 +67,10 @@ def count_nodes(trees: Picked) -> np.ndarray:
 
 @inline
 def _copy_short(target: Pointer, place: Pointer, width: int, source: Pointer, count: int, left: int) -> None:
-    """Append `count` nodes to a run, from a source that has `left` more.
+    """Append `count` nodes to a run, from a source that has `left` nodes remaining.
 
-    Where there is room it copies whole steps, which need no call and few branches, and spoils what follows.
+    Where both sides have room it copies in blocks of `_STEP` values, which needs no call to memcpy and few
+    branches. That overshoots into slots that are written later.
     """
     to, size = place[AT] * width, count * width
     if to + size + _STEP <= place[END] * width and size + _STEP <= left * width:
@@ -83,7 +84,7 @@ def _copy_short(target: Pointer, place: Pointer, width: int, source: Pointer, co
 
 @inline
 def lay_out(slots: np.ndarray, padded_width: int, places: np.ndarray) -> None:
-    """Levels follow each other, in one output a sort, or in rows of `padded_width` if that is not 0."""
+    """Fill `places`. With a `padded_width`, a level is a row. With 0, inner nodes and leaves lie apart."""
     inner = leaves = 0
     for level in range(slots.shape[1]):
         place, inner_room, leaf_room = pointer(places, PLACE * level), slots[0, level], slots[1, level]
@@ -115,8 +116,8 @@ def copy_nodes(
     Args:
         rows: the nodes' (nodes, F) values, and the outputs for inner nodes and for leaves.
         shape: the block's "leaf" or "arity", and the output, which is in breadth-first order.
-        numbers: the block's "nodes", int64 room for the largest tree, and the one output. Each tree's
-            are counted on from the last one's.
+        numbers: the block's "nodes", int64 scratch for the largest tree, and the output. Each tree's
+            numbers are offset by the sizes of the trees before it.
     """
     picks, offsets, level_offsets, inner, leaves = trees
     total, width = rows[0].shape
@@ -137,7 +138,7 @@ def copy_nodes(
                 counted[k] = own[k] + before
         read, size, fetched = base, 1, ahead * width
         for level in range(level_offsets[row + 1] - first):
-            # A later tree is fetched a few lines a level, so that the copying goes on meanwhile.
+            # Prefetch a later tree, a few cache lines in each level, to overlap with the copying.
             if fetched < end * width:
                 for line in range(8):
                     prefetch(source, fetched + 16 * line)
@@ -156,11 +157,9 @@ def copy_nodes(
                 out, room = pointer(numbers[2], 0), len(numbers[1]) + base
                 _copy_short(out, place, 1, pointer(numbers[1], read - base), run, room - read)
                 _copy_short(out, of_leaves, 1, pointer(numbers[1], middle - base), rest, room - middle)
-            place[AT], of_leaves[AT], of_all[AT] = (
-                place[AT] + run,
-                of_leaves[AT] + rest,
-                of_all[AT] + run + rest,
-            )
+            place[AT] += run
+            of_leaves[AT] += rest
+            of_all[AT] += run + rest
             read, size = middle + rest, 2 * run
         before += read - base
     for level in range(len(places)):
@@ -179,6 +178,6 @@ def copy_labels(
     places: np.ndarray,
     labels: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """`labels` is as the `rows` of `copy_nodes`."""
+    """Copy the nodes' labels to their slots. `labels` has the form of `rows` in `copy_nodes`."""
     lay_out(slots, padded_width, places)
     copy_nodes(trees, places, labels, None, None)

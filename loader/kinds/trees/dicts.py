@@ -13,30 +13,29 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.errors import RowError
+from loader.errors import DataError, RowError
 from loader.fields.block import offsets_of
 from loader.files.memory import to_lists
 
 TREE, CONTENT, ROOT, PARENTS = "tree", "content", "root_id", "parents"
-_BINARY, _GENERAL = (TREE, CONTENT, ROOT), (PARENTS, CONTENT)
+BINARY_COLUMNS, GENERAL_COLUMNS = (TREE, CONTENT, ROOT), (PARENTS, CONTENT)
 _EXPECTED = f"a tree is a dict with {TREE!r}, {CONTENT!r} and {ROOT!r}, or with {PARENTS!r} and {CONTENT!r}"
-_SUM_OF_CHILDREN = "inner"
 
 
-def to_columns(trees: Iterable[Any], floats: bool = False) -> dict[str, Any]:
-    """Raises `RowError`. With `floats`, contents are floats even where they are written as integers."""
+def to_columns(trees: Iterable[Any], place: Callable[[int], str], floats: bool = False) -> dict[str, Any]:
+    """`place` names a tree by its position, for errors. With `floats`, integer contents become floats."""
     links, contents, roots, others = [], [], [], []
-    keys: tuple[str, ...] = _BINARY
+    keys: tuple[str, ...] = BINARY_COLUMNS
     for row, tree in enumerate(trees):  # One at a time, so that a parsed line is used while in the cache.
         try:
             if not isinstance(tree, (dict, Mapping)):
                 raise ValueError(f"{_EXPECTED}, but this is a {type(tree).__name__}")
             if row == 0 and PARENTS in tree and not (TREE in tree and ROOT in tree):
-                keys = _GENERAL
+                keys = GENERAL_COLUMNS
             if not all(key in tree for key in keys):
                 expected = f"the trees before it have the keys {list(keys)}" if row else _EXPECTED
                 raise ValueError(f"{expected}, but this has the keys {list(tree)}")
-            if keys is _BINARY:
+            if keys is BINARY_COLUMNS:
                 links.append(_children(tree[TREE]))
                 roots.append(_root(tree[ROOT]))
             else:
@@ -47,18 +46,17 @@ def to_columns(trees: Iterable[Any], floats: bool = False) -> dict[str, Any]:
                 raise ValueError(
                     f"it has {contents[-1].shape[1]} features, and the trees before it {contents[0].shape[1]}"
                 )
-        except (ValueError, TypeError, OverflowError) as error:
-            raise RowError(row, str(error)) from None
+        except (ValueError, TypeError, OverflowError, RowError) as error:
+            raise DataError(f"{place(row)}: {error}") from None
     offsets = offsets_of([len(rows) for rows in links])
     columns = {
         keys[0]: to_lists(np.concatenate(links or [np.empty((0, 2), np.int64)]), offsets),
         CONTENT: to_lists(np.concatenate(contents or [np.empty((0, 4))]), offsets),
-        **({ROOT: np.array(roots, np.int64)} if keys is _BINARY else {}),
+        **({ROOT: np.array(roots, np.int64)} if keys is BINARY_COLUMNS else {}),
     }
     for key in dict.fromkeys(key for other in others for key in other):
-        if isinstance(key, str):
-            column = _other_column([other.get(key) for other in others])
-            columns |= {} if column is None else {key: column}
+        if isinstance(key, str) and (column := _other_column([one.get(key) for one in others])) is not None:
+            columns[key] = column
     return columns
 
 
@@ -82,7 +80,7 @@ def _packer(count: int, code: str) -> Callable[..., bytes]:
 
 
 def _flat_rows(given: Any, code: str, rows: int, width: int) -> np.ndarray | None:
-    """A flat list of numbers that fills this shape, three times as fast as through numpy; else `None`."""
+    """Convert a flat list with `struct`, three times as fast as numpy. `None` if it does not fit."""
     if type(given) is list and given:
         try:
             return np.ndarray((rows, width), code, _packer(rows * width, code)(*given))
@@ -121,9 +119,7 @@ def _parents(given: Any, nodes: int) -> np.ndarray:
 def _whole(rows: np.ndarray, what: str) -> np.ndarray:
     if rows.dtype.kind == "f" and not ((rows == np.rint(rows)) & (np.abs(rows) < 2**53)).all():
         raise ValueError(f"{what} must hold whole numbers")
-    if rows.dtype == np.uint64 and rows.max() >= 2**63:
-        raise ValueError(f"{what} is too large for int64")
-    return rows.astype(np.int64, copy=False)
+    return values.as_int64(rows, what)
 
 
 def _content(given: Any, nodes: int, floats: bool) -> np.ndarray:
@@ -153,20 +149,19 @@ def _root(given: Any) -> int:
 
 
 def _other_column(found: list[Any]) -> pa.Array | None:
-    """A value or a list for each tree. Anything else is no column."""
+    """The column of a key that has a scalar or a flat list in each tree. `None` for anything else."""
     try:
         if np.ndim(next((value for value in found if value is not None), 0)) == 0:
             column = pa.array([value.item() if hasattr(value, "item") else value for value in found])
             return None if pa.types.is_nested(column.type) else column
         if all(value is None or isinstance(value, list | tuple) or value.ndim == 1 for value in found):
-            lists = [value.tolist() if hasattr(value, "tolist") else value for value in found]
-            lists = [
-                [None if v == _SUM_OF_CHILDREN else v for v in one]
-                if one and _SUM_OF_CHILDREN in one
-                else one
-                for one in lists
-            ]
-            return pa.array(lists)
+            return pa.array(list(map(_node_values, found)))
     except (ValueError, TypeError, AttributeError, OverflowError, pa.ArrowException):
         pass
     return None
+
+
+def _node_values(given: Any) -> Any:
+    """A tree's list, with a null where TreeNiN writes "inner" for the sum of a node's children."""
+    items = given.tolist() if hasattr(given, "tolist") else given
+    return [None if item == "inner" else item for item in items] if items and "inner" in items else items

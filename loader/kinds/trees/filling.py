@@ -40,7 +40,7 @@ def _fill_levels(
     places: np.ndarray,
     out: Levels,
 ) -> None:
-    """Level 0 has a free slot for each filler."""
+    """Copy the nodes, and write the masks and roots. Each filler example takes a free slot of level 0."""
     lay_out(slots, 0, places)
     copy_nodes(trees, places, (features, out.inner, out.leaves), shape, None)
     for level in range(len(places)):
@@ -68,7 +68,7 @@ def _slots_of(flags: np.ndarray, place: Pointer, first_leaf: int, out: Pointer) 
     """Write the slots of a level's real nodes, breadth first, and count them. A leaf's flag is 1."""
     leaf, count = pointer(flags, place[OF_ALL + START]), place[OF_ALL + AT] - place[OF_ALL + START]
     leaves = 0
-    for i in range(count):  # Only this much must go one by one. The next loop vectorises.
+    for i in range(count):  # A prefix sum, apart from the next loop so that that one vectorises.
         out[i] = leaves
         leaves += leaf[i]
     for i in range(count):
@@ -92,7 +92,7 @@ def fill_binary(
     for level in range(1, len(places)):
         pairs = pointer(children, 2 * places[level - 1, START])
         real = _slots_of(flags, pointer(places, PLACE * level), slots[0, level], pairs)
-        # Padding goes round the level, so that no row collects the gradients of many.
+        # Padding points at the level's slots in turn, so that no row collects the gradients of many.
         room, size = 2 * slots[0, level - 1], slots[0, level] + slots[1, level]
         for begin in range(real, room, size):
             for i in range(min(size, room - begin)):
@@ -112,7 +112,7 @@ def fill_general(
     parents: np.ndarray,
     edges: np.ndarray,
 ) -> None:
-    """Fill a packed or fixed batch of general trees. `arities` is int32 room for all slots.
+    """Fill a packed or fixed batch of general trees. `arities` is int32 scratch for all slots.
 
     A level with padding must have some among the inner slots of the level before.
     """
@@ -127,7 +127,8 @@ def fill_general(
         for i in range(begin, place[OF_ALL + AT]):
             marks[i] = counts[i] == 0
         real = _slots_of(flags, place, slots[0, level], child)
-        # Each first child is marked and the marks are counted, since a loop a parent is mispredicted.
+        # Parents come from a prefix sum over marks on first children. A loop for each parent would be
+        # slower, because its branches are mispredicted.
         fill(marks, begin, begin + real, 0)
         position, number = begin, -1
         for i in range(above[START], above[AT]):
@@ -136,7 +137,7 @@ def fill_general(
         for i in range(real):
             number += marks[begin + i]
             parent[i] = own[child[i]] = number
-        # The padding is shared out evenly among the parents that are padding.
+        # The padding is spread evenly over the parents that are padding, as in Bresenham's algorithm.
         real_inner = place[AT] - place[START]
         idle, free_inner, credit = slots[0, level - 1] - number - 1, slots[0, level] - real_inner, 0
         for i in range(real, size):
@@ -161,7 +162,7 @@ def fill_padded(
     fillers: int,
     out: Padded,
 ) -> None:
-    """Fill a padded batch. A filler is a one-node tree of zeros. `scratch` is int64 room for all nodes."""
+    """Fill a padded batch. A filler is a one-node tree of zeros. `scratch` has an int64 for each node."""
     depth, width = out.levels.shape
     lay_out(counts, width, places)
     copy_nodes(

@@ -107,7 +107,7 @@ def fold(
     spare: list[list[torch.Tensor]] = [[] for _ in starts]
     if padded:
         # The last real leaves are the children of the last real inner node, so padding mimics that node.
-        # Their copies go in front of every level.
+        # Copies of those leaves, the stand-ins, go in front of every level.
         slots = _past_stand_ins(slots, batch.inner_mask[:, None] if arity == 2 else slots >= 0)
         spare = [[copies] for copies in _stand_ins(starts, batch.leaf_mask, arity)]
         rows = _past_stand_ins(torch.arange(sum(inner_sizes), device=slots.device), batch.inner_mask)
@@ -191,7 +191,7 @@ def _stand_ins(parts: Parts, mask: torch.Tensor, count: int) -> Parts:
 
 
 def _past_stand_ins(rows: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-    """Where `rows` are once the stand-ins are put in front. Those that are not real take turns at these."""
+    """Shift `rows` past the stand-ins in front. Rows of padding point at the stand-ins in turn."""
     turns = torch.arange(rows.numel(), device=rows.device).view(rows.shape) % _STAND_INS
     return torch.where(real, rows + _STAND_INS, turns)
 

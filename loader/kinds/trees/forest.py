@@ -94,14 +94,15 @@ def level_block(entries: dict[str, np.ndarray], offsets: np.ndarray) -> Block:
     """Check that these per-node entries are in level form, and make a block with the levels' counts."""
     block: Block = {name: Ragged(values, offsets) for name, values in entries.items()}
     nodes, binary = entries[NODES], LEAF in entries
-    counts, level_offsets = np.empty((2 - binary, len(nodes)), np.int32), np.zeros(len(offsets), np.int64)
+    names = [INNER] if binary else [INNER, LEAVES]
+    counts, level_offsets = np.empty((len(names), len(nodes)), np.int32), np.zeros(len(offsets), np.int64)
     seen_in = None if binary else np.zeros(longest(offsets), np.int64)
     faulty = _count_levels(nodes, entries[LEAF if binary else ARITY], offsets, seen_in, counts, level_offsets)
     if faulty >= 0:
         raise RowError(faulty, "the saved tree is damaged")
     if binary:
         block[LAST] = offsets[1:] - offsets[:-1] == 1
-    for name, values in zip((INNER, LEAVES), counts, strict=False):
+    for name, values in zip(names, counts, strict=True):
         block[name] = Ragged(values[: level_offsets[-1]].copy(), level_offsets)
     return block
 
@@ -126,12 +127,12 @@ def from_levels(block: Block) -> tuple[Forest | GeneralForest, np.ndarray, np.nd
     """The forest, features and node labels, by their original rows."""
     nodes, offsets = block[NODES]
     roots, bases = offsets[:-1], np.repeat(offsets[:-1], np.diff(offsets))
-    rows, in_levels = nodes + bases, leaf_mask(block)
+    rows, leaf_by_level = nodes + bases, leaf_mask(block)
     # Level order keeps the breadth-first order among the inner nodes, and among the leaves.
-    is_leaf = block[LEAF].values.view(bool) if LEAF in block else block[ARITY].values == 0
-    inner, breadth_first = np.flatnonzero(~in_levels), np.empty_like(nodes)
-    breadth_first[np.flatnonzero(~is_leaf)] = nodes.take(inner)
-    breadth_first[np.flatnonzero(is_leaf)] = nodes.take(np.flatnonzero(in_levels))
+    leaf_by_breadth = block[LEAF].values.view(bool) if LEAF in block else block[ARITY].values == 0
+    inner, breadth_first = np.flatnonzero(~leaf_by_level), np.empty_like(nodes)
+    breadth_first[np.flatnonzero(~leaf_by_breadth)] = nodes.take(inner)
+    breadth_first[np.flatnonzero(leaf_by_breadth)] = nodes.take(np.flatnonzero(leaf_by_level))
     # In breadth-first order, the nodes other than roots are the children of one inner node after another.
     forest: Forest | GeneralForest
     if LEAF in block:

@@ -114,11 +114,8 @@ class _Recipe(NamedTuple):
             raise ValueError(f"kt_min must be a number from 0 up, or None, not {kt_min!r}")
         feature_sets.check(features)
         names = name_list(extra, "extra")
-        ways = (
-            {name: way for name, way in extra.items() if isinstance(way, str)}
-            if isinstance(extra, Mapping)
-            else {}
-        )
+        pairs = extra.items() if isinstance(extra, Mapping) else ()
+        ways = {name: way for name, way in pairs if isinstance(way, str)}
         if not set(ways.values()) <= {"sum", "leaf"}:
             raise ValueError(f'extra must map each name to "sum" or "leaf", not {extra!r}')
         leaf = [name for name, way in ways.items() if way == "leaf"]

@@ -11,10 +11,6 @@ from loader.kinds.trees.dicts import CONTENT, PARENTS, ROOT, TREE
 from loader.kinds.trees.forest import Forest, GeneralForest, Walk, sum_upward
 
 
-def columns_of(general: bool) -> list[str]:
-    return [PARENTS, CONTENT] if general else [TREE, CONTENT, ROOT]
-
-
 def is_general(reader: Reader) -> bool:
     return reader.has(PARENTS) and not reader.has(TREE, ROOT)
 
@@ -27,7 +23,7 @@ def check_per_node(reader: Reader, name: str) -> pa.DataType:
 
 
 def form_of(reader: Reader, general: bool) -> tuple[int, str]:
-    """The width and sort of a file's contents, after a check that it has the columns."""
+    """Check a file's columns. Returns the width of its contents, and "integers" or "floats"."""
     if not reader.has(PARENTS) and not reader.has(TREE):
         raise DataError(
             f"{reader.name}: no column {PARENTS!r} or {TREE!r}, so it holds no trees (for particles, use "
@@ -69,7 +65,7 @@ def read(table: pa.Table, general: bool, width: int) -> tuple[Forest | GeneralFo
     features = content.values.reshape(len(links), -1)
     if features.shape[1] != width:
         raise RowError(0, f"the tree has {features.shape[1]} features, and the first had {width}")
-    # Writable copies, so that the kernels are compiled for one sort of array.
+    # Writable copies, so that the kernels are not compiled again for read-only arrays.
     links = values.as_int64(links, name, offsets).copy()
     if general:
         return GeneralForest(links, offsets), features

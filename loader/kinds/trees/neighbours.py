@@ -28,7 +28,7 @@ _FAR = np.iinfo(np.int64).max
 class Slots(NamedTuple):
     """A jet's unmerged nodes. `gap` is the squared distance to the node `near`.
 
-    Loops run on to the `padded` count, over slots that are `blank`.
+    Loops run to the `padded` count, so that they vectorise. The slots past the real ones are `blank`.
     """
 
     y: Pointer
@@ -65,7 +65,7 @@ def blank(slots: Slots, i: int) -> None:
 
 @inline
 def set_momentum(slots: Slots, i: int, momentum: Pointer) -> None:
-    """Lend the slot to a momentum, until `locate`."""
+    """Store (px, py, pz, E) in the slot's fields for now. `locate` converts them."""
     slots.gap[i], slots.y[i], slots.phi[i], slots.hardness[i] = (
         momentum[0],
         momentum[1],
@@ -87,7 +87,7 @@ def locate(slots: Slots, count: int, power: int) -> None:
 
 @inline
 def remove(slots: Slots, slot_of: Pointer, gone: int, last: int) -> None:
-    """Use up the node in slot `gone`, and move the last slot there."""
+    """Remove the node in slot `gone`, and move the last slot there."""
     y, phi, hardness, gap, near, node = slots
     slot_of[node[last]] = gone
     slot_of[node[gone]] = NONE

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from loader.columns import store
-from loader.errors import DataError, RowError
 from loader.files import pickles
 from loader.files.file import File
 from loader.files.memory import MemoryReader
@@ -16,14 +15,11 @@ def open_pickle(file: File) -> MemoryReader:
     jets: list[Any] = []
     labels: list[Any] = []
     weights: list[Any] = []
-    with file.contents() as stream:
-        for item in pickles.load_all(stream, file.name):
+    with file.contents() as handle:
+        for item in pickles.load_all(handle, file.name):
             for gathered, part in zip((jets, labels, weights), _parts(item), strict=True):
                 gathered.extend(part)
-    try:
-        columns = dicts.to_columns(jets)
-    except RowError as error:
-        raise DataError(f"{file.name}, row {error.row}: {error}") from None
+    columns = dicts.to_columns(jets, lambda row: f"{file.name}, row {row}")
     for name, role, found in ((store.LABEL, "labels", labels), (store.WEIGHT, "weights", weights)):
         if found and (len(found) != len(jets) or np.asarray(found).dtype.kind not in "biuf"):
             raise ValueError(

@@ -16,7 +16,7 @@ from loader.kinds.constituents.momenta import check_momenta
 from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees import lists, sources, store
 from loader.kinds.trees.building import GENERAL_LAYOUTS, LAYOUTS
-from loader.kinds.trees.dicts import CONTENT, PARENTS
+from loader.kinds.trees.dicts import BINARY_COLUMNS, CONTENT, GENERAL_COLUMNS, PARENTS
 from loader.kinds.trees.features import Features
 from loader.kinds.trees.forest import Forest, from_levels, sum_upward, walk
 from loader.kinds.trees.kind import TreeDataset, TreeKind
@@ -109,22 +109,18 @@ class _ReadyKind(TreeKind):
         self._extra = extra
         self._node_label = node_label = node_label or (TAG if self._bank.files else None)
         self._stores = [store.opened(reader) for reader in self.readers]
-        saved_at = next((r.name for r, saved in zip(self.readers, self._stores, strict=True) if saved), None)
+        files = list(zip(self.readers, self._stores, strict=True))
+        saved_at = next((reader.name for reader, saved in files if saved), None)
         if saved_at and (extra or node_label not in (None, store.NODE_LABEL)):
             raise DataError(
                 f"{saved_at}: saved trees have no per-node columns to choose from. Give extra= and "
                 "node_label= to the dataset that is saved."
             )
-        self._choose_shape()
+        self._choose_shape(files)
         per_node = [*extra, *([node_label] if node_label else [])]
-        self._needs = [
-            [*(saved.columns if saved else lists.columns_of(self.general)), *per_node]
-            for saved in self._stores
-        ]
-        forms = [
-            saved.form if saved else lists.form_of(reader, self.general)
-            for reader, saved in zip(self.readers, self._stores, strict=True)
-        ]
+        plain = GENERAL_COLUMNS if self.general else BINARY_COLUMNS
+        self._needs = [[*(saved.columns if saved else plain), *per_node] for saved in self._stores]
+        forms = [saved.form if saved else lists.form_of(reader, self.general) for reader, saved in files]
         self._width, _ = self.agreed("the number and type of the features", forms)
         for name in per_node:
             whole = [values.is_whole(lists.check_per_node(reader, name)) for reader in self.readers]
@@ -137,17 +133,16 @@ class _ReadyKind(TreeKind):
         if isinstance(features, str):
             self._require_momenta(features)
 
-    def _choose_shape(self) -> None:
+    def _choose_shape(self, files: list[tuple[Reader, store.Saved | None]]) -> None:
         """Binary if all files are. A treebank of binary trees can also be read by its parents."""
-        pairs = list(zip(self.readers, self._stores, strict=True))
-        general = [saved.general if saved else lists.is_general(reader) for reader, saved in pairs]
-        self.general = any(general)
+        self.general = any(saved.general if saved else lists.is_general(reader) for reader, saved in files)
         self.layouts = GENERAL_LAYOUTS if self.general else LAYOUTS
         if self.general:
-            able = [saved.general if saved else reader.has(PARENTS) for reader, saved in pairs]
+            able = [saved.general if saved else reader.has(PARENTS) for reader, saved in files]
             self.agreed("the form of the trees", ["parents" if can else "children" for can in able])
 
     def _adopt(self, stores: list[store.Saved]) -> None:
+        """Take over the recipe, vocabulary and kept columns that the stores were saved with."""
         self._made = self.agreed("how the trees were made", [saved.made for saved in stores])
         self.vocabulary = stores[0].vocabulary
         for reader, saved in zip(self.readers, stores, strict=True):

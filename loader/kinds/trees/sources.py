@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.errors import DataError, RowError, warn
+from loader.errors import DataError, warn
 from loader.files.file import File
 from loader.files.finding import find, labelled
 from loader.files.formats import ARROW, NESTED, PICKLE_SUFFIXES, Formats
@@ -25,6 +25,7 @@ _PICKLE_START = re.compile(rb"\x80|\(+([ld]p\d+\r?\n|[\]}]q|c(__builtin__|builti
 
 
 def formats_for(source: Any, bank: Treebank) -> Formats:
+    """The openers by suffix: only those of `_FIRST_CHOICE`, if they serve for every path in `source`."""
     formats: Formats = {
         **NESTED,
         **dict.fromkeys([*PICKLE_SUFFIXES, *treebank.SUFFIXES], partial(_pickle_or_treebank, bank)),
@@ -39,23 +40,20 @@ def formats_for(source: Any, bank: Treebank) -> Formats:
 
 
 def from_memory(trees: Any) -> Reader:
-    """Dicts, each a tree; or a table with a row a tree."""
+    """Open a list of dicts, one for each tree, or a table with a row for each tree."""
     if isinstance(trees, Mapping):
         trees = [trees]
     if hasattr(trees, "columns") or hasattr(trees, "fields"):
         return from_object(trees)
     if not isinstance(trees, Sequence | np.ndarray):
         raise TypeError(f"source must be paths, a list of dicts or a table, not {type(trees).__name__}")
-    try:
-        return MemoryReader(dicts.to_columns(list(trees)))
-    except RowError as error:
-        raise DataError(f"{IN_MEMORY}, row {error.row}: {error}") from None
+    return MemoryReader(dicts.to_columns(list(trees), lambda row: f"{IN_MEMORY}, row {row}"))
 
 
 def _pickle_or_treebank(bank: Treebank, file: File, member: str | None = None) -> Reader:
     """Both may start with a bracket, so without a pickle's suffix the next bytes decide."""
-    with file.contents() as stream:
-        pickled = file.suffix in PICKLE_SUFFIXES or _PICKLE_START.match(stream.read(64))
+    with file.contents() as handle:
+        pickled = file.suffix in PICKLE_SUFFIXES or _PICKLE_START.match(handle.read(64))
     return open_pickle(file) if pickled else bank.open(file)
 
 

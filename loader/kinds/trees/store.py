@@ -1,6 +1,6 @@
 """Saved trees: a store of `columns.store`, whose own columns are the level form. See docs/formats.md.
 
-Version 1 has this module's description alone. Version 2 adds that of every store, and general trees.
+Version 1 has only the metadata written here. Version 2 adds that of `columns.store`, and general trees.
 """
 
 import json
@@ -8,9 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from loader.columns import store as common
 from loader.columns import values
-from loader.columns.store import LABEL, WEIGHT
+from loader.columns.store import LABEL, RESERVED, WEIGHT
 from loader.errors import DataError
 from loader.fields.block import FEATURES, Block
 from loader.files.memory import to_lists
@@ -33,11 +32,8 @@ _ITEM_TYPES = {
 
 
 def metadata(trees: int, made: dict[str, Any], vocabulary: Any) -> dict[bytes, str]:
-    return {
-        _METADATA_KEY: json.dumps(
-            {"version": VERSION, "trees": trees, "made": made, "vocabulary": vocabulary}
-        )
-    }
+    description = {"version": VERSION, "trees": trees, "made": made, "vocabulary": vocabulary}
+    return {_METADATA_KEY: json.dumps(description)}
 
 
 def columns(block: Block) -> dict[str, pa.Array]:
@@ -45,7 +41,7 @@ def columns(block: Block) -> dict[str, pa.Array]:
 
 
 def opened(reader: Reader) -> "Saved | None":
-    """What a store says of itself, once it is known to be whole. `None` if the file is no store."""
+    """A store's checked metadata, or `None` if the file is not a store of trees."""
     text = (reader.schema.metadata or {}).get(_METADATA_KEY)
     if text is None:
         return None
@@ -54,7 +50,7 @@ def opened(reader: Reader) -> "Saved | None":
 
 
 class Saved:
-    """One store. `columns` hold its trees, and `form` is the width and sort of their features."""
+    """One store. `columns` hold its trees, and `form` describes their features as `lists.form_of` does."""
 
     def __init__(self, reader: Reader, metadata: dict[str, Any]) -> None:
         if metadata["version"] not in range(1, VERSION + 1):
@@ -83,7 +79,7 @@ class Saved:
                 raise ValueError(f"column {name!r} has the wrong type")
             if entry == FEATURES:
                 self.form = (shape[0], "integers" if values.is_whole(kind) else "floats")
-        own = {*self.columns, *(common.RESERVED if metadata["version"] > 1 else (LABEL, WEIGHT))}
+        own = {*self.columns, *(RESERVED if metadata["version"] > 1 else (LABEL, WEIGHT))}
         self.kept = [name for name in reader.stored.names if name not in own]
 
 

@@ -20,7 +20,7 @@ Vocabulary = dict[str, list[str]]
 
 _WORDS, _TAGS = "words", "tags"
 # A token is a leaf, an opening bracket with its label, a closing one, or stray text.
-# Only ASCII spaces part them: the Stanford Sentiment Treebank has no-break spaces inside words.
+# Only ASCII spaces separate them: the Stanford Sentiment Treebank has no-break spaces inside words.
 _TOKEN = re.compile(
     r"\(\s*([^\s()]+)\s+([^\s()]+)\s*\)|(\()\s*([^\s()]*)|\)|([^\s()]+)",
     re.ASCII,
@@ -38,7 +38,7 @@ class _Tree(NamedTuple):
 
 
 class _Ids(dict[str, int]):
-    """Numbers texts as they come or, if `names` is given, gives 0 to those that are not in it."""
+    """Gives each new text the next id or, if a fixed list of `names` is given, the id 0."""
 
     def __init__(self, names: Sequence[str] | None) -> None:
         self.names = [""] if names is None else list(names)
@@ -70,8 +70,8 @@ class Treebank:
         return {_WORDS: self._words.names} | ({} if self._numbered else {_TAGS: self._tags.names})
 
     def open(self, file: File) -> MemoryReader:
-        with file.contents() as stream:
-            text = stream.read().removeprefix(codecs.BOM_UTF8).decode()
+        with file.contents() as handle:
+            text = handle.read().removeprefix(codecs.BOM_UTF8).decode()
         parents, words, tags, lines, sizes = (array("q") for _ in range(5))
         for tree in _parse(text, file.name):
             parents.extend(tree.parents)
@@ -89,7 +89,7 @@ class Treebank:
         return _TreebankReader(columns, file, np.array(lines))
 
     def _tag_numbers(self, tree: _Tree, name: str) -> Iterator[int]:
-        """The first tree decides whether labels are numbers already."""
+        """The labels themselves if the first tree's are all integers, and otherwise their ids."""
         if self._numbered is not False:
             text = next((tag for tag in dict.fromkeys(tree.tags) if not _NUMBER.fullmatch(tag)), None)
             if self._numbered and text is not None:
@@ -124,7 +124,7 @@ def is_vocabulary(given: Any) -> bool:
 
 def _parse(text: str, name: str) -> Iterator[_Tree]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    tree, path, counted = _Tree(1, [], [], []), [-1], 0  # The path is the nodes that are open.
+    tree, path, counted = _Tree(1, [], [], []), [-1], 0  # `path` is the stack of open nodes.
 
     def fault(token: re.Match[str], cause: str) -> DataError:
         line = tree.line + text.count("\n", counted, token.start())
