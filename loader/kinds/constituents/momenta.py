@@ -5,7 +5,7 @@ import numpy as np
 from loader.columns import values
 from loader.fields.block import allocate
 from loader.fields.gathering import transpose
-from loader.jit import lean_kernel
+from loader.jit import kernel
 
 # Squares and their products must stay finite.
 _MAX_MOMENTUM = 1e30

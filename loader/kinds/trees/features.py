@@ -144,7 +144,7 @@ def _take_logs(row: Pointer, count: int) -> None:
         row[i] = log(max(row[i], _LOG_FLOOR))
 
 
-@lean_kernel
+@kernel
 def _kinematic(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     px, py, pz, energy = _four_rows(planes, 0)
     size, eta, phi, own_energy = _four_rows(planes, 4)
@@ -177,7 +177,7 @@ def _polar(planes: np.ndarray, count: int, pt: Pointer, y: Pointer, phi: Pointer
         phi[i] = angle(py[i], px[i])
 
 
-@lean_kernel
+@kernel
 def _lund(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     pt, y, phi, mass = _four_rows(planes, 4)
     opening, kt, z, _ = _four_rows(planes, 8)
@@ -200,7 +200,7 @@ def _lund(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) ->
         _store(planes, base, count, 7, out)
 
 
-@lean_kernel
+@kernel
 def _lundnet(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     z, opening, psi, mass = _four_rows(planes, 4)
     kt = _row(planes, 8)

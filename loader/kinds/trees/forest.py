@@ -19,7 +19,7 @@ import numpy as np
 from loader.errors import RowError
 from loader.fields.block import FEATURES, LAST, Block, Ragged, allocate, longest
 from loader.fields.gathering import gather_into
-from loader.jit import copy_run, kernel, lean_kernel, pointer
+from loader.jit import copy_run, kernel, pointer
 from loader.kinds.trees.parents import GENERAL_FAULTS, walk_general
 
 NODES, NODE_LABELS, LEAF, ARITY, INNER, LEAVES = "nodes", "node_labels", "leaf", "arity", "inner", "leaves"
@@ -161,7 +161,7 @@ def sum_upward(
                     values[row, k] = values[left, k] + values[right, k]
 
 
-@lean_kernel
+@kernel
 def _walk_binary(
     forest: Forest, scratch: np.ndarray, rows: np.ndarray, nodes: np.ndarray, leaf: np.ndarray
 ) -> tuple[int, int, int]:
