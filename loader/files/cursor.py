@@ -97,8 +97,8 @@ def first_rows(reader: Reader, names: Sequence[str], count: int) -> pa.Table:
     )
 
 
-def whole(reader: Reader) -> pa.Table:
-    """All of a small file."""
-    names = [name for name in reader.schema.names if name not in reader.faults]
+def whole(reader: Reader, names: Sequence[str] | None = None) -> pa.Table:
+    """All rows of a small file: these columns, or else every column that can be read."""
+    names = [name for name in reader.schema.names if name not in reader.faults] if names is None else names
     parts = list(tables(reader, names, max([*reader.segments, 1])))
-    return pa.concat_tables(parts) if parts else reader.schema.empty_table()
+    return pa.concat_tables(parts) if parts else first_rows(reader, names, 1)

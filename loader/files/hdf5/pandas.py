@@ -26,6 +26,21 @@ def columns(path: str, frame: Any, origin: str) -> list[Column]:
     return [Column(path, name, name, place) for name, place in places.items()]
 
 
+def time_index(frame: Any) -> tuple[pa.Array | None, bool]:
+    """A frame's index if it holds dates, and whether its time zone is a pickle, which leaves them in UTC."""
+    fixed = "axis1" in frame
+    dataset = frame.get("axis1" if fixed else "table")
+    time = (
+        None if dataset is None else _TIME.match(_text(dataset.attrs.get("kind" if fixed else "index_kind")))
+    )
+    if time is None or time[1] != "datetime":
+        return None, False
+    pickled = b"\n" in bytes(dataset.attrs.get("tz", b"")) or b"tz\n" in bytes(frame.attrs.get("info", b""))
+    decode = _time_decoder(time, None if pickled else _attribute(dataset, "tz") or None)
+    assert not isinstance(decode, str)  # Only a pickled zone is refused.
+    return decode(dataset[:] if fixed else dataset["index"]), pickled
+
+
 def is_placeholder(dataset: Any) -> bool:
     """In place of a block with no rows, pandas writes one number of no meaning."""
     return dataset.size == 1 and "shape" in dataset.attrs and "value_type" in dataset.attrs

@@ -90,6 +90,12 @@ class Hdf5Reader(Reader):
             self._datasets[path].row_bytes for path in {self._places[name].dataset for name in columns}
         )
 
+    def time_index(self) -> tuple[pa.Array | None, bool]:
+        """`pandas.time_index` of the chosen key. It gives no dates unless that is a data frame."""
+        with self.reading(), self._open() as root:
+            frames = [root[key] for key in self._choices if "pandas_type" in root[key].attrs]
+            return hdf5_pandas.time_index(frames[0]) if frames else (None, False)
+
     @contextmanager
     def _open(self) -> Iterator[Any]:
         require("hdf5plugin", "hdf5")  # Importing it registers Blosc and the other filters.
