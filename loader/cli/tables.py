@@ -50,7 +50,7 @@ def _could_be_a_series(opened: Opened) -> bool:
     reader = kind.readers[0].stored
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):
         alike = len({kind.column_type(column.name) for column in kind.matrix.columns}) == 1
-        return alike and time_features(reader, None) is not None
+        return alike and time_features(reader) is not None
     return False
 
 

@@ -235,6 +235,11 @@ def test_a_bad_table_or_graph_is_refused_with_its_place_and_cause(tmp_path, seri
         GraphSeries(tmp_path / "s.csv", graph=tmp_path / "g.csv")
 
 
+def test_a_dateutil_zone_in_an_hdf5_index_gives_local_times(tmp_path):
+    FRAME.tz_localize("dateutil/Asia/Tokyo").to_hdf(tmp_path / "a.h5", key="df")
+    assert_series(GraphSeries(tmp_path / "a.h5", missing=0), TIMES)
+
+
 def test_doubtful_times_and_ids_get_a_warning(tmp_path):
     with pytest.warns(UserWarning, match=r"row 7: the time goes from .*22:30.* to .*22:40.*\(1 such"):
         GraphSeries(FRAME.drop(TIMES[7]))

@@ -1,12 +1,12 @@
 """How a batch of windows is put together, in each layout."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
 from loader.errors import DataError, warn
 from loader.fields.batch import Batch, Request
+from loader.fields.gathering import Empty
 from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
 from loader.kind import Settings
 from loader.kinds.series import kernels
@@ -14,7 +14,6 @@ from loader.kinds.series.batch import SHARED, SeriesBatch
 from loader.kinds.series.store import ATTRIBUTES, Store
 from loader.scaling import Scaler
 
-Empty = Callable[[tuple[int, ...], Any], np.ndarray]
 Fields = dict[str, Any]
 
 _UNSCALED = np.zeros((2, 0))
@@ -22,14 +21,10 @@ _FIRST_GRAPH = np.zeros(1, np.int64)
 
 
 class Assembler:
-    """Makes batches from a store, and scales the observations as it copies them. Calls change nothing."""
+    """Makes batches from a store, and scales the observations as it copies them. It is thread-safe."""
 
-    def __init__(
-        self, store: Store, horizon: int, settings: Settings | None = None, may_share: bool = False
-    ) -> None:
-        layout, scaler, like = (
-            (settings.layout, settings.scaler, settings.like) if settings else ("", None, None)
-        )
+    def __init__(self, store: Store, horizon: int, settings: Settings, may_share: bool) -> None:
+        layout, scaler, like = settings.layout, settings.scaler, settings.like
         self._store = store
         self._horizon = horizon
         self._packed = layout == "packed"
@@ -57,7 +52,7 @@ class Assembler:
             nodes = fields["center_mask"].shape
             offsets = np.arange(0, (size + 1) * nodes[1], nodes[1])
 
-        def gather(begins: np.ndarray, count: int, scaling: np.ndarray) -> kernels.Steps:
+        def copy_steps(begins: np.ndarray, count: int, scaling: np.ndarray) -> kernels.Steps:
             store = self._store
             shape = (count, *nodes, store.dimensions)
             out = kernels.Steps(
@@ -68,12 +63,12 @@ class Assembler:
             kernels.fill_steps(store.arrays, store.firsts, real, begins, offsets, scaling, out)
             return out
 
-        past = gather(starts, steps, self._scaling)
+        past = copy_steps(starts, steps, self._scaling)
         fields["observations"], fields["time_attrs"] = past.values, past.time_attrs
         if past.observed.shape[0]:
             fields["observed"] = past.observed
         if self._horizon:
-            future = gather(starts + steps, self._horizon, _UNSCALED)
+            future = copy_steps(starts + steps, self._horizon, _UNSCALED)
             fields["targets"] = future.values
             if future.observed.shape[0]:
                 fields["targets_observed"] = future.observed
@@ -132,7 +127,7 @@ class Assembler:
         node_bytes = value_bytes * (steps + self._horizon) * store.dimensions + 4 * self._node_width + 2
         edge_bytes = 1 if self._shares else 4 * self._edge_width + 5 * 8 + 1
         total = len(graphs) * (nodes * node_bytes + edges * edge_bytes)
-        if total > MAX_BATCH_BYTES:  # Only then can the padding be, which takes longer to count.
+        if total > MAX_BATCH_BYTES:  # The limit is on the padding alone, which is slower to count.
             used = store.nodes * node_bytes + store.edges * edge_bytes
             largest = int((used * ((store.nodes <= nodes) & (store.edges <= edges))).argmax())
             check_batch_bytes(

@@ -7,7 +7,7 @@ import torch
 
 from loader.fields.batch import Batch
 
-# In front of the name of a field that holds one row for the whole batch.
+# The prefix of a field that is stored as one row, because it is the same for every window.
 SHARED = "shared_"
 
 

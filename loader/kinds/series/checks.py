@@ -1,4 +1,4 @@
-"""Users' values as arrays of numbers, with the place of the first that is not."""
+"""Converting and checking users' arrays. An error names the first entry at fault."""
 
 from collections.abc import Callable
 from typing import Any
@@ -61,6 +61,7 @@ def node_numbers(values: np.ndarray, nodes: int, place: Place) -> np.ndarray:
 
 
 def indexed(what: str) -> Place:
+    """Names entries as `what[1, 2]`."""
     return lambda index: f"{what}{list(index) or ''}"
 
 

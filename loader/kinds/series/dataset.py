@@ -61,7 +61,7 @@ class GraphSeries(Dataset):
         store = Store(
             read_graphs(source, graph, csv, missing is not None), None if missing is None else float(missing)
         )
-        # A program that uses none of these may count on edges that are contiguous and its own to change.
+        # Shared edges are an expanded view. Code that uses none of these options may write to its edges.
         may_share = bool(ahead) or missing is not None or graph is not None
         super().__init__(Windows(store, bounds, stride, ahead, may_share))
 

@@ -2,7 +2,7 @@
 
 import configparser
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +10,12 @@ import numpy as np
 
 from loader.errors import DataError, missing_name
 from loader.files.csv.dialect import is_number
+from loader.files.csv.reader import CsvReader
 from loader.files.file import File
+from loader.files.reader import Reader
+from loader.kinds.series.checks import node_numbers
 from loader.kinds.series.readings import Readings, in_blocks
-from loader.kinds.series.sheet import Sheet, open_csv
+from loader.kinds.series.tabular import cell_place, data_columns, read_attributes, read_floats, read_matrix
 
 FILES = ("properties.ini", "data.csv", "graph.csv", "node-attrs.csv", "edge-attrs.csv", "time-attrs.csv")
 _ENDS = ("FROM", "TO")
@@ -28,7 +31,7 @@ def read_folder(folder: str, files: Mapping[str, File], gaps: bool) -> dict[str,
     nodes, dimensions = _properties(files["properties.ini"])
     observations = _observations(files["data.csv"], nodes, dimensions, gaps)
     if "graph.csv" in files:
-        edges = Sheet(open_csv(files["graph.csv"], header=None)).nodes(_ENDS, nodes)
+        edges = _read_nodes(_open(files["graph.csv"], header=None), _ENDS, nodes)
     else:
         edges = np.arange(nodes).repeat(2).reshape(-1, 2)
     fields = {"observations": observations, "edges": edges}
@@ -45,9 +48,9 @@ def _properties(file: File) -> tuple[int, int]:
     parser = configparser.ConfigParser(
         interpolation=None, inline_comment_prefixes=("#", ";"), allow_no_value=True
     )
-    with file.reading(), file.contents() as stream:
+    with file.reading(), file.contents() as handle:
         # Indented lines would otherwise continue the value above them.
-        lines = map(str.strip, stream.read().decode("utf-8-sig").splitlines())
+        lines = map(str.strip, handle.read().decode("utf-8-sig").splitlines())
         try:
             parser.read_file(lines, "the file")
         except configparser.Error as error:
@@ -67,49 +70,66 @@ def _properties(file: File) -> tuple[int, int]:
     return count("NumNodes"), count("NumDims")
 
 
+def _open(file: File, header: bool | None) -> Reader:
+    with file.reading():
+        return CsvReader(file, header=header)
+
+
+def _expect_rows(reader: Reader, count: int, reason: str) -> None:
+    if sum(reader.segments) != count:
+        raise DataError(f"{reader.name}: expected {count} rows ({reason}), found {sum(reader.segments)}")
+
+
+def _read_nodes(reader: Reader, names: Sequence[str], nodes: int) -> np.ndarray:
+    return node_numbers(read_matrix(reader, names), nodes, cell_place(reader, names))
+
+
 def _observations(file: File, nodes: int, dimensions: int, gaps: bool) -> Readings:
-    sheet = Sheet(open_csv(file, header=False), ", with no header")
-    values, place = sheet.matrix(sheet.names, gaps), sheet.place(sheet.names)
-    sheet.expect_rows(nodes * dimensions, f"NumNodes {nodes} times NumDims {dimensions}, and no header")
+    reader = _open(file, header=False)
+    values, place = (
+        read_matrix(reader, reader.names, gaps, ", with no header"),
+        cell_place(reader, reader.names),
+    )
+    _expect_rows(reader, nodes * dimensions, f"NumNodes {nodes} times NumDims {dimensions}, and no header")
     steps = values.reshape(nodes, dimensions, -1).transpose(2, 0, 1)
     return in_blocks(steps, lambda at: place((at[1] * dimensions + at[2], at[0])))
 
 
 def _node_attrs(file: File, nodes: int) -> np.ndarray:
-    sheet = Sheet(open_csv(file, header=True))
-    sheet.expect_rows(nodes, "one a node, below a header")
-    listed = sheet.nodes(sheet.names[:1], nodes)[:, 0]
+    reader = _open(file, header=True)
+    _expect_rows(reader, nodes, "one a node, below a header")
+    listed = _read_nodes(reader, reader.names[:1], nodes)[:, 0]
     _, rows = np.unique(listed, return_index=True)
     if len(rows) < nodes:
         row = int(np.setdiff1d(np.arange(nodes), rows)[0])
-        raise DataError(f"{sheet.reader.place(row)}: the first column lists node {listed[row]} a second time")
-    return sheet.attributes(sheet.names[1:])[rows]
+        raise DataError(f"{reader.place(row)}: the first column lists node {listed[row]} a second time")
+    return read_attributes(reader, reader.names[1:])[rows]
 
 
 def _edge_attrs(file: File, edges: np.ndarray, nodes: int) -> np.ndarray:
-    sheet = Sheet(open_csv(file, header=True))
-    sheet.expect_rows(len(edges), "one an edge, below a header")
-    ends = [sheet.reader.field(name).name for name in _ENDS] if sheet.reader.has(*_ENDS) else sheet.names[:2]
+    reader = _open(file, header=True)
+    _expect_rows(reader, len(edges), "one an edge, below a header")
+    ends = [reader.field(name).name for name in _ENDS] if reader.has(*_ENDS) else reader.names[:2]
     if len(ends) < 2:
         raise DataError(f"{file.name}: the first two columns must repeat graph.csv, but there is only one")
-    listed = sheet.nodes(ends, nodes)
+    listed = _read_nodes(reader, ends, nodes)
     for row in np.flatnonzero((listed != edges).any(axis=1))[:1]:
         raise DataError(
-            f"{sheet.reader.place(row)}: the edge is {listed[row].tolist()}, but must repeat "
+            f"{reader.place(row)}: the edge is {listed[row].tolist()}, but must repeat "
             f"{edges[row].tolist()}, the graph's edge in that place"
         )
-    return sheet.attributes([name for name in sheet.named() if name not in ends])
+    return read_attributes(reader, [name for name in data_columns(reader) if name not in ends])
 
 
 def _time_attrs(file: File, times: int) -> np.ndarray:
-    """Either way round, as long as the shape tells which."""
-    sheet = Sheet(open_csv(file, header=True))
-    names = sheet.named()
+    """The file may have a row or a column for each time. Its shape must tell which."""
+    reader = _open(file, header=True)
+    names = data_columns(reader)
     if all(map(is_number, names)) and not _ascending(float(name.replace(",", ".")) for name in names):
         raise DataError(
             f"{file.name}: the first row holds numbers that are not ascending times; add a header row"
         )
-    values = sheet.reals(names)
+    values = read_floats(reader, names)
     if values.shape == (times, times) and times > 1:
         raise DataError(
             f"{file.name}: with {times} rows and {times} columns, either could be the times; "
@@ -118,9 +138,9 @@ def _time_attrs(file: File, times: int) -> np.ndarray:
     if times not in values.shape or not values.size:
         raise DataError(
             f"{file.name}: expected a header, and a row or a column for each of {times} times; "
-            f"found {sheet.rows} rows of {len(names)} columns"
+            f"found {len(values)} rows of {len(names)} columns"
         )
-    if sheet.rows == times:
+    if len(values) == times:
         return values
     numbered = [re.fullmatch(r"\D+(\d+)", name) for name in names]
     if all(numbered) and not _ascending(int(match[1]) for match in numbered if match):

@@ -34,10 +34,8 @@ def checked(fields: Mapping[str, Any], origin: str, file: str | None = None, gap
     readings = fields["observations"]
     if not isinstance(readings, Readings):
         readings = by_node(readings, f"{origin}: observations", gaps)
-        if (
-            "edges" not in fields
-            and _shape(fields["adjacency"]) == 2 * readings.shape[:1] != 2 * readings.shape[1:2]
-        ):
+        shape = () if "edges" in fields else tuple(getattr(fields["adjacency"], "shape", ()))
+        if shape == 2 * readings.shape[:1] != 2 * readings.shape[1:2]:  # (T, T), and not (N, N).
             raise DataError(
                 f"{origin}: adjacency fits the second axis of observations, not the first. {TIME_FIRST}"
             )
@@ -72,20 +70,16 @@ def checked(fields: Mapping[str, Any], origin: str, file: str | None = None, gap
 
 
 def unused_keys(fields: Mapping[str, Any]) -> list[str]:
-    """The keys that `checked` passes over."""
+    """The keys that `checked` ignores."""
     used = _KEYS if "edges" in fields else (*_KEYS, "adjacency")
     return [str(name) for name in fields if name not in used]
 
 
 def looks_time_first(graph: Graph) -> bool:
-    """Whether the edges suit the axis that is taken for time, and leave most of the nodes alone."""
+    """Whether time and nodes seem swapped: the edges fit the number of times, and reach few of the nodes."""
     times, nodes, _ = graph.readings.shape
     confirmed = graph.node_attrs is not None or graph.time_attrs is not None
     return not confirmed and len(graph.edges) > 0 and times / 2 <= graph.edges.max() + 1 <= times <= nodes / 2
-
-
-def _shape(matrix: Any) -> tuple[int, ...]:
-    return tuple(getattr(matrix, "shape", ()))
 
 
 def _check_keys(fields: Mapping[str, Any], origin: str) -> None:

@@ -1,12 +1,14 @@
 """Copying windows into a batch. Each kernel writes every byte of its `out`.
 
-`firsts` is the store's. `graphs` and `starts` are those of the real windows; further rows are fillers.
+`firsts` is `Store.firsts`. `graphs` and `starts` have an entry for each real window; the other rows are
+fillers. Each kernel fills several fields, which is up to twice as fast as calling `Runs` for each.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from loader.fields.gathering import mark
 from loader.inlining import inline
 from loader.jit import copy_run, fill, kernel, lean_kernel, prefetch
 from loader.kinds.series.store import CELLS, EDGES, NODES, TIMES, Arrays
@@ -80,21 +82,14 @@ def _count(firsts: np.ndarray, graphs: np.ndarray, counts: np.ndarray) -> None:
         counts[b] = firsts[graphs[b] + 1] - firsts[graphs[b]] if b < len(graphs) else 0
 
 
-@inline
-def _mark(counts: np.ndarray, mask: np.ndarray) -> None:
-    for b in range(len(mask)):
-        fill(mask[b], 0, counts[b], 1)
-        fill(mask[b], counts[b], mask.shape[1], 0)
-
-
 @lean_kernel
 def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedNodes) -> None:
     _pad(source.center_mask, firsts[NODES], graphs, out.center_mask)
     _pad(source.node_attrs, firsts[NODES], graphs, out.node_attrs)
     _count(firsts[NODES], graphs, out.num_nodes)
     _count(firsts[EDGES], graphs, out.num_edges)
-    _mark(out.num_nodes, out.node_mask)
-    _mark(out.num_edges, out.edge_mask)
+    mark(out.num_nodes, out.node_mask)
+    mark(out.num_edges, out.edge_mask)
 
 
 @lean_kernel
@@ -133,7 +128,7 @@ def join_graphs(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: Uni
 
 @inline
 def _fetch(source: np.ndarray, start: int, count: int) -> None:
-    """With a constant step the compiler would unroll this loop, and that makes a batch a third slower."""
+    """Prefetch a run. With a constant step the compiler would unroll the loop, which is a third slower."""
     at, line = start, _CACHE_LINE // source.strides[0]
     while at < start + count:
         prefetch(source, at)
@@ -161,7 +156,7 @@ def fill_steps(
     for b, g in enumerate(graphs):
         counts[b] = (firsts[NODES, g + 1] - firsts[NODES, g]) * width
         begins[b] = firsts[CELLS, g] * width + starts[b] * counts[b]
-    # Windows are anywhere in the series, so the processor cannot foresee them. (later, other) runs ahead.
+    # Windows lie anywhere in the series, so step `later` of window `other` is prefetched ahead of the copy.
     later, other = divmod(min(_FLOATS_AHEAD // max(counts[0], 1) + 1, _MOST_RUNS_AHEAD), size)
     for t in range(steps):
         for b in range(size):

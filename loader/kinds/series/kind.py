@@ -40,12 +40,7 @@ class Windows(Kind):
     schema = pa.schema({"graph": pa.int64(), "start": pa.int64()})
 
     def __init__(
-        self,
-        store: Store,
-        window: tuple[int, int] | None,
-        stride: int,
-        horizon: int = 0,
-        may_share: bool = False,
+        self, store: Store, window: tuple[int, int] | None, stride: int, horizon: int, may_share: bool
     ) -> None:
         self.store = store
         self.window = window
@@ -82,9 +77,6 @@ class Windows(Kind):
         block = {"graph": graphs, "start": starts, KEPT + "graph": graphs, KEPT + "start": starts}
         return block if self.store.labels is None else {**block, LABELS: self.store.labels[graphs]}
 
-    def build(self, chunk: Block, request: Request) -> SeriesBatch:
-        return self._build(Assembler(self.store, self.horizon), None, chunk, request)
-
     def builder(self, settings: Settings) -> Build:
         fixed = settings.layout == "fixed"
         varies = self.window is not None and self.window[0] < self.window[1]
@@ -96,14 +88,14 @@ class Windows(Kind):
         return partial(self._build, Assembler(self.store, self.horizon, settings, self.may_share), seed)
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
-        """A block has no values. They are scaled on their way into a batch."""
+        """A block holds no observations. `Assembler` scales them as it copies them."""
         return block
 
     def scaler_rows(self, blocks: Iterable[Block]) -> np.ndarray:
         """Every node at every time that some window or its targets cover, once. A gap is NaN."""
         store = self.store
         first_times = store.firsts[TIMES]
-        depth = np.zeros(first_times[-1] + 1, np.int64)
+        depth = np.zeros(first_times[-1] + 1, np.int64)  # A difference array of the windows over each step.
         for block in blocks:
             starts = first_times[block["graph"]] + block["start"]
             np.add.at(depth, starts, 1)
@@ -134,7 +126,7 @@ class Windows(Kind):
         return f"{self.store.checksums} {self.window} {self.stride} {stretches}{horizon}"
 
     def _build(self, assemble: Assembler, seed: int | None, chunk: Block, request: Request) -> SeriesBatch:
-        """With a seed, the length is drawn. It depends on the batch's position alone."""
+        """With a seed, the length is random. It depends only on the epoch and the batch's number."""
         graphs = chunk["graph"][request.rows]
         if self.window is None:
             steps = (
@@ -146,12 +138,12 @@ class Windows(Kind):
                 steps = low + key(seed, "window", request.epoch, request.number) % (steps - low + 1)
         return assemble(graphs, chunk["start"][request.rows], steps, request)
 
-    def _common_length(self, graphs: np.ndarray, user: str, advice: str) -> int:
+    def _common_length(self, graphs: np.ndarray, what: str, advice: str) -> int:
         lengths = self.lengths[graphs]
         if lengths.min() != lengths.max():
             short, long = (self.store.origins[graphs[i]] for i in (lengths.argmin(), lengths.argmax()))
             raise DataError(
-                f"{short}: the series has {lengths.min()} steps, but {lengths.max()} in {long}, and {user} "
+                f"{short}: the series has {lengths.min()} steps, but {lengths.max()} in {long}, and {what} "
                 f"cannot hold unequal lengths; {advice}"
             )
         return int(lengths[0])

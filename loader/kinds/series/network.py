@@ -14,15 +14,17 @@ from loader.columns.values import is_list, numbers, ragged
 from loader.errors import DataError, warn
 from loader.files import pickles
 from loader.files.csv.dialect import is_number
+from loader.files.csv.options import Stated
+from loader.files.cursor import whole
 from loader.files.file import File
 from loader.files.finding import find, is_path
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file
 from loader.files.memory import from_object
 from loader.files.reader import Reader
+from loader.kinds.series import tabular
 from loader.kinds.series.checks import Place, as_numbers, indexed, node_numbers
 from loader.kinds.series.graph import from_adjacency, unused_keys
 from loader.kinds.series.readings import Readings
-from loader.kinds.series.sheet import CSV_SUFFIXES, Sheet, is_table, open_with_or_without_header
 
 Fields = dict[str, Any]
 
@@ -61,23 +63,23 @@ class Network:
         graph = self._graph
         if isinstance(graph, Mapping):
             return dict(graph)
-        if is_table(graph):
+        if tabular.is_table(graph):
             return _from_table(from_object(graph), nodes, headed=True)
         if not isinstance(graph, File):
             return _from_array(graph, nodes, "graph")
-        if graph.suffix in CSV_SUFFIXES:
-            reader, headed = open_with_or_without_header(graph, partial(_is_header, nodes))
+        if graph.suffix in tabular.CSV_SUFFIXES:
+            reader, headed = tabular.open_guessing_header(graph, partial(_is_header, nodes), Stated())
             return _from_table(reader, nodes, headed)
         if graph.suffix in PICKLE_SUFFIXES:
-            with graph.reading(), graph.contents() as stream:
-                found = next(pickles.load_all(stream, graph.name), None)
+            with graph.reading(), graph.contents() as handle:
+                found = next(pickles.load_all(handle, graph.name), None)
                 if isinstance(found, list | tuple):
                     return _from_dcrnn(found, nodes, graph.name)
         return _from_table(open_file(graph, self._member, _FORMATS), nodes, headed=True)
 
 
 class _Nodes:
-    """The nodes of a series. `rows` finds one by its name, and is empty if they only have numbers."""
+    """The nodes of a series. `rows` maps each id to its position, and is empty if the ids are 0, 1, 2, ..."""
 
     def __init__(self, readings: Readings, origin: str) -> None:
         self.count, self.origin = readings.shape[1], origin
@@ -88,7 +90,7 @@ class _Nodes:
             raise DataError(f"{origin}: two nodes have the same id, but for spaces or leading zeros")
 
     def among(self, ids: Sequence[Any], what: str) -> np.ndarray:
-        """Where each node stands among the ids of a matrix's rows or columns."""
+        """Each node's position among the ids of a matrix's rows or columns."""
         rows = {_key(name): row for row, name in enumerate(ids)}
         if len(rows) < len(ids):
             raise DataError(f"{what}: an id is listed twice")
@@ -102,7 +104,7 @@ class _Nodes:
         raise DataError(f"{what}: it lacks {len(lost):,} of the nodes in {self.origin}, such as {lost[0]!r}")
 
     def find(self, ends: np.ndarray, what: str, place: Place) -> np.ndarray:
-        """The node of each end of each edge, by id or else by number. It is -1 for an id with no readings."""
+        """The position of each edge's nodes, found by id or else given as such. -1 is an unknown id."""
         if self.rows and ends.size:
             distinct, which = np.unique(ends, return_inverse=True)
             keys = list(map(_key, distinct.tolist()))
@@ -117,7 +119,7 @@ class _Nodes:
                 )
             if rows.max() >= 0:
                 alone = sorted(self.rows.keys() - set(keys))
-                if alone and rows.min() < 0:  # Either alone is usual. Together they suggest a misspelling.
+                if alone and rows.min() < 0:  # Isolated nodes and unknown ids together suggest a typo.
                     warn(
                         f"{what}: no edge names {len(alone):,} of the nodes in {self.origin}, such as "
                         f"{alone[0]!r}. Edges of unknown ids, such as {keys[rows.argmin()]!r}, are left out."
@@ -127,28 +129,30 @@ class _Nodes:
             raise DataError(f"{what}: it has text, but the nodes of {self.origin} have only numbers")
         return node_numbers(ends if ends.size else np.zeros((0, 2)), self.count, place)
 
-    def could_be(self, ends: np.ndarray) -> bool:
+    def include(self, ends: np.ndarray) -> bool:
+        """Whether each of these is the id or the position of a node."""
         return set(map(_key, ends.ravel().tolist())) <= {*self.keys, *self.numbers}
 
 
 def _key(name: Any) -> str:
     """An id as text, the same whether it was stored as bytes, text, an integer or a whole float."""
     text = (name.decode("latin1") if isinstance(name, bytes) else str(name)).strip()
-    whole = re.fullmatch(r"0*([0-9]+)(\.0*)?", text)
-    return whole[1] if whole else text
+    integer = re.fullmatch(r"0*([0-9]+)(\.0*)?", text)
+    return integer[1] if integer else text
 
 
 def _is_header(nodes: _Nodes, cells: list[str]) -> bool:
     keys = list(map(_key, cells))
     numeric = list(map(is_number, cells))
     if sorted(keys) == sorted(nodes.keys) and len(cells) > (3 if all(numeric) else 2):
-        return True  # A matrix below its nodes' ids.
+        return True  # The ids of a matrix's columns.
     if len(cells) > 2 and all(numeric[2:]) and cells[0] and not any(numeric[:2]):
         return False  # An edge between ids that are text.
     return not all(is_number(cell) or _key(cell) in nodes.rows for cell in cells[:2])
 
 
 def _from_dcrnn(found: Sequence[Any], nodes: _Nodes, what: str) -> Fields:
+    """The pickle that DCRNN distributes with METR-LA and PEMS-BAY."""
     if (
         len(found) != 3
         or not isinstance(found[1], dict)
@@ -182,7 +186,7 @@ def _from_array(graph: Any, nodes: _Nodes, what: str) -> Fields:
     if not array.size:
         return {"edges": []}
     if array.shape == (nodes.count, nodes.count) and not by_name:
-        if nodes.count != 2 or array.dtype.kind in "bf" or not nodes.could_be(array):
+        if nodes.count != 2 or array.dtype.kind in "bf" or not nodes.include(array):
             return _from_matrix(array, nodes, what)
         if array.tolist() != [[0, 1], [1, 0]]:  # That one is the same graph either way.
             raise DataError(f"{what} {_EITHER}")
@@ -212,49 +216,53 @@ def _with_names(graph: Any, what: str) -> np.ndarray | None:
 
 
 def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
-    sheet, what = Sheet(reader), reader.name
-    names = sheet.named()
+    """A sparse matrix, an array, an edge list, or a matrix with or without ids. `headed`: it has a header."""
+    what, names, rows = reader.name, tabular.data_columns(reader), sum(reader.segments)
     if reader.sparse_width is not None:
         import scipy.sparse
 
-        (values, offsets), (columns, _) = (ragged(sheet.table[name], name) for name in ("values", "indices"))
-        shape = sheet.rows, reader.sparse_width
-        return _from_matrix(scipy.sparse.csr_array((values, columns, offsets), shape), nodes, what)
+        table = whole(reader)
+        (values, offsets), (columns, _) = (ragged(table[name], name) for name in ("values", "indices"))
+        return _from_matrix(
+            scipy.sparse.csr_array((values, columns, offsets), (rows, reader.sparse_width)), nodes, what
+        )
     if len(names) == 1 and is_list(reader.field(names[0]).type):
-        return _from_array(numbers(sheet.table[names[0]], names[0]), nodes, what)
+        return _from_array(numbers(whole(reader, names).column(0), names[0]), nodes, what)
     for pair in _ENDS:
         if reader.has(*pair):
-            return _from_edges(sheet, [reader.field(name).name for name in pair], nodes)
+            return _from_edges(reader, [reader.field(name).name for name in pair], nodes)
     if headed:
-        for label in sheet.names[:1] + sorted(reader.incidental & set(sheet.names)):
-            ids, rest = sheet.cells(label).to_pylist(), [name for name in names if name != label]
+        for label in reader.names[:1] + sorted(reader.incidental & set(reader.names)):
+            ids, rest = tabular.read_cells(reader, label), [name for name in names if name != label]
             if len(ids) == len(rest) and sorted(map(_key, ids)) == sorted(map(_key, rest)):
-                return _from_labelled(sheet.reals(rest), ids, rest, nodes, what)
-    if sheet.rows == len(names):
-        if headed and (len(names) > 3 or (len(names) == nodes.count and nodes.could_be(np.array(names)))):
-            return _from_labelled(sheet.reals(names), names, names, nodes, what)
-        if not headed and len(names) == nodes.count <= 3 and nodes.could_be(_ends(sheet, names[:2])):
+                return _from_labelled(tabular.read_floats(reader, rest), ids, rest, nodes, what)
+    if rows == len(names):
+        if headed and (len(names) > 3 or (len(names) == nodes.count and nodes.include(np.array(names)))):
+            return _from_labelled(tabular.read_floats(reader, names), names, names, nodes, what)
+        if not headed and len(names) == nodes.count <= 3 and nodes.include(_ends(reader, names[:2])):
             if all(pa.types.is_string(reader.field(name).type) for name in names[:2]):
-                return _from_edges(sheet, names[:2], nodes)
+                return _from_edges(reader, names[:2], nodes)
             raise DataError(f"{what}: it {_EITHER}, or add the header from,to")
         if not headed and (len(names) > 3 or len(names) == nodes.count):
-            return _from_matrix(sheet.reals(names), nodes, what)
+            return _from_matrix(tabular.read_floats(reader, names), nodes, what)
     if len(names) < 2:
         raise DataError(f"{what}: an edge list needs the columns from and to, but there is only one")
-    return _from_edges(sheet, names[:2], nodes)
+    return _from_edges(reader, names[:2], nodes)
 
 
-def _from_edges(sheet: Sheet, ends: list[str], nodes: _Nodes) -> Fields:
+def _from_edges(reader: Reader, ends: list[str], nodes: _Nodes) -> Fields:
     """The further columns of numbers are the edges' attributes."""
-    edges = nodes.find(_ends(sheet, ends), sheet.reader.name, sheet.place(ends))
+    edges = nodes.find(_ends(reader, ends), reader.name, tabular.cell_place(reader, ends))
     known = (edges >= 0).all(axis=1)
-    attributes = sheet.attributes([name for name in sheet.named() if name not in ends])
+    attributes = tabular.read_attributes(
+        reader, [name for name in tabular.data_columns(reader) if name not in ends]
+    )
     return {"edges": edges[known], "edge_attrs": attributes[known] if attributes.shape[1] else None}
 
 
-def _ends(sheet: Sheet, names: list[str]) -> np.ndarray:
-    columns = [sheet.cells(name).to_pylist() for name in names]
+def _ends(reader: Reader, names: list[str]) -> np.ndarray:
+    columns = [tabular.read_cells(reader, name) for name in names]
     for index, column in enumerate(columns):
         for blank in {None, ""}.intersection(column):
-            raise DataError(f"{sheet.place(names)((column.index(blank), index))} is empty")
+            raise DataError(f"{tabular.cell_place(reader, names)((column.index(blank), index))} is empty")
     return np.array(columns).T

@@ -1,4 +1,4 @@
-"""A series on its way into the store, a block of steps at a time, so that it is never held twice."""
+"""A series as blocks of steps, which are checked and stored one by one so that it is never held twice."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class Readings(NamedTuple):
     def _write(self, block: np.ndarray, start: int, out: np.ndarray, missing: float | None) -> None:
         values = np.asarray(block)
         if missing is not None:
-            with np.errstate(over="ignore"):  # The mark may have been stored in either precision.
+            with np.errstate(over="ignore"):  # The marker may have been stored as float32 or float64.
                 marked = (values == missing) | (values == np.float32(missing)) & (abs(missing) < 1e38)
             gaps = marked | np.isnan(values) | np.ma.getmask(block)
             values = np.where(gaps, values.dtype.type(0), values)

@@ -63,24 +63,25 @@ def _from_memory(source: Any, gaps: bool) -> list[Graph]:
 
 
 def _role(file: File) -> str:
+    """The file's name, spelled as in `FILES`."""
     return os.path.basename(file.name).lower().replace("_", "-").removesuffix(".gz")
 
 
 def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File | dict[str, File]]]:
     """Each graph's path, label, and JSON file or folder's files by role. `named` are the paths as typed."""
     folders = {os.path.dirname(file.name) for file, _, _ in entries if _role(file) in FILES}
-    filling: dict[str, dict[str, File]] = {}
+    by_folder: dict[str, dict[str, File]] = {}
     graphs: list[tuple[str, Any, File | dict[str, File]]] = []
     for file, label, _ in entries:
         folder, role = os.path.dirname(file.name), _role(file)
         if role in FILES:
-            earlier = filling.get(folder, {}).get(role)
+            earlier = by_folder.get(folder, {}).get(role)
             if earlier and earlier.name != file.name:
                 raise DataError(f"{file.name}: {earlier.name} is also the folder's {role}; remove one")
-            if earlier or folder not in filling:  # A folder that is listed twice is two graphs.
-                filling[folder] = {}
-                graphs.append((folder or os.curdir, label, filling[folder]))
-            filling[folder][role] = file
+            if earlier or folder not in by_folder:  # A folder that is listed twice is two graphs.
+                by_folder[folder] = {}
+                graphs.append((folder or os.curdir, label, by_folder[folder]))
+            by_folder[folder][role] = file
         elif file.name in named and file.suffix in _FOLDER_SUFFIXES:
             raise DataError(
                 f"{file.name}: a graph is a JSON file, or a folder with properties.ini and data.csv. "
@@ -95,10 +96,10 @@ def _read_json(file: File, gaps: bool) -> dict[str, Any]:
     """PyTorch Geometric Temporal's layout."""
     import orjson
 
-    with file.reading(), file.contents() as stream:
+    with file.reading(), file.contents() as handle:
         try:
-            parse = json.loads if gaps else orjson.loads  # Only the slower one takes NaN.
-            content = parse(stream.read().decode("utf-8-sig"))
+            parse = json.loads if gaps else orjson.loads  # orjson is faster, but refuses NaN.
+            content = parse(handle.read().decode("utf-8-sig"))
         except ValueError as error:
             raise DataError(f"{file.name}: not JSON in UTF-8: {error}") from error
     if not isinstance(content, dict):

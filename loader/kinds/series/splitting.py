@@ -23,7 +23,7 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
             part.kind = kind.stretches(low, high)
             parts.append(part)
     else:
-        ticks, spans = _clock(kind, graphs, starts)
+        ticks, spans = _steps_in_view(kind, graphs, starts)
         parts = [
             selection.subset((ticks >= low[graphs]) & (ticks + kind.lengths[graphs] <= high[graphs]))
             for low, high in pairwise(_cuts(spans, fractions))
@@ -50,11 +50,11 @@ def _cuts(spans: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
     return np.array([cut_points(span, fractions) for span in distinct.tolist()])[which].T
 
 
-def _clock(kind: Windows, graphs: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's start, and each graph's length, counting only the time that belongs to the view.
+def _steps_in_view(kind: Windows, graphs: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's start, and each graph's length, counting only the steps that belong to the view.
 
-    Time under windows that the view has dropped does not count. Time that only the stride leaves
-    out does, so that a whole series is cut at the same step for every stride.
+    Steps covered only by windows that the view has dropped do not count. Steps that the stride skips
+    do, so that a whole series is cut at the same step for every stride.
     """
     length, times = kind.lengths[graphs], kind.store.times[graphs]
     last = np.append(graphs[1:] != graphs[:-1], True)

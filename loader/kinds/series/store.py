@@ -130,10 +130,10 @@ def _same(graphs: Sequence[Graph], values: Sequence[Any], what: str) -> Any:
 
 
 def _attributes(graphs: Sequence[Graph], name: str, counts: np.ndarray) -> np.ndarray:
-    """A graph with no edges has no say in the width of the edge attributes, unless none has any."""
-    voters = [graph for graph, count in zip(graphs, counts, strict=True) if count] or graphs[:1]
-    parts = [getattr(graph, name) for graph in voters]
-    if _same(voters, [None if part is None else part.shape[1] for part in parts], f"the width of {name}"):
+    """One attribute of all graphs. The width of a graph with no edges is ignored, unless all have none."""
+    filled = [graph for graph, count in zip(graphs, counts, strict=True) if count] or graphs[:1]
+    parts = [getattr(graph, name) for graph in filled]
+    if _same(filled, [None if part is None else part.shape[1] for part in parts], f"the width of {name}"):
         return _joined(parts, np.float32)
     return np.zeros((counts.sum(), 0), np.float32)
 

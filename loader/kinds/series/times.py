@@ -5,24 +5,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns.values import is_numeric
-from loader.errors import DataError, require, warn
-from loader.files.cursor import Cursor
+from loader.errors import DataError, warn
+from loader.files.cursor import whole
 from loader.files.hdf5.reader import Hdf5Reader
 from loader.files.reader import Reader
 
-_TIMES = ("time", "times", "timestamp", "timestamps", "date", "datetime", "step")
-_NAMES = (*_TIMES, "index", "unnamed: 0")
+_TIME_NAMES = ("time", "times", "timestamp", "timestamps", "date", "datetime", "step")
+_INDEX_NAMES = (*_TIME_NAMES, "index", "unnamed: 0")
 _A_MONDAY = np.datetime64("1970-01-05")
 
 
 def time_columns(reader: Reader) -> list[str]:
-    """The columns that are no nodes, because they hold dates or are named for time."""
-    return [field.name for field in reader.schema if _is_date(field.type) or field.name.casefold() in _NAMES]
+    """The columns that are not nodes: those of dates, and those with a name such as "time"."""
+    return [
+        field.name for field in reader.schema if _is_date(field.type) or field.name.casefold() in _INDEX_NAMES
+    ]
 
 
-def time_features(reader: Reader, member: str | None) -> np.ndarray | None:
+def time_features(reader: Reader) -> np.ndarray | None:
     """float32 (T, 2): the share of the day, and of the week from Monday, that has passed in local time."""
-    stamps = _stamps(reader, member)
+    stamps = _stamps(reader)
     if stamps is None:
         _check_undated(reader)
         return None
@@ -37,21 +39,22 @@ def _is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def _is_scalar(kind: pa.DataType) -> bool:
+def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
-def _stamps(reader: Reader, member: str | None) -> pa.Array | None:
+def _stamps(reader: Reader) -> pa.Array | None:
     dated = [field.name for field in reader.schema if _is_date(field.type)]
     if dated:
         return _column(reader, max(dated, key=lambda name: pa.types.is_timestamp(reader.field(name).type)))
-    return _pandas_index(reader, member) if isinstance(reader, Hdf5Reader) else None
+    stamps, pickled_zone = reader.time_index() if isinstance(reader, Hdf5Reader) else (None, False)
+    if pickled_zone:
+        warn(f"{reader.name}: the time zone is stored as a pickle, so the time of day is in UTC.")
+    return stamps
 
 
 def _column(reader: Reader, name: str) -> pa.Array:
-    sizes = [(segment, size) for segment, size in enumerate(reader.segments) if size]
-    tables = [Cursor(reader, segment, [name], size).take(np.arange(size)) for segment, size in sizes]
-    return pa.concat_tables(tables).column(0).combine_chunks()
+    return whole(reader, [name]).column(0).combine_chunks()
 
 
 def _check_undated(reader: Reader) -> None:
@@ -64,7 +67,7 @@ def _check_undated(reader: Reader) -> None:
             "time_attrs, and their order is not checked."
         )
         return
-    for name in (f.name for f in fields if f.name.casefold() in _TIMES and _is_scalar(f.type)):
+    for name in (f.name for f in fields if f.name.casefold() in _TIME_NAMES and _is_number(f.type)):
         try:
             ticks = _column(reader, name).to_numpy(zero_copy_only=False)
         except DataError:  # An archive's other arrays may have any length.
@@ -76,29 +79,8 @@ def _check_undated(reader: Reader) -> None:
             )
 
 
-def _pandas_index(reader: Hdf5Reader, member: str | None) -> pa.Array | None:
-    """The index of a frame in pandas' fixed or table format, if it holds dates."""
-    with reader.reading(), reader.file.open() as stream, require("h5py", "hdf5").File(stream, "r") as root:
-        key = member or root.visititems(lambda name, node: name if "pandas_type" in node.attrs else None)
-        if key is None or "pandas_type" not in root[key].attrs:
-            return None
-        frame = root[key]
-        fixed = "axis1" in frame
-        dataset = frame.get("axis1" if fixed else "table")
-        kind = b"" if dataset is None else bytes(dataset.attrs.get("kind" if fixed else "index_kind", b""))
-        if not kind.startswith(b"datetime64"):
-            return None
-        ticks = np.asarray(dataset[:] if fixed else dataset["index"], np.int64)
-        stamps = pa.array(ticks.view(kind.decode() if b"[" in kind else "datetime64[ns]"))
-        zone = bytes(dataset.attrs.get("tz", b"")).decode("latin1")
-        if "\n" in zone or b"tz\n" in bytes(frame.attrs.get("info", b"")):
-            warn(f"{reader.name}: the time zone is stored as a pickle, so the time of day is in UTC.")
-        elif zone and zone != "N.":  # That is how PyTables stores None.
-            return stamps.cast(pa.timestamp(stamps.type.unit, zone.removeprefix("dateutil/")))
-        return stamps
-
-
 def _check_steps(times: np.ndarray, reader: Reader) -> None:
+    """Refuse times that are missing or do not ascend, and warn of steps far from the median step."""
     for row in np.flatnonzero(np.isnat(times))[:1]:
         raise DataError(f"{reader.place(row)}: the time is missing")
     steps = np.diff(times)

@@ -1,4 +1,4 @@
-"""Series that come time first, with their graph apart: tables of time by node, and arrays (T, N, d)."""
+"""Sources whose first axis is time, and whose graph comes from `graph=`: wide tables and arrays."""
 
 import os
 import re
@@ -7,13 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from loader.columns.values import fixed_shape, is_list, numbers, numeric_field
-from loader.errors import DataError, RowError
+from loader.columns.values import fixed_shape, is_list, numeric_field
+from loader.errors import DataError
 from loader.files.csv.dialect import is_number
 from loader.files.csv.options import Stated
-from loader.files.cursor import Cursor
+from loader.files.cursor import tables
 from loader.files.file import File, format_suffix
 from loader.files.finding import Entry, find, labelled
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file, with_csv
@@ -22,7 +21,7 @@ from loader.files.reader import IN_MEMORY, Reader
 from loader.kinds.series.graph import Graph, checked
 from loader.kinds.series.network import Network
 from loader.kinds.series.readings import BLOCK_VALUES, GAP_ADVICE, Readings, by_time, check_time_first
-from loader.kinds.series.sheet import CSV_SUFFIXES, is_table, open_with_or_without_header
+from loader.kinds.series.tabular import CSV_SUFFIXES, is_table, open_guessing_header, stack
 from loader.kinds.series.times import time_columns, time_features
 
 _FORMATS = {suffix: opener for suffix, opener in {**NESTED, **FLAT}.items() if suffix not in PICKLE_SUFFIXES}
@@ -34,7 +33,7 @@ _OWN_GRAPH = (
 
 
 def is_wide(source: Any) -> bool:
-    """Whether a source can be nothing else. A CSV file or a folder could be in the layout of `folder`."""
+    """Whether a source is certainly a wide table or array. A CSV file or a folder may be a graph's folder."""
     return is_table(source) or all(
         isinstance(path, str)
         and not os.path.isdir(path)
@@ -46,7 +45,7 @@ def is_wide(source: Any) -> bool:
 
 def read_wide(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool) -> list[Graph]:
     """A graph for each file or table. The values are read later, straight into the store."""
-    entries = find(source, {*_FORMATS, ".ini"})  # That ending gives a CSV folder away.
+    entries = find(source, {*_FORMATS, ".ini"})  # Only a graph's CSV folder has an .ini file.
     if any(isinstance(entry.data, File) and entry.data.suffix in (".json", ".ini") for entry in entries):
         raise ValueError(_OWN_GRAPH)
     network = Network(graph)
@@ -59,7 +58,7 @@ def read_wide(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool
         if file or is_table(entry.data):
             reader = _open(entry, csv)
             readings = _readings(reader, gaps, graphs[0].readings.names if graphs else None)
-            times = time_features(reader, entry.member)
+            times = time_features(reader)
         elif isinstance(entry.data, Mapping) or (
             isinstance(entry.data, list | tuple) and any(isinstance(item, Mapping) for item in entry.data)
         ):
@@ -80,7 +79,7 @@ def _open(entry: Entry, csv: Mapping[str, Any] | None) -> Reader:
     stated = Stated.of({} if csv is None else csv)
     if file.suffix not in CSV_SUFFIXES or stated.header is not None:
         return open_file(file, entry.member, with_csv(_FORMATS, csv), [_ARRAY])
-    return open_with_or_without_header(file, partial(_is_header, file), stated)[0]
+    return open_guessing_header(file, partial(_is_header, file), stated)[0]
 
 
 def _is_header(file: File, cells: list[str]) -> bool:
@@ -101,7 +100,7 @@ def _is_header(file: File, cells: list[str]) -> bool:
 
 
 def _readings(reader: Reader, gaps: bool, order: list[str] | None) -> Readings:
-    """`order` is that of an earlier table's nodes, which this one takes if it has the same."""
+    """A table's series, still unread. If its nodes are those in `order`, they are put in that order."""
     others = reader.incidental | reader.unlisted | set(time_columns(reader))
     names = [name for name in reader.schema.names if name not in others]
     arrays = [name for name in names if is_list(reader.field(name).type)]
@@ -129,20 +128,9 @@ def _readings(reader: Reader, gaps: bool, order: list[str] | None) -> Readings:
 
 
 def _blocks(reader: Reader, names: list[str], shape: tuple[int, ...], gaps: bool) -> Iterator[np.ndarray]:
-    """Each block costs a call for every column, so a large table comes in a few dozen."""
+    """The series in blocks of steps. Each costs a call per column, so there are at most a few dozen."""
     step = max(BLOCK_VALUES // (shape[1] * shape[2]), shape[0] // 32, 1)
     done = 0
-    for segment, size in enumerate(reader.segments):
-        cursor = Cursor(reader, segment, names, step)
-        for start in range(0, size, step):
-            table: pa.Table = cursor.take(np.arange(start, min(start + step, size)))
-            try:
-                columns = [
-                    numbers(column, name, gaps) for name, column in zip(names, table.columns, strict=True)
-                ]
-            except RowError as error:
-                raise DataError(
-                    f"{reader.place(done + error.row)}: {error}{'' if gaps else GAP_ADVICE}"
-                ) from None
-            yield np.stack(columns).swapaxes(0, 1).reshape(len(table), *shape[1:])
-            done += len(table)
+    for table in tables(reader, names, step):
+        yield stack(reader, table, done, gaps, "" if gaps else GAP_ADVICE).reshape(len(table), *shape[1:])
+        done += len(table)

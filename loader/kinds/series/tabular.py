@@ -1,0 +1,102 @@
+"""A reader's columns as checked arrays. Errors name the line and the column."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns.values import is_numeric, is_text, numbers, numeric_field, plain
+from loader.errors import DataError, RowError, listing, warn
+from loader.files.csv.dialect import is_number
+from loader.files.csv.options import Stated
+from loader.files.csv.reader import CsvReader
+from loader.files.cursor import whole
+from loader.files.file import File
+from loader.files.reader import INDEX_COLUMN, Reader
+from loader.kinds.series.checks import Place, check_reals
+
+CSV_SUFFIXES = frozenset([".csv", ".tsv"])
+_TEXT_ADVICE = "; correct it, or remove the column"
+
+
+def is_table(data: Any) -> bool:
+    """Whether it is a data frame or an Arrow table."""
+    return hasattr(data, "columns")
+
+
+def open_guessing_header(
+    file: File, is_header: Callable[[list[str]], bool], stated: Stated
+) -> tuple[Reader, bool]:
+    """A CSV file, and whether it has a header. `is_header` judges the first row below any title."""
+    with file.reading():
+        reader = CsvReader(file, header=True, stated=stated)
+        row = [
+            "" if name in (INDEX_COLUMN, f"column {i}") else name for i, name in enumerate(reader.names, 1)
+        ]
+        return (reader, True) if is_header(row) else (CsvReader(file, header=False, stated=stated), False)
+
+
+def data_columns(reader: Reader) -> list[str]:
+    """The columns, without the index that a data frame writes."""
+    return [name for name in reader.names if name not in reader.incidental]
+
+
+def cell_place(reader: Reader, names: Sequence[str]) -> Place:
+    """Names the cell at (row, column) of these columns."""
+    return lambda index: f"{reader.place(index[0])}: column {names[index[1]]!r}"
+
+
+def stack(reader: Reader, table: pa.Table, first_row: int, gaps: bool, advice: str = "") -> np.ndarray:
+    """Rows of a reader as (rows, columns, ...). With `gaps` a null is NaN, and without it an error."""
+    try:
+        columns = [numbers(c, name, gaps) for name, c in zip(table.column_names, table.columns, strict=True)]
+    except RowError as error:
+        raise DataError(f"{reader.place(first_row + error.row)}: {error}{advice}") from None
+    return np.stack(columns).swapaxes(0, 1)
+
+
+def read_matrix(
+    reader: Reader, names: Sequence[str], gaps: bool = False, advice: str = _TEXT_ADVICE
+) -> np.ndarray:
+    """Columns of numbers as (rows, columns). `advice` ends the error for a column of text."""
+    for name in names:
+        _scalar_type(reader, numeric_field(reader, name, "its cells", advice).name)
+    return stack(reader, whole(reader, names), 0, gaps) if names else np.zeros((sum(reader.segments), 0))
+
+
+def read_floats(reader: Reader, names: Sequence[str]) -> np.ndarray:
+    """`read_matrix` as float32, which must be able to hold every value."""
+    values = read_matrix(reader, names)
+    check_reals(values, cell_place(reader, names))
+    return values.astype(np.float32)
+
+
+def read_attributes(reader: Reader, names: Sequence[str]) -> np.ndarray:
+    """`read_floats`, but columns of names, dates and the like are left out, with a warning."""
+    others = [name for name in names if not _is_meant_for_numbers(reader, name)]
+    if others:
+        warn(f"{reader.name}: attributes must be numbers. Left out: {listing(map(repr, others))}.")
+    return read_floats(reader, [name for name in names if name not in others])
+
+
+def read_cells(reader: Reader, name: str) -> list[Any]:
+    """A column as Python values."""
+    _scalar_type(reader, name)
+    return list(whole(reader, [name]).column(0).to_pylist())
+
+
+def _is_meant_for_numbers(reader: Reader, name: str) -> bool:
+    """Text counts if at least half of it is numbers, so that `read_matrix` reports the rest as mistakes."""
+    kind = _scalar_type(reader, name)
+    if not is_text(kind):
+        return is_numeric(kind) or kind == pa.null()
+    filled = [cell for cell in read_cells(reader, name) if cell and cell.strip()]
+    return 2 * sum(map(is_number, filled)) >= len(filled) > 0
+
+
+def _scalar_type(reader: Reader, name: str) -> pa.DataType:
+    kind = reader.field(name).type
+    if pa.types.is_nested(plain(kind)):
+        raise DataError(f"{reader.name}: column {name!r} must hold one value a row")
+    return kind
