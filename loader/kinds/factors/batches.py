@@ -1,4 +1,7 @@
-"""Batches of variables, each gathered with its factors and their members from the whole graph."""
+"""Batches of variables, each gathered with its factors and their members from the whole graph.
+
+Two kernels fill all the fields. For padded batches that is about twice as fast as calling `Runs` for each.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +11,9 @@ import numpy as np
 import torch
 
 from loader.fields.batch import Batch, Request
+from loader.fields.gathering import mark
 from loader.fields.limits import check_batch_bytes
-from loader.jit import brief_kernel, kernel, prefetch
+from loader.jit import kernel, prefetch
 from loader.kinds.factors.graph import BOOLEAN, QUERY, Graph
 
 
@@ -66,7 +70,7 @@ _PADDED_BYTES = _Sizes(
 )
 # For each ragged level, the field of the level above that counts its entries.
 _COUNTERS = {"domain": "cardinality", "factor": "degree", "member": "arity"}
-_END_TO_END = _Sizes(0, 0, 0)
+_END_TO_END = _Sizes(0, 0, 0)  # The strides of the packed layout.
 
 
 class FactorBatch(Batch):
@@ -148,7 +152,7 @@ def gather(graph: Graph, ids: np.ndarray, request: Request, padded: bool, file: 
         counts = fields[counter].reshape(-1)
         if padded:
             mask = fields[f"{level}_mask"] = request.empty(shape, np.bool_)
-            _mark(counts, mask.reshape(len(counts), shape[-1]))
+            mark(counts, mask.reshape(len(counts), shape[-1]))
         else:
             offsets = fields[f"{level}_offsets"] = request.empty((len(counts) + 1,), np.int64)
             offsets[0] = 0
@@ -242,16 +246,9 @@ def _fill(
                 member += 1
             slot += 1
     member = 0
-    for place in range(slot):  # A pass of its own, by which time the members' records have arrived.
+    for place in range(slot):  # A separate pass, so that the prefetched records have arrived.
         member = max(member, place * strides.members)
         for _ in range(arity[place]):
             variable = variables[members[member]]
             member_values[member], member_evidence[member] = variable["initialValue"], variable["isEvidence"]
             member += 1
-
-
-@brief_kernel
-def _mark(counts: np.ndarray, mask: np.ndarray) -> None:
-    for i in range(len(counts)):
-        for j in range(mask.shape[1]):
-            mask[i, j] = j < counts[i]

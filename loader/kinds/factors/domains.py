@@ -13,12 +13,12 @@ from loader.kinds.factors.graph import BOOLEAN, VALUE
 
 _UNLISTED = -1
 _SCANNED = 16  # Domains of up to so many values are searched directly, and larger ones by hash.
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_AHEAD = 32
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # For Fibonacci hashing.
+_AHEAD = 32  # How many pairs ahead to prefetch.
 
-_SOUND, _CUT, _RANGE, _TWICE, _NOT_CATEGORICAL, _COUNT = range(6)
+_VALID, _TRUNCATED, _RANGE, _TWICE, _NOT_CATEGORICAL, _COUNT = range(6)
 _CAUSES = {
-    _CUT: "the record is truncated",
+    _TRUNCATED: "the record is truncated",
     _RANGE: "variable id {variable} is out of range: {meta} counts {variables}",
     _TWICE: "the domain of variable {variable} is repeated",
     _NOT_CATEGORICAL: "variable {variable} is Boolean, and only a categorical one has a domain",
@@ -47,15 +47,17 @@ class Domains(NamedTuple):
         if not len(self.values) and len(pairs) and pairs[:, 1].view(np.uint64).max() < self.spans[:, 0].min():
             return np.zeros(0, np.int64)
         outside = np.zeros(len(pairs), bool)
-        _make_dense(pairs, self.spans, self.values, self.table, outside)
+        _make_dense(pairs, self, outside)
         return np.flatnonzero(outside)
 
-    def describe(self, variable: int) -> str:
-        """A variable's domain, for a message."""
+    def outside(self, variable: int, value: int) -> str:
+        """The message for a value that is not in a variable's domain."""
         size, start = self.spans[variable]
-        if start == _UNLISTED:
-            return f"0 to {size - 1}"
-        return ", ".join(map(str, self.values[start : start + min(size, 8)])) + (", ..." if size > 8 else "")
+        listed = ", ".join(map(str, self.values[start : start + min(size, 8)])) + (
+            ", ..." if size > 8 else ""
+        )
+        domain = f"0 to {size - 1}" if start == _UNLISTED else listed
+        return f"value {value} is outside the domain of variable {variable} ({domain})"
 
     def new_vmap(self, variables: np.ndarray) -> np.ndarray:
         """`VALUE` records with the raw values and no factors. The one row of a Boolean variable has 0."""
@@ -65,7 +67,7 @@ class Domains(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    """The file read in one form. `heads` are the words at which its sound records start."""
+    """The file parsed with `stride` words a value: where each valid record starts, and the first fault."""
 
     stride: int
     heads: np.ndarray
@@ -81,25 +83,25 @@ def read_domains(file: File | None, variables: np.ndarray) -> Domains:
     spans = np.stack([variables["cardinality"], np.full(len(variables), _UNLISTED)], axis=1)
     if file is None or not file.size:
         return Domains(spans, np.zeros(0, np.int64), np.zeros(0, np.int64))
-    words = read_bytes(file)[: file.size // 8 * 8].view(">i8").astype(np.int64)
+    words = np.frombuffer(read_bytes(file), ">i8", file.size // 8).astype(np.int64)
     reading = _choose(file, words, *(_read_as(stride, words, file.size, variables) for stride in (1, 2)))
     values = np.empty(words[reading.heads + 1].sum(), np.int64)
-    table = np.zeros(2 * len(values), np.int64)
-    record, value = _collect(words, reading.heads, reading.stride, spans, values, table)
+    domains = Domains(spans, values, np.zeros(2 * len(values), np.int64))
+    record, value = _collect(words, reading.heads, reading.stride, domains)
     if record >= 0:
         variable = words[reading.heads[record]]
         raise fault(file, record, f"value {value} is repeated in the domain of variable {variable}")
-    return Domains(spans, values, table)
+    return domains
 
 
 def _read_as(stride: int, words: np.ndarray, size: int, variables: np.ndarray) -> _Reading:
     heads = np.empty(len(words) // 3, np.int64)
     code, records, at = _walk(words, stride, variables, np.zeros(len(variables), bool), heads)
-    if code == _SOUND and size % 8 == 0:
+    if code == _VALID and size % 8 == 0:
         return _Reading(stride, heads[:records], None)
     variable, count = [*words[at : at + 2], 0, 0][:2]
     cardinality = variables["cardinality"][variable] if code == _COUNT else None
-    cause = _CAUSES[code or _CUT].format(
+    cause = _CAUSES[code or _TRUNCATED].format(
         variable=variable, count=count, cardinality=cardinality, variables=len(variables), meta=META
     )
     return _Reading(stride, heads[:records], cause)
@@ -113,8 +115,8 @@ def _choose(file: File, words: np.ndarray, plain: _Reading, truthy: _Reading) ->
         raise fault(file, len(best.heads), plain.cause if alike else cause)
     if plain.cause or truthy.cause:
         return truthy if plain.cause else plain
-    # Both fit by chance. Ids, counts and values, taken for floats, are subnormal or NaN.
-    # Records with truthiness are whole pairs of words, so it is the second of each pair but the heads.
+    # Both forms fit by chance. Integers read as floats are subnormal or NaN, which a truthiness is not.
+    # With truthiness the file is pairs of words, (id, count) or (value, truthiness), so drop the first sort.
     truthiness = np.abs(np.delete(words[1::2], truthy.heads // 2).view(np.float64))
     if not ((truthiness == 0) | (truthiness >= np.finfo(np.float64).tiny)).all():
         return plain
@@ -128,11 +130,11 @@ def _choose(file: File, words: np.ndarray, plain: _Reading, truthy: _Reading) ->
 def _walk(
     words: np.ndarray, stride: int, variables: np.ndarray, seen: np.ndarray, heads: np.ndarray
 ) -> tuple[int, int, int]:
-    """Step through records with `stride` words a value. Returns a code, the sound records and the word."""
+    """Step through records with `stride` words a value. Returns a code, and the record and word reached."""
     at = records = 0
     while at < len(words):
         if len(words) - at < 2:
-            return _CUT, records, at
+            return _TRUNCATED, records, at
         variable, count = words[at], words[at + 1]
         if not 0 <= variable < len(variables):
             return _RANGE, records, at
@@ -143,17 +145,17 @@ def _walk(
         if count != variables[variable]["cardinality"]:
             return _COUNT, records, at
         if len(words) - at < 2 + stride * count:
-            return _CUT, records, at
+            return _TRUNCATED, records, at
         seen[variable] = True
         heads[records] = at
         records += 1
         at += 2 + stride * count
-    return _SOUND, records, at
+    return _VALID, records, at
 
 
 @inline
 def _slot(values: np.ndarray, table: np.ndarray, start: int, size: int, value: int) -> int:
-    """The slot of a domain's hash table that stands for this value, or the empty one that would."""
+    """This value's slot in a domain's hash table, or the empty slot where linear probing ends."""
     slot = int(np.int64((np.uint64(value) * _GOLDEN >> np.uint64(32)) % np.uint64(2 * size)))
     while table[2 * start + slot] and values[start + table[2 * start + slot] - 1] != value:
         slot = slot + 1 if slot + 1 < 2 * size else 0
@@ -170,15 +172,9 @@ def _scan(values: np.ndarray, start: int, size: int, value: int) -> int:
 
 
 @kernel
-def _collect(
-    words: np.ndarray,
-    heads: np.ndarray,
-    stride: int,
-    spans: np.ndarray,
-    values: np.ndarray,
-    table: np.ndarray,
-) -> tuple[int, int]:
+def _collect(words: np.ndarray, heads: np.ndarray, stride: int, domains: Domains) -> tuple[int, int]:
     """Fill the fields of `Domains`. Returns the first record that repeats a value, or -1, and the value."""
+    spans, values, table = domains
     start = 0
     for record, head in enumerate(heads):
         spans[words[head], 1], size = start, words[head + 1]
@@ -198,9 +194,8 @@ def _collect(
 
 
 @kernel
-def _make_dense(
-    pairs: np.ndarray, spans: np.ndarray, values: np.ndarray, table: np.ndarray, outside: np.ndarray
-) -> None:
+def _make_dense(pairs: np.ndarray, domains: Domains, outside: np.ndarray) -> None:
+    spans, values, table = domains
     last = len(pairs) - 1
     for i in range(len(pairs)):
         prefetch(spans, 2 * pairs[min(i + 2 * _AHEAD, last), 0])

@@ -1,23 +1,26 @@
 """`graph.factors`, whose records grow with their arity."""
 
+from io import BufferedReader
+from typing import cast
+
 import numpy as np
 
 from loader.files.file import File
 from loader.inlining import inline
 from loader.jit import kernel
-from loader.kinds.factors.folder import META, Counts, fault, read_into
+from loader.kinds.factors.folder import META, Counts, fault
 from loader.kinds.factors.graph import EDGE, FACTOR
 
 _HEAD_BYTES, _EDGE_BYTES, _TAIL_BYTES = 10, 16, 16
 _PIECE_BYTES = 2**20
 _LARGEST_FEATURE = float(np.finfo(np.float32).max)
 
-_SOUND, _HUNGRY, _FEWER, _MORE, _CUT, _NO_ARITY, _LONG = range(7)
+_VALID, _NEED_DATA, _FEWER, _MORE, _TRUNCATED, _NO_ARITY, _LONG = range(7)
 _MORE_EDGES, _FEWER_EDGES, _VARIABLE, _WEIGHT, _FEATURE = range(7, 12)
 _CAUSES = {
     _FEWER: "the file ends here, but {meta} counts {counts.factors} factors",
     _MORE: "{value} more bytes follow the {counts.factors} factors that {meta} counts",
-    _CUT: "truncated after {value} bytes",
+    _TRUNCATED: "truncated after {value} bytes",
     _NO_ARITY: "arity {value} is below 1",
     _LONG: "arity {value} runs past the end of the file, so the file is truncated or the arity is wrong",
     _MORE_EDGES: "arity {value} takes the edges past the {counts.edges} that {meta} counts",
@@ -37,18 +40,19 @@ def read_factors(file: File, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
     """`FACTOR` (factors,), and `EDGE` (edges,) with raw values. Every id in them is in range."""
     factors = np.empty(min(counts.factors, file.size // (_HEAD_BYTES + _EDGE_BYTES + _TAIL_BYTES)), FACTOR)
     fmap = np.empty(room_for_edges(file, counts), EDGE)
-    code, record, edges, value = _HUNGRY, 0, 0, 0
+    code, record, edges, value = _NEED_DATA, 0, 0, 0
     left, kept, buffer = file.size, 0, np.empty(_PIECE_BYTES, np.uint8)
-    with file.reading(), file.open() as stream:
-        while code == _HUNGRY:
+    with file.reading(), file.open() as handle:
+        while code == _NEED_DATA:
             if value > len(buffer):
                 buffer = np.resize(buffer, value)
-            piece = buffer[:left]
-            read_into(stream, piece[kept:])
-            code, record, edges, at, value = _parse(piece, left, record, edges, *counts, factors, fmap)
+            piece, unread = buffer[:left], buffer[kept:left]
+            if len(unread) and cast(BufferedReader, handle).readinto(unread.data) != len(unread):
+                raise EOFError("the file ends early")
+            code, record, edges, at, value = _parse(piece, left, record, edges, counts, factors, fmap)
             left, kept = left - at, len(piece) - at
             buffer[:kept] = piece[at:]
-    if code != _SOUND:
+    if code != _VALID:
         number = np.int64(value).view(np.float64)
         raise fault(file, record, _CAUSES[code].format(value=value, number=number, counts=counts, meta=META))
     return factors, fmap
@@ -56,7 +60,7 @@ def read_factors(file: File, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
 
 @inline
 def _big_endian(data: np.ndarray, at: int, size: int) -> int:
-    """Unsigned indices need no wrap-around, which lets the compiler make one load and one swap of this."""
+    """A big-endian integer. With unsigned indices this compiles to one load and one byte swap."""
     word = np.int64(0)
     for i in range(size):
         word = word << 8 | data[np.uint64(at) + np.uint64(i)]
@@ -69,25 +73,23 @@ def _parse(
     size: int,
     record: int,
     edges: int,
-    n_weights: int,
-    n_variables: int,
-    n_factors: int,
-    n_edges: int,
+    counts: Counts,
     factors: np.ndarray,
     fmap: np.ndarray,
 ) -> tuple[int, int, int, int, int]:
-    """Go on filling `factors` and `fmap` from `data`, the first of the `size` bytes left in the file.
+    """Continue to fill `factors` and `fmap` from `data`, the first of the `size` bytes left in the file.
 
-    Returns a code, the record, edge and byte reached, and a value: the one at fault or, with `_HUNGRY`,
+    Returns a code, the record, edge and byte reached, and a value: the one at fault or, with `_NEED_DATA`,
     the bytes that the next record needs. A record is stored only once it is known to be whole, so arrays
     with room for as much as the file could hold are large enough, whatever the counts say.
     """
+    n_weights, n_variables, n_factors, n_edges = counts
     at = 0
     while record < n_factors:
         if size - at < _HEAD_BYTES:
-            return (_CUT if at < size else _FEWER), record, edges, at, size - at
+            return (_TRUNCATED if at < size else _FEWER), record, edges, at, size - at
         if len(data) - at < _HEAD_BYTES:
-            return _HUNGRY, record, edges, at, _HEAD_BYTES
+            return _NEED_DATA, record, edges, at, _HEAD_BYTES
         arity = _big_endian(data, at + 2, 8)
         if arity < 1:
             return _NO_ARITY, record, edges, at, arity
@@ -97,7 +99,7 @@ def _parse(
             return _MORE_EDGES, record, edges, at, arity
         length = _HEAD_BYTES + arity * _EDGE_BYTES + _TAIL_BYTES
         if len(data) - at < length:
-            return _HUNGRY, record, edges, at, length
+            return _NEED_DATA, record, edges, at, length
         factor = factors[record]
         factor["factorFunction"] = np.int16(_big_endian(data, at, 2))
         factor["arity"], factor["ftv_offset"] = arity, edges
@@ -118,4 +120,4 @@ def _parse(
         record, edges, at = record + 1, edges + arity, at + _TAIL_BYTES
     if at < size:
         return _MORE, record, edges, at, size - at
-    return (_SOUND if edges == n_edges else _FEWER_EDGES), record, edges, at, edges
+    return (_VALID if edges == n_edges else _FEWER_EDGES), record, edges, at, edges

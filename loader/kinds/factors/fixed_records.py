@@ -20,8 +20,8 @@ _STORED_VARIABLE = np.dtype(
 )
 _EARLIER_LAYOUTS = {35: "the 2015 layout", 19: "an earlier layout"}
 
-# The index has a row for each value of a categorical variable, and a cardinality costs nothing on disk.
-# Past these floors, cardinalities must be in proportion to what the files do hold.
+# The index has a row for each value of a categorical variable, so a damaged cardinality could exhaust
+# memory. Above these allowances, cardinalities are limited in proportion to the size of the files.
 _FREE_CARDINALITY = 2**20
 _FREE_VALUES = 2**26
 _VALUES_AN_ENTRY = 16
@@ -90,7 +90,7 @@ def _records(file: File, stored: np.dtype, count: int, what: str) -> np.ndarray:
         )
     if whole != count:
         raise fault(file, min(whole, count), f"the file holds {whole} {what}, but {META} counts {count}")
-    return read_bytes(file).view(stored)
+    return np.frombuffer(read_bytes(file), stored)
 
 
 def _by_id(file: File, stored: np.ndarray, native: np.dtype) -> tuple[np.ndarray, np.ndarray]:

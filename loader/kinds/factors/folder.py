@@ -5,10 +5,8 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-import numpy as np
-
 from loader.errors import DataError
-from loader.files.file import File, blamed_on, is_url
+from loader.files.file import File, blamed_on, is_url, read_exactly
 from loader.files.finding import is_path, labelled, matches
 from loader.files.remote import remote
 
@@ -20,7 +18,7 @@ _COUNT = re.compile(r"(\d{1,18})(\.0*)?", re.ASCII)
 
 
 class Counts(NamedTuple):
-    """What `graph.meta` promises. Nothing may be allocated from it before a file's size bears it out."""
+    """The counts in `graph.meta`. They may be wrong: check them against a file's size before allocating."""
 
     weights: int
     variables: int
@@ -80,7 +78,7 @@ def read_counts(file: File) -> Counts:
     """The one line that starts with four whole numbers. Titles, and the paths that follow, are ignored."""
     if file.size > _MAX_META_BYTES:
         raise DataError(f"{file.name}: expected one line of counts, but the file has {file.size:,} bytes")
-    text = read_bytes(file).tobytes().decode("utf-8-sig", "replace")
+    text = read_bytes(file).decode("utf-8-sig", "replace")
     if "\0" in text:
         raise DataError(f"{file.name}: the file is not UTF-8 text; save it as UTF-8")
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip()}
@@ -103,18 +101,9 @@ def read_counts(file: File) -> Counts:
     return next(iter(found))
 
 
-def read_bytes(file: File) -> np.ndarray:
-    """A private copy of the whole file: uint8 (size,)."""
-    with file.reading(), file.open() as stream:
-        data = np.empty(file.size, np.uint8)
-        read_into(stream, data)
-    return data
-
-
-def read_into(stream: Any, data: np.ndarray) -> None:
-    """Fill a uint8 array from a stream."""
-    if len(data) and stream.readinto(data.data) != len(data):
-        raise EOFError("the file ends early")
+def read_bytes(file: File) -> bytes:
+    with file.reading(), file.open() as handle:
+        return read_exactly(handle, file.size)
 
 
 def fault(file: File, record: Any, cause: str) -> DataError:

@@ -1,7 +1,7 @@
-"""From each factor's members to each variable's, and each value's, factors.
+"""The inverted index: the factors of each variable, and of each of its values.
 
-The edges are sorted by variable in two steps that both stay in the processor's cache: into buckets of
-neighbouring variables, then within each bucket. An entry of the sort is one integer. From the high bits
+The edges are sorted by variable with a two-pass radix sort that stays in the processor's cache: into buckets
+of neighbouring variables, then within each. An entry of the sort is one integer. From the high bits
 down it has the factor's number, the value that it names (`shift` bits), and the variable's place in its
 bucket (`local` bits), which the second step drops.
 """
@@ -87,7 +87,7 @@ def _sort_buckets(
     """Sort each bucket by variable, stably and in place, and fill `offsets`, which starts as zeros."""
     low_bits = (1 << local) - 1
     for bucket in range(len(starts) - 1):
-        # `offsets[v + 1]` is variable v's count, then its cursor, and so at last its end.
+        # `offsets[v + 1]` is variable v's count, then its cursor, and finally its end.
         first, start, size = (bucket << local) + 1, starts[bucket], starts[bucket + 1] - starts[bucket]
         for i in range(size):
             scratch[i] = entries[start + i]
@@ -110,7 +110,7 @@ def _split_by_value(
     vmap: np.ndarray,
     factor_index: np.ndarray,
 ) -> int:
-    """Deal each variable's entries out to its rows of `vmap`. Returns the length of `factor_index`.
+    """Distribute each variable's entries over its rows of `vmap`. Returns the length of `factor_index`.
 
     A row of `scratch` has a value's count (later its cursor) and the last factor that named it.
     """
@@ -141,7 +141,7 @@ def _split_by_value(
 
 @kernel
 def _drop_repeats(entries: np.ndarray, offsets: np.ndarray, shift: int) -> int:
-    """Turn the entries into distinct factor numbers, closing up in place. Returns how many are left."""
+    """Turn the entries into distinct factor numbers, compacted in place. Returns how many are left."""
     used = start = 0
     for variable in range(len(offsets) - 1):
         stop, previous = offsets[variable + 1], -1

@@ -20,7 +20,7 @@ def load(folder: Folder, skip_factors: Iterable[int]) -> Graph:
     counts = read_counts(folder.meta)
     skipped = _factor_numbers(skip_factors, folder.factors, counts.factors)
     entries = room_for_edges(folder.factors, counts) + (folder.domains.size // 8 if folder.domains else 0)
-    # Variables come first, because their size tells the earlier layouts.
+    # Variables are read first, because their file's size reveals an older, unsupported layout.
     variables, records = read_variables(folder.variables, counts.variables, entries)
     weights = read_weights(folder.weights, counts.weights)
     domains = read_domains(folder.domains, variables)
@@ -60,7 +60,7 @@ def _make_initial_values_dense(
     outside = outside[(pairs[outside, 1] != 0) | (variables["isEvidence"][outside] != QUERY)]
     if len(outside):
         variable = outside[records[outside].argmin()]
-        raise fault(file, records[variable], "initial " + _outside(pairs[variable], domains))
+        raise fault(file, records[variable], "initial " + domains.outside(*pairs[variable]))
     variables["initialValue"] = pairs[:, 1]
 
 
@@ -69,9 +69,4 @@ def _make_edges_dense(file: File, factors: np.ndarray, fmap: np.ndarray, domains
     outside = domains.make_dense(pairs)
     if len(outside):
         record = owner(factors["ftv_offset"], outside[0])
-        raise fault(file, record, "equalTo " + _outside(pairs[outside[0]], domains))
-
-
-def _outside(pair: np.ndarray, domains: Domains) -> str:
-    variable, value = pair
-    return f"value {value} is outside the domain of variable {variable} ({domains.describe(variable)})"
+        raise fault(file, record, "equalTo " + domains.outside(*pairs[outside[0]]))
