@@ -1,5 +1,4 @@
 import copy
-import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -157,14 +156,6 @@ def test_unequal_lengths_are_refused_in_one_batch_but_not_apart():
 def test_a_range_of_lengths_is_refused_at_once_in_the_fixed_layout():
     with pytest.raises(ValueError, match="one window length"):
         loader.BatchLoader(GraphSeries(clock(9), window=(2, 3)), layout="fixed")
-
-
-def test_a_pickle_without_the_attributes_that_the_first_release_lacked_has_all_features():
-    series = GraphSeries(clock(5))
-    del series._windows.store.missing, series._windows.store.node_names
-    series = pickle.loads(pickle.dumps(series))
-    assert series.node_names is None
-    assert loader.fit_scaler(series, "zscore", per_node=True).center.tolist() == [[2], [2]]
 
 
 def test_absurd_padding_is_refused_and_the_large_graph_named():

@@ -32,8 +32,6 @@ class Windows(Kind):
 
     begins: np.ndarray
     lengths: np.ndarray
-    horizon = 0  # Pickles of release 0.1.0 lack these two.
-    may_share = False
     layouts = ("padded", "packed", "fixed")
     block_size = 2**20
     chunk_size = 2**22

@@ -66,10 +66,6 @@ class Store:
         for number, graph in enumerate(graphs):
             graph.readings.write(self.series(number), missing)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of release 0.1.0 lack two attributes."""
-        vars(self).update({"missing": None, "node_names": [None] * len(state["nodes"])} | state)
-
     def series(self, graph: int) -> np.ndarray:
         """A graph's observations, as a (T, N, d) view."""
         rows = self.arrays.observations[slice(*self.firsts[CELLS, graph : graph + 2])]
