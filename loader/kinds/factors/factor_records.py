@@ -6,8 +6,7 @@ from typing import cast
 import numpy as np
 
 from loader.files.file import File
-from loader.inlining import inline
-from loader.jit import kernel
+from loader.jit import inline, kernel
 from loader.kinds.factors.folder import META, Counts, fault
 from loader.kinds.factors.graph import EDGE, FACTOR
 
