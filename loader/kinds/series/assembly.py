@@ -18,6 +18,7 @@ Fields = dict[str, Any]
 
 _UNSCALED = np.zeros((2, 0))
 _FIRST_GRAPH = np.zeros(1, np.int64)
+_SHAREABLE = ("edges", "reverse_edges", "reverse_indices", "edge_attrs")
 
 
 class Assembler:
@@ -98,28 +99,24 @@ class Assembler:
         if self._like_steps is not None:
             self._check_fit(real, steps, nodes, edges)
         self._check_padding(graphs, steps, nodes, edges)
-        per_node = kernels.PaddedNodes(
+        rows = 1 if self._shares else size
+        out = kernels.Padded(
             center_mask=empty((size, nodes), bool),
             node_attrs=empty((size, nodes, self._node_width), np.float32),
             node_mask=empty((size, nodes), bool),
             edge_mask=empty((size, edges), bool),
             num_nodes=empty((size,), np.int64),
             num_edges=empty((size,), np.int64),
-        )
-        kernels.pad_nodes(store.arrays, store.firsts, real, per_node)
-        rows = 1 if self._shares else size
-        per_edge = kernels.PaddedEdges(
             edges=empty((rows, edges, 2), np.int64),
             reverse_edges=empty((rows, edges, 2), np.int64),
             reverse_indices=empty((rows, edges), np.int64),
             edge_attrs=empty((rows, edges, self._edge_width), np.float32),
         )
-        if edges:
-            kernels.pad_edges(store.arrays, store.firsts, _FIRST_GRAPH if self._shares else real, per_edge)
-        fields = per_edge._asdict()
+        kernels.pad(store.arrays, store.firsts, real, _FIRST_GRAPH if self._shares else real, out)
+        fields = out._asdict()
         if self._shares:
-            fields = {SHARED + name: array for name, array in fields.items() if name not in self._absent}
-        return per_node._asdict() | fields
+            fields |= {SHARED + name: fields.pop(name) for name in _SHAREABLE if name not in self._absent}
+        return fields
 
     def _check_padding(self, graphs: np.ndarray, steps: int, nodes: int, edges: int) -> None:
         store = self._store

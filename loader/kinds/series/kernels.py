@@ -25,16 +25,13 @@ class Steps(NamedTuple):
     time_attrs: np.ndarray
 
 
-class PaddedNodes(NamedTuple):
+class Padded(NamedTuple):
     center_mask: np.ndarray
     node_attrs: np.ndarray
     node_mask: np.ndarray
     edge_mask: np.ndarray
     num_nodes: np.ndarray
     num_edges: np.ndarray
-
-
-class PaddedEdges(NamedTuple):
     edges: np.ndarray
     reverse_edges: np.ndarray
     reverse_indices: np.ndarray
@@ -82,21 +79,18 @@ def _count(firsts: np.ndarray, graphs: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel
-def pad_nodes(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedNodes) -> None:
+def pad(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, edge_graphs: np.ndarray, out: Padded) -> None:
+    """`edge_graphs` is `graphs`, or one graph if all windows share a single row of edges."""
     _pad(source.center_mask, firsts[NODES], graphs, out.center_mask)
     _pad(source.node_attrs, firsts[NODES], graphs, out.node_attrs)
     _count(firsts[NODES], graphs, out.num_nodes)
     _count(firsts[EDGES], graphs, out.num_edges)
     mark(out.num_nodes, out.node_mask)
     mark(out.num_edges, out.edge_mask)
-
-
-@kernel
-def pad_edges(source: Arrays, firsts: np.ndarray, graphs: np.ndarray, out: PaddedEdges) -> None:
-    _pad(source.edges, firsts[EDGES], graphs, out.edges)
-    _pad(source.reverse_edges, firsts[EDGES], graphs, out.reverse_edges)
-    _pad(source.reverse_indices, firsts[EDGES], graphs, out.reverse_indices)
-    _pad(source.edge_attrs, firsts[EDGES], graphs, out.edge_attrs)
+    _pad(source.edges, firsts[EDGES], edge_graphs, out.edges)
+    _pad(source.reverse_edges, firsts[EDGES], edge_graphs, out.reverse_edges)
+    _pad(source.reverse_indices, firsts[EDGES], edge_graphs, out.reverse_indices)
+    _pad(source.edge_attrs, firsts[EDGES], edge_graphs, out.edge_attrs)
 
 
 @inline
