@@ -1,12 +1,12 @@
 """How a batch of windows is put together, in each layout."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
 from loader.errors import DataError, warn
 from loader.fields.batch import Batch, Request
+from loader.fields.gathering import Empty
 from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
 from loader.kind import Settings
 from loader.kinds.series import kernels
@@ -14,22 +14,18 @@ from loader.kinds.series.batch import SHARED, SeriesBatch
 from loader.kinds.series.store import ATTRIBUTES, Store
 from loader.scaling import Scaler
 
-Empty = Callable[[tuple[int, ...], Any], np.ndarray]
 Fields = dict[str, Any]
 
 _UNSCALED = np.zeros((2, 0))
 _FIRST_GRAPH = np.zeros(1, np.int64)
+_SHAREABLE = ("edges", "reverse_edges", "reverse_indices", "edge_attrs")
 
 
 class Assembler:
-    """Makes batches from a store, and scales the observations as it copies them. Calls change nothing."""
+    """Makes batches from a store, and scales the observations as it copies them. It is thread-safe."""
 
-    def __init__(
-        self, store: Store, horizon: int, settings: Settings | None = None, may_share: bool = False
-    ) -> None:
-        layout, scaler, like = (
-            (settings.layout, settings.scaler, settings.like) if settings else ("", None, None)
-        )
+    def __init__(self, store: Store, horizon: int, settings: Settings, may_share: bool) -> None:
+        layout, scaler, like = settings.layout, settings.scaler, settings.like
         self._store = store
         self._horizon = horizon
         self._packed = layout == "packed"
@@ -57,7 +53,7 @@ class Assembler:
             nodes = fields["center_mask"].shape
             offsets = np.arange(0, (size + 1) * nodes[1], nodes[1])
 
-        def gather(begins: np.ndarray, count: int, scaling: np.ndarray) -> kernels.Steps:
+        def copy_steps(begins: np.ndarray, count: int, scaling: np.ndarray) -> kernels.Steps:
             store = self._store
             shape = (count, *nodes, store.dimensions)
             out = kernels.Steps(
@@ -68,12 +64,12 @@ class Assembler:
             kernels.fill_steps(store.arrays, store.firsts, real, begins, offsets, scaling, out)
             return out
 
-        past = gather(starts, steps, self._scaling)
+        past = copy_steps(starts, steps, self._scaling)
         fields["observations"], fields["time_attrs"] = past.values, past.time_attrs
         if past.observed.shape[0]:
             fields["observed"] = past.observed
         if self._horizon:
-            future = gather(starts + steps, self._horizon, _UNSCALED)
+            future = copy_steps(starts + steps, self._horizon, _UNSCALED)
             fields["targets"] = future.values
             if future.observed.shape[0]:
                 fields["targets_observed"] = future.observed
@@ -103,28 +99,24 @@ class Assembler:
         if self._like_steps is not None:
             self._check_fit(real, steps, nodes, edges)
         self._check_padding(graphs, steps, nodes, edges)
-        per_node = kernels.PaddedNodes(
+        rows = 1 if self._shares else size
+        out = kernels.Padded(
             center_mask=empty((size, nodes), bool),
             node_attrs=empty((size, nodes, self._node_width), np.float32),
             node_mask=empty((size, nodes), bool),
             edge_mask=empty((size, edges), bool),
             num_nodes=empty((size,), np.int64),
             num_edges=empty((size,), np.int64),
-        )
-        kernels.pad_nodes(store.arrays, store.firsts, real, per_node)
-        rows = 1 if self._shares else size
-        per_edge = kernels.PaddedEdges(
             edges=empty((rows, edges, 2), np.int64),
             reverse_edges=empty((rows, edges, 2), np.int64),
             reverse_indices=empty((rows, edges), np.int64),
             edge_attrs=empty((rows, edges, self._edge_width), np.float32),
         )
-        if edges:
-            kernels.pad_edges(store.arrays, store.firsts, _FIRST_GRAPH if self._shares else real, per_edge)
-        fields = per_edge._asdict()
+        kernels.pad(store.arrays, store.firsts, real, _FIRST_GRAPH if self._shares else real, out)
+        fields = out._asdict()
         if self._shares:
-            fields = {SHARED + name: array for name, array in fields.items() if name not in self._absent}
-        return per_node._asdict() | fields
+            fields |= {SHARED + name: fields.pop(name) for name in _SHAREABLE if name not in self._absent}
+        return fields
 
     def _check_padding(self, graphs: np.ndarray, steps: int, nodes: int, edges: int) -> None:
         store = self._store
@@ -132,7 +124,7 @@ class Assembler:
         node_bytes = value_bytes * (steps + self._horizon) * store.dimensions + 4 * self._node_width + 2
         edge_bytes = 1 if self._shares else 4 * self._edge_width + 5 * 8 + 1
         total = len(graphs) * (nodes * node_bytes + edges * edge_bytes)
-        if total > MAX_BATCH_BYTES:  # Only then can the padding be, which takes longer to count.
+        if total > MAX_BATCH_BYTES:  # The limit is on the padding alone, which is slower to count.
             used = store.nodes * node_bytes + store.edges * edge_bytes
             largest = int((used * ((store.nodes <= nodes) & (store.edges <= edges))).argmax())
             check_batch_bytes(

@@ -66,10 +66,6 @@ class Store:
         for number, graph in enumerate(graphs):
             graph.readings.write(self.series(number), missing)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of release 0.1.0 lack two attributes."""
-        vars(self).update({"missing": None, "node_names": [None] * len(state["nodes"])} | state)
-
     def series(self, graph: int) -> np.ndarray:
         """A graph's observations, as a (T, N, d) view."""
         rows = self.arrays.observations[slice(*self.firsts[CELLS, graph : graph + 2])]
@@ -130,10 +126,10 @@ def _same(graphs: Sequence[Graph], values: Sequence[Any], what: str) -> Any:
 
 
 def _attributes(graphs: Sequence[Graph], name: str, counts: np.ndarray) -> np.ndarray:
-    """A graph with no edges has no say in the width of the edge attributes, unless none has any."""
-    voters = [graph for graph, count in zip(graphs, counts, strict=True) if count] or graphs[:1]
-    parts = [getattr(graph, name) for graph in voters]
-    if _same(voters, [None if part is None else part.shape[1] for part in parts], f"the width of {name}"):
+    """One attribute of all graphs. The width of a graph with no edges is ignored, unless all have none."""
+    filled = [graph for graph, count in zip(graphs, counts, strict=True) if count] or graphs[:1]
+    parts = [getattr(graph, name) for graph in filled]
+    if _same(filled, [None if part is None else part.shape[1] for part in parts], f"the width of {name}"):
         return _joined(parts, np.float32)
     return np.zeros((counts.sum(), 0), np.float32)
 
