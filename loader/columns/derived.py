@@ -1,7 +1,7 @@
 """A reader with more columns, which are computed only where they are used and only for the rows in use."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -102,9 +102,6 @@ class Derived(Reader):
 
     def digest(self) -> str:
         return self._inner.digest()
-
-    def reading(self) -> AbstractContextManager[None]:
-        return self._inner.reading()
 
     def _formula_for(self, name: str, caller: str | None) -> str | None:
         """The formula of this name, if any. Within formula `caller`, its own name is the stored column."""
