@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import loader
@@ -46,8 +47,9 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {
         name: value for name, value in vars(arguments).items() if name in keywords and value is not None
     }
-    if len(options.get("label", ())) == 1:
-        options["label"] = options["label"][0]
+    for name in ("label", "window"):  # These take one value, or several.
+        if len(options.get(name, ())) == 1:
+            options[name] = options[name][0]
     if "," in options.get("features", ""):
         options["features"] = list(filter(None, _names(options["features"])))
     if "csv" in options:
@@ -59,25 +61,17 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def _integers(text: str) -> list[int]:
+def _numbers(container: type, number: type, text: str) -> Any:
     try:
-        return [int(part) for part in text.split(",")]
+        return container(map(number, text.split(",")))
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected whole numbers with commas between, not {text!r}"
-        ) from None
+        wanted = "whole numbers" if number is int else "numbers"
+        raise argparse.ArgumentTypeError(f"expected {wanted} with commas between, not {text!r}") from None
 
 
-def _reals(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(float(part) for part in text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected numbers with commas between, not {text!r}") from None
-
-
-def _window(text: str) -> int | tuple[int, ...]:
-    lengths = _integers(text)
-    return lengths[0] if len(lengths) == 1 else tuple(lengths)
+_integer_list = partial(_numbers, list, int)
+_integers = partial(_numbers, tuple, int)
+_floats = partial(_numbers, tuple, float)
 
 
 def _lengths(text: str) -> dict[str, int]:
@@ -140,7 +134,7 @@ def _data_options() -> _Parser:
     add("--extra", type=_names, metavar="A,B", help="per-particle or per-node values to append")
     add("--algorithm", choices=list(POWERS), help="default: kt")
     add("--radius", type=float, help="take the hardest inclusive jet; default: merge all particles")
-    add("--soft-drop", type=_reals, metavar="Z_CUT,BETA", help="groom the trees")
+    add("--soft-drop", type=_floats, metavar="Z_CUT,BETA", help="groom the trees")
     add("--kt-min", type=float, metavar="KT", help="drop the softer branch of every split below this")
     add("--max-particles", type=int, metavar="N", help="keep the hardest N, and do not cluster")
     add("--jet-features", type=_names, metavar="A,B", help="per-jet features beside the particles")
@@ -157,14 +151,14 @@ def _data_options() -> _Parser:
     add("--pad-value", type=float, metavar="VALUE", help="what to pad them with; default: 0")
 
     add = data.add_argument_group("graph series").add_argument
-    add("--window", type=_window, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
+    add("--window", type=_integers, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
     add("--stride", type=int, metavar="STEPS")
     add("--horizon", type=int, metavar="STEPS", help="the steps after each window to deliver as targets")
     add("--missing", type=float, metavar="VALUE", help="the value that marks a gap, such as 0 or nan")
     add("--graph", metavar="FILE", help="the edge list or adjacency matrix of a wide table or an array")
 
     add = data.add_argument_group("factor graphs").add_argument
-    add("--skip-factors", type=_integers, metavar="I,J", help="the numbers of factors to leave out")
+    add("--skip-factors", type=_integer_list, metavar="I,J", help="the numbers of factors to leave out")
     return data
 
 

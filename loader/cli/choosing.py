@@ -70,9 +70,8 @@ def completed(call: Call, profile: Profile) -> Call:
     else:
         causes = {c.name: cause for c in free if c.name not in padded and (cause := _unfit(c, first, call))}
         features = [column for column in free if column.name not in causes]
-        call = _without(
-            call, [*unused, *(column for column in free if column.name in causes)], features, causes
-        )
+        unused += [column for column in free if column.name in causes]
+        call = _without(call, unused, features, causes)
     texts = [column.name for column in features if values.is_text(column.type)]
     if texts and "categorical" not in given:
         call = call.adding("Text gives categories; --categorical names others.", categorical=texts)
@@ -107,9 +106,8 @@ def _with_label(call: Call, label: Column) -> tuple[Call, list[Column]]:
     if label.gaps or label.null_lists or label.infinite:
         note = f"{label.name!r} is named like a label, but has gaps. Cut those rows with where() to use it."
         return call.adding(note), [label]
-    return call.adding(
-        f"{label.name!r} is the label by its name; --label names another.", label=label.name
-    ), []
+    note = f"{label.name!r} is the label by its name; --label names another."
+    return call.adding(note, label=label.name), []
 
 
 def _unfit(column: Column, first: Reader, call: Call) -> str:
@@ -157,12 +155,10 @@ def _without(call: Call, unfit: list[Column], features: list[Column], causes: di
     kept = [column.name for column in unfit if _can_keep(column)]
     groups: dict[tuple[str, str], list[str]] = {}
     for name, cause in causes.items():
-        groups.setdefault(("Kept, not a feature" if name in kept else "Left out", cause), []).append(
-            repr(name)
-        )
-    call = call.adding(
-        *(f"{fate}: {terminal.some(names)} ({cause})." for (fate, cause), names in groups.items())
-    )
+        fate = "Kept, not a feature" if name in kept else "Left out"
+        groups.setdefault((fate, cause), []).append(repr(name))
+    for (fate, cause), names in groups.items():
+        call = call.adding(f"{fate}: {terminal.some(names)} ({cause}).")
     if len(kept) < len(unfit):
         call = call.adding(columns=[column.name for column in features if not values.is_text(column.type)])
     return call.adding(keep=[*call.options.get("keep", ()), *kept]) if kept else call

@@ -2,14 +2,19 @@
 
 import argparse
 import sys
+import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
 
-from loader.cli import graphs, labels, particles, plots, profile, tables, timing, trees
+import torch
+from tqdm.auto import tqdm
+
+from loader.batch_loader import BatchLoader
+from loader.cli import graphs, labels, particles, plots, profile, tables, trees
 from loader.cli.arguments import parse
 from loader.cli.opening import Opened, call_of, open_call
-from loader.cli.terminal import line, say, some
+from loader.cli.terminal import line, say, some, tell
 from loader.columns.kind import ColumnKind
 from loader.columns.store import FILE, ROW
 from loader.errors import require, whole_number
@@ -31,19 +36,13 @@ _NAMES_SHOWN = 100
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     arguments = parse(argv)
-    said: set[str] = set()
-
-    def show(message: Any, *_: Any, **__: Any) -> None:
-        if str(message) not in said:  # A file may be opened more than once.
-            said.add(str(message))
-            say(f"level-loader: {message}", sys.stderr)
-
+    tell_once = cache(tell)  # A file may be opened more than once, and warn each time.
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show
+            warnings.showwarning = lambda message, *_, **__: tell_once(str(message))
             {"inspect": _inspect, "bench": _bench, "convert": _convert}[arguments.command](arguments)
     except (ValueError, OSError, ImportError) as error:
-        say(f"level-loader: error: {error}", sys.stderr)
+        tell(f"error: {error}")
         return 1
     except KeyboardInterrupt:
         return 130
@@ -59,7 +58,7 @@ def _open(arguments: argparse.Namespace) -> Opened:
         raise ValueError(f"the files hold no {call.sort.examples}")
     if arguments.command != "inspect":
         for note in opened.call.notes:
-            say(f"level-loader: {note}", sys.stderr)
+            tell(note)
     return opened
 
 
@@ -70,14 +69,30 @@ def _convert(arguments: argparse.Namespace) -> None:
 
 
 def _bench(arguments: argparse.Namespace) -> None:
+    """Time the loader alone, after a first small run that compiles or loads the kernels."""
     whole_number("the number of epochs", arguments.epochs, 1)
     call, dataset, _ = _open(arguments)
     say(repr(dataset))
     options = {name: getattr(arguments, name) for name in ("batch_size", "chunk_size", "threads", "device")}
-    layout = arguments.layout or dataset._selection.kind.layouts[0]
+    options["layout"] = arguments.layout or dataset._selection.kind.layouts[0]
     if call.kind == "table" and dataset._kind.matrix.nan == CENTER and dataset.feature_names:
         options["scaler"] = fit_scaler(dataset)
-    timing.bench(dataset, call.sort.timed, arguments.epochs, {**options, "layout": layout})
+    try:
+        warm_up = BatchLoader(dataset.head(2), **options)
+    except RuntimeError as error:  # No such device.
+        raise ValueError(error) from None
+    with warm_up:
+        list(warm_up)
+    with BatchLoader(dataset, **options) as batches:
+        for epoch in range(1, arguments.epochs + 1):
+            began = time.perf_counter()
+            for _ in tqdm(batches, f"epoch {epoch}", leave=False, unit=" batches", disable=None):
+                pass
+            if batches.device.type == "cuda":
+                torch.cuda.synchronize(batches.device)
+            seconds = time.perf_counter() - began
+            rate = len(dataset) / seconds
+            say(f"epoch {epoch}: {rate:,.0f} {call.sort.timed}/s to {batches.device}, in {seconds:.2f} s")
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from loader.cli import plots, terminal
+from loader.cli import plots
 from loader.cli.opening import Opened
-from loader.cli.terminal import extent, line, padded_fill, share, shares
+from loader.cli.terminal import extent, line, padded_fill, share, shares, short, some, table
 from loader.kinds.series.store import ATTRIBUTES, EDGES, NODES, Store
 from loader.order.selection import steps
 
@@ -21,23 +21,24 @@ _MOST_PIXELS = 1000
 
 
 def report_series(opened: Opened, batch_size: int) -> plots.Draw:
-    store: Store = opened.dataset._selection.kind.store
+    kind = opened.dataset._selection.kind
+    store: Store = kind.store
     readings = store.arrays.observations
     if names := opened.dataset.node_names:
-        line("nodes", terminal.some([terminal.short(name) for name in names], 10))
+        line("nodes", some([short(name) for name in names], 10))
     line("steps", f"{store.times[0]:,}" if len(store.times) == 1 else extent(store.times))
     degrees = _degrees(store)
     line("edges", f"{extent(degrees)} into a node")
     widths = [
         f"{name} {getattr(store.arrays, name).shape[1]}" for name in ATTRIBUTES if name not in store.absent
     ]
-    line("extras", terminal.some(widths))
+    line("extras", some(widths))
     line("readings", f"{len(readings):,} in each dimension, float32")
     rows = [[str(i), *_summary(column)] for i, column in enumerate(readings.T[:_DIMENSIONS_SHOWN])]
-    terminal.table([["dimension", "gaps", "zeros", "values"], *rows])
+    table([["dimension", "gaps", "zeros", "values"], *rows])
     if store.missing != 0 and readings.size - np.count_nonzero(readings) > readings.size * _MANY_ZEROS:
         line("note", "If 0 marks a gap, pass --missing 0.")
-    if opened.dataset._selection.kind.window is None:
+    if kind.window is None:
         line("note", "An example is a whole series; --window cuts it.")
     return partial(_draw_series, store, degrees)
 
@@ -77,8 +78,7 @@ def _draw_series(store: Store, degrees: np.ndarray, figure: Any) -> None:
     lines = few.plot(series[:_LINE_STEPS, :_LINES], linewidth=0.8)
     few.set(title="the first nodes", xlabel="step")
     plots.legend(few, lines, list(names[: len(lines)]), loc="best")
-    plots.histogram(edges, degrees)
-    edges.set(title="edges into a node", ylabel="nodes")
+    plots.histogram(edges, degrees, title="edges into a node", ylabel="nodes")
 
 
 def report_factors(opened: Opened, batch_size: int) -> plots.Draw:
@@ -88,13 +88,11 @@ def report_factors(opened: Opened, batch_size: int) -> plots.Draw:
     line("variables", shares(_ROLES, roles))
     line("types", shares(_TYPES, np.bincount(graph.variables["dataType"][ids], minlength=len(_TYPES))))
     line("values", f"{extent(graph.variables['cardinality'][ids])} a variable")
-    degrees, arity = graph.degrees(ids), np.delete(graph.factors["arity"], graph.skipped)
+    degrees = graph.degrees(ids)
+    arity, functions = (np.delete(graph.factors[name], graph.skipped) for name in ("arity", "factorFunction"))
     line("degree", f"{extent(degrees)} factors a variable")
     line("arity", f"{extent(arity)} variables a factor" if len(arity) else "none")
-    line(
-        "functions",
-        shares(*np.unique(np.delete(graph.factors["factorFunction"], graph.skipped), return_counts=True)),
-    )
+    line("functions", shares(*np.unique(functions, return_counts=True)))
     line("weights", f"{len(graph.weights):,}, of which {np.count_nonzero(graph.weights['isFixed']):,} fixed")
     if degrees.any():
         line(
@@ -109,7 +107,5 @@ def _draw_factors(roles: np.ndarray, degrees: np.ndarray, arity: np.ndarray, fig
     variables, touching, members = figure.subplots(1, 3)
     plots.bars(variables, dict(zip(_ROLES, roles, strict=True)))
     variables.set(title="variables")
-    plots.histogram(touching, degrees)
-    touching.set(title="factors a variable", ylabel="variables")
-    plots.histogram(members, arity)
-    members.set(title="variables a factor", ylabel="factors")
+    plots.histogram(touching, degrees, title="factors a variable", ylabel="variables")
+    plots.histogram(members, arity, title="variables a factor", ylabel="factors")

@@ -17,6 +17,7 @@ from loader.runtime import mixing_check as mixing
 from loader.views import splitting
 
 _MOST_CLASSES = 2**16
+_MOST_DRAWN_CLASSES = 10
 _WIDEST_LABEL = 1024
 _STEP_VALUES = 2**17
 # One chunk of everything is mixed anyway, and its order takes 8 bytes an example.
@@ -57,10 +58,10 @@ def report(selection: Selection, batch_size: int, chunk_size: int) -> None:
         terminal.line("warning", warning)
 
 
-def groups(selection: Selection, block: Block, most: int) -> dict[str, np.ndarray]:
-    """A mask for each class of a block, by its name, if there are from two to `most`."""
+def groups(selection: Selection, block: Block) -> dict[str, np.ndarray]:
+    """A mask for each class of a block, by its name, if there are at least two and few enough to draw."""
     labels = block.get(LABELS)
-    if labels is None or labels.ndim > 1 or not 1 < len(found := np.unique(labels)) <= most:
+    if labels is None or labels.ndim > 1 or not 1 < len(found := np.unique(labels)) <= _MOST_DRAWN_CLASSES:
         return {}
     return {_name(selection, label): labels == label for label in found}
 

@@ -25,10 +25,10 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
     line("particles", f"{extent(sizes)}, in {len(sizes):,} jets{full}")
     fixed = f"fixed {sizes.mean() / most:.0%}, " if most else ""
     line("fill", f"{padded_fill(sizes, batch_size)}, {fixed}packed 100%, at batch size {batch_size}")
-    return partial(_draw, block, labels.groups(selection, block, plots.MOST_CLASSES))
+    return partial(_draw, block, labels.groups(selection, block))
 
 
-def _draw(block: Block, groups: dict[str, np.ndarray], figure: Any) -> None:
+def _draw(block: Block, groups: plots.Groups, figure: Any) -> None:
     one, counts, hardest = figure.subplots(1, 3)
     (vectors, offsets), points = block[VECTORS], block[POINTS].values
     pt, sizes = np.hypot(vectors[:, 0], vectors[:, 1]), np.diff(offsets)
@@ -38,11 +38,10 @@ def _draw(block: Block, groups: dict[str, np.ndarray], figure: Any) -> None:
     one.scatter(*points[own].T, s=areas, color=plots.BLUE, alpha=0.6, linewidths=0)
     one.set(title=f"one jet, {sizes[jet]} particles; area by pT", xlabel="deta", ylabel="dphi")
     one.set_aspect("equal", "datalim")
-    outlines = plots.histogram(counts, sizes, groups)
-    counts.set(title="particles a jet", ylabel="share of the class" if groups else "jets")
+    ylabel = "share of the class" if groups else "jets"
+    outlines = plots.histogram(counts, sizes, groups, title="particles a jet", ylabel=ylabel)
     first = np.full(len(sizes), np.nan)
     first[sizes > 0] = pt[offsets[:-1][sizes > 0]]
-    plots.histogram(hardest, first, groups)
-    hardest.set(title="pT of the hardest particle")
+    plots.histogram(hardest, first, groups, title="pT of the hardest particle")
     if groups:
         plots.legend(hardest, outlines, list(groups), loc="upper right")

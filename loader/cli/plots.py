@@ -1,5 +1,6 @@
 """What all pictures share. Text in them is never read as mathematics or TeX."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,9 +10,9 @@ from loader.cli import terminal
 from loader.errors import require
 
 Draw = Callable[[Any], None]  # It fills a matplotlib figure.
+Groups = Mapping[str, np.ndarray]  # For each class's name, a mask of its examples.
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#e8912d", "#dddddd"
-MOST_CLASSES = 10
 
 _BINS = 30
 _PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
@@ -41,17 +42,18 @@ def legend(place: Any, handles: list[Any], names: list[str], **options: Any) -> 
         label.set_text(text(name))
 
 
-def histogram(axes: Any, values: np.ndarray, groups: Mapping[str, np.ndarray] | None = None) -> list[Any]:
-    """Counts of the values that are there or, for each mask in `groups`, shares. Returns the outlines."""
-    there = np.isfinite(values)
-    edges = _edges(values[there].astype(np.float64))
+def histogram(axes: Any, values: np.ndarray, groups: Groups | None = None, **labels: str) -> list[Any]:
+    """Draw counts of the finite values, or shares within each group. Returns the outlines, for a legend."""
+    axes.set(**labels)
+    finite = np.isfinite(values)
+    edges = _edges(values[finite].astype(np.float64))
     if np.array_equal(edges % 1, np.full(len(edges), 0.5)):
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.locator_params(axis="x", nbins=5)
     if not groups:
         axes.locator_params(axis="y", integer=True)
-        return [axes.stairs(np.histogram(values[there], edges)[0], edges, fill=True, color=BLUE)]
-    counts = [np.histogram(values[there & mask], edges)[0] for mask in groups.values()]
+        return [axes.stairs(np.histogram(values[finite], edges)[0], edges, fill=True, color=BLUE)]
+    counts = [np.histogram(values[finite & mask], edges)[0] for mask in groups.values()]
     return [axes.stairs(found / max(found.sum(), 1), edges, linewidth=1.3) for found in counts]
 
 
@@ -68,7 +70,7 @@ def _edges(values: np.ndarray) -> np.ndarray:
 
 def bars(axes: Any, counts: Mapping[Any, int], most: int = 8) -> None:
     """The most frequent values, the first on top."""
-    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    ranked = Counter(counts).most_common()
     names, sizes = [text(name, 18) for name, _ in ranked[:most]], [size for _, size in ranked[:most]]
     if len(ranked) > most:
         names, sizes = [*names, f"({len(ranked) - most:,} more)"], [*sizes, sum(n for _, n in ranked[most:])]

@@ -16,7 +16,7 @@ from loader.columns import store, values
 from loader.columns.catalog import Catalog, distinct
 from loader.errors import DataError, RowError
 from loader.files.cursor import Cursor
-from loader.files.reader import Reader
+from loader.files.reader import Reader, windows
 
 # The distinct values that are counted in one column.
 MOST_TEXTS = 1000
@@ -98,15 +98,12 @@ class Column:
                 self.counts = None
 
     def cells(self) -> list[str]:
-        gaps = terminal.share(self.gaps + self.null_lists, self.items + self.null_lists)
+        """Its row in the printed table: name, type, gaps and values."""
         if self.fault:
             return [self.name, "", "", f"cannot be read: {self.fault}"]
-        return [
-            self.name,
-            _type_name(self.type),
-            gaps if self.gaps or self.null_lists else "0",
-            self._holds(),
-        ]
+        missing = self.gaps + self.null_lists
+        gaps = terminal.share(missing, self.items + self.null_lists) if missing else "0"
+        return [self.name, _type_name(self.type), gaps, self._holds()]
 
     def _holds(self) -> str:
         found = []
@@ -150,38 +147,37 @@ def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
         if left > 0:
             parts.append((reader, segment, int(min(size, left))))
         left -= size
-    columns = list(_described(distinct(readers)))
-    return Profile(readers, columns, _fill(columns, parts))
+    return _scan(readers, list(_columns(readers)), parts)
 
 
 def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
     """Of the first rows of a few segments, all over the files. Of many columns, the `used` come first."""
-    columns = list(_described(distinct(readers)))
+    columns = list(_columns(readers))
     if skipped := max(len(columns) - _SAMPLED_COLUMNS, 0):
         ranks = {name: rank for rank, name in enumerate(used)}
         columns = sorted(columns, key=lambda column: ranks.get(column.name, len(used)))[:_SAMPLED_COLUMNS]
     parts = list(_segments(readers))
     parts = parts[:: -(-len(parts) // _SAMPLED_SEGMENTS) or 1]
     parts = [(reader, segment, min(size, _SAMPLED_ROWS // len(parts))) for reader, segment, size in parts]
-    return Profile(readers, columns, _fill(columns, parts), skipped)
+    return _scan(readers, columns, parts, skipped)
 
 
 def _segments(readers: Sequence[Reader]) -> Iterator[Part]:
     return ((reader, i, size) for reader in readers for i, size in enumerate(reader.segments) if size)
 
 
-def _fill(columns: list[Column], parts: list[Part]) -> int:
-    """Returns the number of rows."""
+def _scan(readers: Sequence[Reader], columns: list[Column], parts: list[Part], skipped: int = 0) -> Profile:
     total = sum(count for _, _, count in parts)
     with tqdm(desc="columns", total=total, leave=False, disable=None) as bar:
         for part in parts:
             _read(part, [column for column in columns if not column.fault])
             bar.update(part[2])
-    return total
+    return Profile(readers, columns, total, skipped)
 
 
-def _described(forms: Sequence[Reader]) -> Iterator[Column]:
-    """A record is left out for its fields, and so is what a store keeps for itself."""
+def _columns(readers: Sequence[Reader]) -> Iterator[Column]:
+    """Names and types. A struct is listed by its fields only, and a store's internal columns not at all."""
+    forms = distinct(readers)
     catalog, seen = Catalog(forms), set()
     for reader in forms:
         names = [name for name in reader.names if name not in seen and name not in store.RESERVED]
@@ -206,15 +202,16 @@ def _read(part: Part, columns: list[Column]) -> None:
     stored = [reader.stored.resolve(name) for name in reader.inputs(names)]
     step = min(max(_STEP_BYTES // max(reader.stored.row_bytes(stored), 1), 1), _STEP_ROWS, count)
     cursor = Cursor(reader, segment, names, step)
-    for start in range(0, count if columns else 0, step):
+    for start, stop in windows(range(0, count if columns else 0, step)):
+        rows = np.arange(start, stop)
         try:
-            table = cursor.take(np.arange(start, min(start + step, count)))
+            table = cursor.take(rows)
         except DataError:
-            if not (faulty := _faulty(reader, segment, start, min(start + step, count), columns)):
+            if not (faulty := _faulty(reader, segment, rows, columns)):
                 raise
             columns = [column for column in columns if column not in faulty]
             cursor = Cursor(reader, segment, [column.name for column in columns], step)
-            table = cursor.take(np.arange(start, min(start + step, count)))
+            table = cursor.take(rows)
         for column in columns:
             try:
                 column.add(table[column.name])
@@ -222,10 +219,11 @@ def _read(part: Part, columns: list[Column]) -> None:
                 column.fault = _cause(error, reader)
 
 
-def _faulty(reader: Reader, segment: int, start: int, stop: int, columns: list[Column]) -> list[Column]:
+def _faulty(reader: Reader, segment: int, rows: np.ndarray, columns: list[Column]) -> list[Column]:
+    """Read the rows one column at a time, to find the columns that fail."""
     for column in columns:
         try:
-            Cursor(reader, segment, [column.name], stop - start).take(np.arange(start, stop))
+            Cursor(reader, segment, [column.name], len(rows)).take(rows)
         except DataError as error:
             column.fault = _cause(error, reader)
     return [column for column in columns if column.fault]

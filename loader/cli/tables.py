@@ -9,11 +9,12 @@ import numpy as np
 
 from loader.cli import labels, plots
 from loader.cli.opening import Opened
-from loader.cli.profile import MOST_NUMBERS
+from loader.cli.profile import MOST_NUMBERS, Column
 from loader.cli.terminal import extent, line, some
 from loader.columns import values
 from loader.fields.block import FEATURES, Block
 from loader.kinds.series.times import time_features
+from loader.kinds.tables.kind import TableKind
 from loader.kinds.tables.sparse import VALUES
 from loader.runtime.passes import sample
 
@@ -22,27 +23,27 @@ _PANELS, _ACROSS = 16, 4
 
 
 def report(opened: Opened, batch_size: int) -> plots.Draw:
-    selection = opened.dataset._selection
-    kind = selection.kind
-    block = sample(selection, 0, min(_SAMPLE_SIZE, kind.chunk_size))
+    _, dataset, profile = opened
+    assert profile
+    kind = dataset._kind
+    block = sample(dataset._selection, 0, min(_SAMPLE_SIZE, kind.chunk_size))
     if kind.sparse:
         entries = np.diff(block[VALUES].offsets)
         line("entries", f"{extent(entries)} a row, of {kind.matrix.shape[0]:,}, in {len(entries):,} rows")
         return partial(_draw_sparse, block)
-    names = opened.dataset.feature_names
+    names = dataset.feature_names
     line("features", f"{len(names):,}: {some(names, 12)}" if names else "none")
-    if vocabulary := opened.dataset.vocabulary:
+    if vocabulary := dataset.vocabulary:
         line("category", some([f"{name} ({len(listed):,})" for name, listed in vocabulary.items()], 12))
-    if _could_be_a_series(opened):
+    if _could_be_a_series(kind):
         line("note", "If the rows are times and the columns nodes, --window or --graph opens a graph series.")
-    elif not kind.labels[0] and (likely := _like_labels(opened)):
+    elif not kind.labels[0] and (likely := _possible_labels(profile.columns)):
         line("note", f"There is no label; --label names one, such as {some(likely, 3)}.")
-    return partial(_draw_dense, opened, block)
+    return partial(_draw_dense, dataset, profile.columns, block)
 
 
-def _could_be_a_series(opened: Opened) -> bool:
+def _could_be_a_series(kind: TableKind) -> bool:
     """One file with rising times, and nothing else but several columns of one type."""
-    kind = opened.dataset._selection.kind
     if kind.labels[0] or kind.categories or len(kind.keep) > 1:
         return False
     if len(kind.readers) > 1 or len(kind.matrix.columns) < 2:
@@ -54,10 +55,8 @@ def _could_be_a_series(opened: Opened) -> bool:
     return False
 
 
-def _like_labels(opened: Opened) -> list[str]:
+def _possible_labels(columns: list[Column]) -> list[str]:
     """The columns without gaps whose values repeat: the last if it has a few, and any that have two."""
-    assert opened.columns
-    columns = opened.columns.columns
     return [
         repr(column.name)
         for column in reversed(columns)
@@ -67,31 +66,29 @@ def _like_labels(opened: Opened) -> list[str]:
     ]
 
 
-def _draw_dense(opened: Opened, block: Block, figure: Any) -> None:
+def _draw_dense(dataset: Any, columns: list[Column], block: Block, figure: Any) -> None:
     """The first features, and the categories and other text columns whose values repeat."""
-    assert opened.columns
-    dataset, features = opened.dataset, block[FEATURES]
-    groups = labels.groups(dataset._selection, block, plots.MOST_CLASSES)
+    features = block[FEATURES]
+    groups = labels.groups(dataset._selection, block)
     coded = dataset.vocabulary
     texts = [
         column
-        for column in opened.columns.columns
+        for column in columns
         if column.counts
         and (column.name in coded or (values.is_text(column.type) and max(column.counts.values()) > 1))
     ]
     total = len(texts) + features.shape[1]
     texts = texts[: max(_PANELS // 2, _PANELS - features.shape[1])]
-    count = min(len(texts) + features.shape[1], _PANELS)
+    names = dataset.feature_names[: _PANELS - len(texts)]
+    count = len(names) + len(texts)
     down = max(-(-count // _ACROSS), 1)
     figure.set_size_inches(11 if count >= _ACROSS else 3 + 2.5 * count, 0.8 + 2.1 * down)
     panels = [figure.add_subplot(down, min(count, _ACROSS), i + 1) for i in range(count)]
     outlines = []
-    for axes, name, found in zip(
-        panels[: count - len(texts)], dataset.feature_names, features.T, strict=False
-    ):
+    for axes, name, found in zip(panels, names, features.T, strict=False):
         outlines = plots.histogram(axes, found, groups)
         axes.set_title(_title(name, np.isnan(found).mean()), fontsize="medium")
-    for axes, column in zip(panels[count - len(texts) :], texts, strict=True):
+    for axes, column in zip(panels[len(names) :], texts, strict=True):
         plots.bars(axes, column.counts or {})
         axes.set_title(_title(column.name, column.gaps / column.items), fontsize="medium")
     more = f"; {count} of {total:,} shown" if count < total else ""
@@ -110,7 +107,6 @@ def _title(name: str, gaps: float) -> str:
 def _draw_sparse(block: Block, figure: Any) -> None:
     entries, sizes = figure.subplots(1, 2)
     found, offsets = block[VALUES]
-    plots.histogram(entries, np.diff(offsets))
-    entries.set(title=f"entries a row, in {len(offsets) - 1:,} rows", ylabel="rows")
-    plots.histogram(sizes, found)
-    sizes.set(title="their values", ylabel="entries")
+    title = f"entries a row, in {len(offsets) - 1:,} rows"
+    plots.histogram(entries, np.diff(offsets), title=title, ylabel="rows")
+    plots.histogram(sizes, found, title="their values", ylabel="entries")

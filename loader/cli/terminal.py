@@ -19,11 +19,16 @@ def visible(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def say(text: str, stream: TextIO | None = None) -> None:
-    """Print one line. What the stream cannot encode is escaped too."""
-    stream = stream or sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(visible(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+def say(text: str, file: TextIO | None = None) -> None:
+    """Print one line. What the file cannot encode is escaped too."""
+    file = file or sys.stdout
+    encoding = file.encoding or "utf-8"
+    print(visible(text).encode(encoding, "backslashreplace").decode(encoding), file=file)
+
+
+def tell(message: str) -> None:
+    """Print a note, warning or error to standard error."""
+    say(f"level-loader: {message}", sys.stderr)
 
 
 def line(name: str, text: str) -> None:
