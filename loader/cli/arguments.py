@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import loader
-from loader.cli.call import SORTS
+from loader.cli.call import KINDS
 from loader.cli.terminal import visible
 from loader.files.csv.options import Stated
 from loader.kinds.particles.features import SETS
@@ -16,12 +16,12 @@ from loader.kinds.trees.building import LAYOUTS
 from loader.kinds.trees.clustering import POWERS
 from loader.kinds.trees.features import WIDTHS
 
-# The options of release 0.1.0. A prefix that fitted just one of a command's still stands for it.
-_FIRST_OF_ALL = "help label weight keep features extra algorithm radius columns node-label head"
-_FIRST_OPTIONS = {
-    "convert": f"{_FIRST_OF_ALL} output overwrite".split(),
-    "inspect": f"{_FIRST_OF_ALL} batch-size chunk-size plot".split(),
-    "bench": f"{_FIRST_OF_ALL} batch-size chunk-size layout threads device epochs".split(),
+# The options of release 0.1.0. An abbreviation that was unique there stays valid, despite newer options.
+_OLD_COMMON = "help label weight keep features extra algorithm radius columns node-label head"
+_OLD_OPTIONS = {
+    "convert": f"{_OLD_COMMON} output overwrite".split(),
+    "inspect": f"{_OLD_COMMON} batch-size chunk-size plot".split(),
+    "bench": f"{_OLD_COMMON} batch-size chunk-size layout threads device epochs".split(),
 }
 
 
@@ -32,10 +32,10 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     words = list(sys.argv[1:] if argv is None else argv)
-    first = _FIRST_OPTIONS.get(words[0], ()) if words else ()
+    old = _OLD_OPTIONS.get(words[0], ()) if words else ()
     for i, word in enumerate(words[: words.index("--") if "--" in words else None]):
         flag, equals, value = word.partition("=")
-        fitting = [name for name in first if flag.startswith("--") and name.startswith(flag[2:])]
+        fitting = [name for name in old if flag.startswith("--") and name.startswith(flag[2:])]
         if len(fitting) == 1:
             words[i] = f"--{fitting[0]}{equals}{value}"
     return _parser().parse_args(words)
@@ -43,7 +43,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords for a dataset."""
-    keywords = {name for sort in SORTS.values() for name in sort.keywords}
+    keywords = {name for info in KINDS.values() for name in info.keywords}
     options = {
         name: value for name, value in vars(arguments).items() if name in keywords and value is not None
     }
@@ -102,7 +102,7 @@ def _data_options() -> _Parser:
     data = _Parser(add_help=False)
     add = data.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="a file, glob, folder or URL; SOURCE=1 labels all of it")
-    add("--kind", choices=list(SORTS), help="default: by the files and the options")
+    add("--kind", choices=list(KINDS), help="default: by the files and the options")
     add("--head", type=int, metavar="N", help="use the first N examples only")
 
     add = data.add_argument_group("columns").add_argument

@@ -10,8 +10,13 @@ import loader
 from loader.dataset import Dataset
 
 
-class Sort(NamedTuple):
-    """A kind of data: its dataset, and what messages, `convert` and `bench` call it and its examples."""
+class KindInfo(NamedTuple):
+    """A value of `--kind`.
+
+    Attributes:
+        described: what error messages call such data.
+        examples, timed: what `convert` and `bench` call its examples.
+    """
 
     dataset: type[Dataset]
     described: str
@@ -23,19 +28,19 @@ class Sort(NamedTuple):
         return inspect.signature(self.dataset).parameters.keys() - {"source"}
 
 
-SORTS = {
-    "jets": Sort(loader.Jets, "jets that are clustered", "trees", "jets"),
-    "particles": Sort(loader.Particles, "jets as particles", "jets", "jets"),
-    "trees": Sort(loader.Trees, "ready-made trees", "trees", "jets"),
-    "table": Sort(loader.Table, "a table", "rows", "rows"),
-    "series": Sort(loader.GraphSeries, "a graph series", "windows", "windows"),
-    "factors": Sort(loader.FactorGraph, "a factor graph", "variables", "variables"),
+KINDS = {
+    "jets": KindInfo(loader.Jets, "jets that are clustered", "trees", "jets"),
+    "particles": KindInfo(loader.Particles, "jets as particles", "jets", "jets"),
+    "trees": KindInfo(loader.Trees, "ready-made trees", "trees", "jets"),
+    "table": KindInfo(loader.Table, "a table", "rows", "rows"),
+    "series": KindInfo(loader.GraphSeries, "a graph series", "windows", "windows"),
+    "factors": KindInfo(loader.FactorGraph, "a factor graph", "variables", "variables"),
 }
 
 
 @dataclass(frozen=True)
 class Call:
-    """`kind` is a key of `SORTS`. `notes` explain the options that the command chose by itself."""
+    """`kind` is a key of `KINDS`. `notes` explain the options that the command chose by itself."""
 
     kind: str
     source: Any
@@ -44,20 +49,20 @@ class Call:
     notes: tuple[str, ...] = ()
 
     @property
-    def sort(self) -> Sort:
-        return SORTS[self.kind]
+    def info(self) -> KindInfo:
+        return KINDS[self.kind]
 
     def adding(self, *notes: str, **options: Any) -> "Call":
         return replace(self, options={**self.options, **options}, notes=(*self.notes, *notes))
 
     def open(self) -> Any:
-        dataset = self.sort.dataset(self.source, **self.options)
+        dataset = self.info.dataset(self.source, **self.options)
         return dataset if self.head is None else dataset.head(self.head)
 
     def __str__(self) -> str:
         arguments = [repr(self.source), *(f"{name}={_literal(v)}" for name, v in self.options.items())]
         view = "" if self.head is None else f".head({self.head})"
-        return f"loader.{self.sort.dataset.__name__}({', '.join(arguments)}){view}"
+        return f"loader.{self.info.dataset.__name__}({', '.join(arguments)}){view}"
 
 
 def _literal(value: Any) -> str:

@@ -18,7 +18,7 @@ from loader.files.reader import Reader
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _LONGEST_PADDED = 1024
 _THOUSANDS_MARK = re.compile(r"(?<=\d)[.,'\s](?=\d{3}\b)")
-# The values that it takes to tell an identifier from a category.
+# With fewer values than this, text that seldom repeats is still taken for a category, not an identifier.
 _FEWEST_TO_JUDGE = 8
 
 
@@ -38,16 +38,16 @@ def readers_of(call: Call) -> list[Reader]:
     return opening.open_all(call.source, formats, from_object, {}, named_columns(call.options))[0]
 
 
-def needs_no_choice(readers: Sequence[Reader]) -> bool:
-    """A saved table knows its own options."""
+def is_saved_table(readers: Sequence[Reader]) -> bool:
+    """Such a store records its own options, so none need be chosen."""
     saved = store.saved(readers[0])
     return bool(saved and saved.holds == "table")
 
 
 def completed(call: Call, profile: Profile) -> Call:
-    """A call that reads every row of the profile. What the user gave stays as it is."""
+    """Add the options without which some profiled row would be refused. The user's own stay as they are."""
     first, given = profile.readers[0], call.options
-    if needs_no_choice(profile.readers):
+    if is_saved_table(profile.readers):
         return call
     if first.sparse_width is not None:
         return _with_gaps(call, profile.columns)
@@ -71,7 +71,7 @@ def completed(call: Call, profile: Profile) -> Call:
         causes = {c.name: cause for c in free if c.name not in padded and (cause := _unfit(c, first, call))}
         features = [column for column in free if column.name not in causes]
         unused += [column for column in free if column.name in causes]
-        call = _without(call, unused, features, causes)
+        call = _set_aside(call, unused, features, causes)
     texts = [column.name for column in features if values.is_text(column.type)]
     if texts and "categorical" not in given:
         call = call.adding("Text gives categories; --categorical names others.", categorical=texts)
@@ -87,7 +87,7 @@ def completed(call: Call, profile: Profile) -> Call:
 
 
 def _likely_label(columns: list[Column]) -> Column | None:
-    """By its name. Beside a column "x", a "y" of many values may be a coordinate."""
+    """The column named like a label. A "y" of many values beside an "x" is taken for a coordinate."""
     by_name = {column.name.casefold(): column for column in columns if not column.fault}
     for name in filter(by_name.__contains__, _LABEL_NAMES):
         column = by_name[name]
@@ -100,7 +100,7 @@ def _likely_label(columns: list[Column]) -> Column | None:
 
 
 def _with_label(call: Call, label: Column) -> tuple[Call, list[Column]]:
-    """Also the column, if it cannot be the label after all. It must not become a feature then."""
+    """Make this column the label. If it cannot be, return it too, so that it does not become a feature."""
     if isinstance(call.source, dict):
         return call.adding(f"{label.name!r} is no feature, since it is named like a label."), [label]
     if label.gaps or label.null_lists or label.infinite:
@@ -135,7 +135,7 @@ def _unfit(column: Column, first: Reader, call: Call) -> str:
     return ""
 
 
-def _unfit_text(column: Column, reader: Reader, open_to_more: bool) -> str:
+def _unfit_text(column: Column, reader: Reader, may_be_category: bool) -> str:
     present = column.items - column.gaps
     seldom = column.counts is None or (present >= _FEWEST_TO_JUDGE and 2 * len(column.counts) > present)
     varied = seldom or len(column.counts or ()) > MOST_NUMBERS
@@ -147,10 +147,10 @@ def _unfit_text(column: Column, reader: Reader, open_to_more: bool) -> str:
         return f"text with more than {MOST_TEXTS:,} values"
     if seldom:
         return "text that seldom repeats"
-    return "" if open_to_more else "text that --categorical does not name"
+    return "" if may_be_category else "text that --categorical does not name"
 
 
-def _without(call: Call, unfit: list[Column], features: list[Column], causes: dict[str, str]) -> Call:
+def _set_aside(call: Call, unfit: list[Column], features: list[Column], causes: dict[str, str]) -> Call:
     """Columns that are no features are kept where they can be, so that `convert` does not lose them."""
     kept = [column.name for column in unfit if _can_keep(column)]
     groups: dict[tuple[str, str], list[str]] = {}

@@ -21,7 +21,7 @@ from loader.errors import require, whole_number
 from loader.fields.schema import CENTER
 from loader.fitting import fit_scaler
 
-# Each prints what is particular to a kind, and returns what draws it.
+# Each prints the lines that are particular to a kind, and returns a function that draws its plot.
 _REPORTS = {
     "jets": trees.report,
     "particles": particles.report,
@@ -51,11 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _open(arguments: argparse.Namespace) -> Opened:
     call = call_of(arguments)
-    if arguments.command == "convert" and not hasattr(call.sort.dataset, "save"):
-        raise ValueError(f"{call.sort.described} is read once and held in memory, so it is not converted")
+    if arguments.command == "convert" and not hasattr(call.info.dataset, "save"):
+        raise ValueError(f"{call.info.described} is read once and held in memory, so it is not converted")
     opened = open_call(call, arguments.command == "inspect")
     if not len(opened.dataset):
-        raise ValueError(f"the files hold no {call.sort.examples}")
+        raise ValueError(f"the files hold no {call.info.examples}")
     if arguments.command != "inspect":
         for note in opened.call.notes:
             tell(note)
@@ -65,7 +65,7 @@ def _open(arguments: argparse.Namespace) -> Opened:
 def _convert(arguments: argparse.Namespace) -> None:
     call, dataset, _ = _open(arguments)
     dataset.save(arguments.output, overwrite=arguments.overwrite, progress=sys.stderr.isatty())
-    say(f"saved {len(dataset):,} {call.sort.examples} to {arguments.output}")
+    say(f"saved {len(dataset):,} {call.info.examples} to {arguments.output}")
 
 
 def _bench(arguments: argparse.Namespace) -> None:
@@ -92,7 +92,7 @@ def _bench(arguments: argparse.Namespace) -> None:
                 torch.cuda.synchronize(batches.device)
             seconds = time.perf_counter() - began
             rate = len(dataset) / seconds
-            say(f"epoch {epoch}: {rate:,.0f} {call.sort.timed}/s to {batches.device}, in {seconds:.2f} s")
+            say(f"epoch {epoch}: {rate:,.0f} {call.info.timed}/s to {batches.device}, in {seconds:.2f} s")
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""The classes of a view, and how the loader's own plan mixes them. It holds a byte or two an example."""
+"""The `classes` and `mixing` lines of `inspect`. They take one or two bytes of memory an example."""
 
 import math
 from collections.abc import Iterator
@@ -13,21 +13,21 @@ from loader.order.epochs import Epochs, schedule_for
 from loader.order.position import Position
 from loader.order.selection import Selection, as_index
 from loader.order.survey import label_keys
-from loader.runtime import mixing_check as mixing
+from loader.runtime import mixing_check
 from loader.views import splitting
 
 _MOST_CLASSES = 2**16
 _MOST_DRAWN_CLASSES = 10
 _WIDEST_LABEL = 1024
 _STEP_VALUES = 2**17
-# One chunk of everything is mixed anyway, and its order takes 8 bytes an example.
-_LONGEST_IDLE_REPLAY = 2**20
-# Labels other than integers count as classes if each comes so often, on average.
+# A single chunk is always well mixed, and replaying a large one would take 8 bytes an example.
+_MOST_REPLAYED_IN_ONE_CHUNK = 2**20
+# Labels other than integers count as classes if each occurs at least this often, on average.
 _REPEATS = 8
 
 
 class Classes(NamedTuple):
-    """The distinct labels, how often each comes, and for each example the position of its own among them."""
+    """The distinct labels, their counts, and each example's index into `labels`."""
 
     labels: np.ndarray
     counts: np.ndarray
@@ -43,12 +43,12 @@ def report(selection: Selection, batch_size: int, chunk_size: int) -> None:
     terminal.line("classes", terminal.shares(names, classes.counts[order]))
     if len(classes.counts) < 2 or len(selection) < 2 * batch_size:
         return terminal.line("mixing", "nothing to mix")
-    if _LONGEST_IDLE_REPLAY < len(selection) <= chunk_size:
+    if _MOST_REPLAYED_IN_ONE_CHUNK < len(selection) <= chunk_size:
         return terminal.line(
             "mixing", f"all examples are shuffled together at chunk size {chunk_size:,} (good)"
         )
     ratio, doubt, warning = replay(selection, classes, batch_size, chunk_size)
-    verdict = "good" if ratio - doubt <= mixing.WELL_MIXED else "uneven, but too little for a warning"
+    verdict = "good" if ratio - doubt <= mixing_check.WELL_MIXED else "uneven, but too little for a warning"
     terminal.line(
         "mixing",
         f"class shares vary {ratio:.2f} times as much as by chance at chunk size {chunk_size:,} "
@@ -114,13 +114,13 @@ def replay(
     may be off by chance, and the warning that the loader gives, if any.
     """
     epochs, start = Epochs(selection), Position(schedule_for(selection, batch_size, chunk_size))
-    watch = mixing.Watch(epochs)
+    watch = mixing_check.Watch(epochs)
     shares = classes.counts / len(selection)
     distance = batches = 0.0
     for load in epochs.loads(start):
         joined = np.concatenate([classes.numbers[as_index(block.positions)] for block in load.blocks])
-        # A chunk is shuffled evenly, so its first batches speak for all.
-        drawn = joined[load.chunk.order()[: max(mixing.SAMPLE, batch_size)]]
+        # A chunk is shuffled uniformly, so its first batches are a fair sample of it.
+        drawn = joined[load.chunk.order()[: max(mixing_check.SAMPLE, batch_size)]]
         watch.look(start, classes.labels, drawn)
         if whole := len(drawn) // batch_size:
             distance += _distance(drawn[: whole * batch_size].reshape(whole, -1), shares) * len(joined)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from loader.cli import choosing, profile, sources
 from loader.cli.arguments import options_of
-from loader.cli.call import SORTS, Call
+from loader.cli.call import KINDS, Call
 from loader.cli.profile import Profile
 from loader.errors import DataError, whole_number
 from loader.kinds.particles.features import SETS
@@ -16,11 +16,11 @@ from loader.kinds.series.readings import GAP_ADVICE
 
 
 class Opened(NamedTuple):
-    """`columns` is there if the call had to be chosen from them."""
+    """A completed call and its dataset. `profile` is set for a table whose columns were scanned."""
 
     call: Call
     dataset: Any
-    columns: Profile | None = None
+    profile: Profile | None = None
 
 
 def call_of(arguments: argparse.Namespace) -> Call:
@@ -38,8 +38,8 @@ def call_of(arguments: argparse.Namespace) -> Call:
     else:
         kinds = sources.kinds_of(source, choosing.named_columns(options))
     kind = min(kinds, key=lambda kind: sum(not _suits(kind, *option) for option in options.items()))
-    for name in sorted(options.keys() - SORTS[kind].keywords):
-        raise ValueError(f"--{name.replace('_', '-')} does not apply to {SORTS[kind].described}")
+    for name in sorted(options.keys() - KINDS[kind].keywords):
+        raise ValueError(f"--{name.replace('_', '-')} does not apply to {KINDS[kind].described}")
     if kind == "factors" and isinstance(source, dict):
         raise ValueError("a factor graph has its own labels, so its source takes none")
     if kind == "table" and isinstance(options.get("columns"), dict):
@@ -53,14 +53,14 @@ def call_of(arguments: argparse.Namespace) -> Call:
         call = call.adding(
             "The rows are events; --jets, --particles and --index name the collections.", **found
         )
-    if kind in (*sources.JETS, "trees") and "label" not in options and _by_label(source):
+    if kind in (*sources.JETS, "trees") and "label" not in options and _is_partitioned_by_label(source):
         call = call.adding("The folders' names give the labels.", label="label")
     return call
 
 
 def _suits(kind: str, keyword: str, value: Any) -> bool:
-    """Two keywords mean different things to different kinds, which their values tell apart."""
-    if keyword not in SORTS[kind].keywords:
+    """Whether a kind takes this option. For `columns` and `features`, that depends on the value too."""
+    if keyword not in KINDS[kind].keywords:
         return False
     if keyword == "columns":
         return isinstance(value, list) == (kind == "table")
@@ -70,7 +70,7 @@ def _suits(kind: str, keyword: str, value: Any) -> bool:
     return True
 
 
-def _by_label(source: Any) -> bool:
+def _is_partitioned_by_label(source: Any) -> bool:
     """Whether every source is a partition such as `label=1`."""
     paths = [source] if isinstance(source, str) else source
     return isinstance(paths, list) and all(re.search(r"(^|[/\\])label=-?\d+$", path) for path in paths)
@@ -83,7 +83,7 @@ def open_call(call: Call, inspecting: bool) -> Opened:
     if call.kind != "table":
         return Opened(call, call.open())
     readers = choosing.readers_of(call)
-    if not inspecting and choosing.needs_no_choice(readers):
+    if not inspecting and choosing.is_saved_table(readers):
         return Opened(call, call.open())
     columns = profile.of_all(readers, call.head)
     try:

@@ -58,7 +58,7 @@ def histogram(axes: Any, values: np.ndarray, groups: Groups | None = None, **lab
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
-    """Each bin of whole numbers has as many of them as the next."""
+    """Bin edges. For whole numbers the width is whole too, so that every bin covers equally many."""
     low, high = (values.min(), values.max()) if len(values) else (0, 0)
     if low == high:
         return low + np.array([-0.5, 0.5]) * max(abs(low) * 1e-3, 1)

@@ -35,7 +35,7 @@ Part = tuple[Reader, int, int]  # A segment, and how many of its first rows to r
 
 @dataclass
 class Column:
-    """Counts are of items, for a column of lists.
+    """Running statistics of one column. For a column of lists, the counts are of their items.
 
     Attributes:
         fault: why it cannot be read, if so.
@@ -103,9 +103,9 @@ class Column:
             return [self.name, "", "", f"cannot be read: {self.fault}"]
         missing = self.gaps + self.null_lists
         gaps = terminal.share(missing, self.items + self.null_lists) if missing else "0"
-        return [self.name, _type_name(self.type), gaps, self._holds()]
+        return [self.name, _type_name(self.type), gaps, self._summary()]
 
-    def _holds(self) -> str:
+    def _summary(self) -> str:
         found = []
         if self.lengths and values.fixed_shape(self.type) is None:
             found.append(" to ".join(f"{length:,}" for length in sorted(set(self.lengths))) + " long")
@@ -123,7 +123,7 @@ class Column:
 
 @dataclass
 class Profile:
-    """The columns that any of the `readers` has, as seen in `rows` of their rows, but for `skipped` ones."""
+    """The columns of some files. `rows` counts the rows read, and `skipped` the columns left out."""
 
     readers: Sequence[Reader]
     columns: list[Column]
@@ -141,7 +141,7 @@ class Profile:
 
 
 def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
-    """Of every row, or of the first `head`."""
+    """The profile of every row, or of the first `head`."""
     parts, left = [], math.inf if head is None else head
     for reader, segment, size in _segments(readers):
         if left > 0:
@@ -151,7 +151,7 @@ def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
 
 
 def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
-    """Of the first rows of a few segments, all over the files. Of many columns, the `used` come first."""
+    """The profile of the first rows of a few evenly spaced segments. If columns are cut, `used` ones stay."""
     columns = list(_columns(readers))
     if skipped := max(len(columns) - _SAMPLED_COLUMNS, 0):
         ranks = {name: rank for rank, name in enumerate(used)}
@@ -182,7 +182,7 @@ def _columns(readers: Sequence[Reader]) -> Iterator[Column]:
     for reader in forms:
         names = [name for name in reader.names if name not in seen and name not in store.RESERVED]
         for name in dict.fromkeys(names):
-            if name.casefold() in seen:  # Another file's spelling.
+            if name.casefold() in seen:  # An earlier file has it in another letter case.
                 continue
             if lacking := [form for form in forms if not form.has(name)]:
                 yield Column(name, pa.null(), f"{lacking[0].name} lacks it")
@@ -196,7 +196,7 @@ def _columns(readers: Sequence[Reader]) -> Iterator[Column]:
 
 
 def _read(part: Part, columns: list[Column]) -> None:
-    """A column that fails gets a fault, and the others go on."""
+    """Add a part's rows to the statistics. A column that fails gets a `fault`, and the others go on."""
     reader, segment, count = part
     names = [column.name for column in columns]
     stored = [reader.stored.resolve(name) for name in reader.inputs(names)]

@@ -28,9 +28,10 @@ OF_COLUMNS = ("table", "series", *JETS)
 _JET_COLLECTIONS = ("FatJet", "Jet")
 _MARKERS = {META: "factors", "properties.ini": "series"}
 _OF_JETS_AND_TREES = {*NESTED, *PICKLE_SUFFIXES, ".dat"}
-# A folder is judged by the first of these that it has.
+# A folder's kind is judged from its files in the first of these sets of suffixes that it has any of.
 _SEARCHES = (_OF_JETS_AND_TREES, FLAT.keys(), {".json"}, treebank.SUFFIXES)
 _SUFFIXES = {".meta", ".ini"}.union(*_SEARCHES)
+# The start of a pickled list, tuple or dict: an optional protocol and frame header, then its opcode.
 _PICKLED_CONTAINER = re.compile(rb"(\x80.(\x95.{8})?)?[(\]}]", re.DOTALL)
 _HEAD_BYTES = 2**16
 
@@ -91,7 +92,7 @@ def _marked(path: str) -> str | None:
 
 
 def _by_contents(paths: list[str], named: Sequence[str]) -> Sequence[str]:
-    """The first file that has rows decides, as a dataset passes over the others."""
+    """The first file that has rows decides, since datasets skip empty files."""
     kinds: Sequence[str] = OF_COLUMNS
     for entry in _entries(paths):
         if found := _by_start(entry.data):
@@ -110,7 +111,7 @@ def _entries(paths: list[str]) -> Iterator[Entry]:
 
 
 def _by_start(file: File) -> Sequence[str]:
-    """By the suffix and the first bytes. Nothing, if it takes the columns to tell."""
+    """The kinds that the suffix and first bytes suggest. Empty if only the columns can tell."""
     if file.suffix in NESTED:
         return ()
     if file.suffix == ".json":
@@ -119,8 +120,8 @@ def _by_start(file: File) -> Sequence[str]:
         return ["table" if _is_pickled_matrix(file) else "trees"]
     if file.suffix in FLAT:
         return OF_COLUMNS
-    with file.reading(), file.contents() as stream:
-        head = stream.read(_HEAD_BYTES)
+    with file.reading(), file.contents() as handle:
+        head = handle.read(_HEAD_BYTES)
     if file.suffix == ".dat":
         return OF_COLUMNS if is_table(head) and not re.search(rb"\[\s*\[", head) else ["trees"]
     if re.match(rb"(\xef\xbb\xbf)?\s*\(", head) or (
@@ -131,11 +132,11 @@ def _by_start(file: File) -> Sequence[str]:
 
 
 def _is_pickled_matrix(file: File) -> bool:
-    with file.reading(), file.contents() as stream:
-        if _PICKLED_CONTAINER.match(stream.read(16)):
+    with file.reading(), file.contents() as handle:
+        if _PICKLED_CONTAINER.match(handle.read(16)):
             return False
-        stream.seek(0)
-        found = next(pickles.load_all(stream, file.name), None)
+        handle.seek(0)
+        found = next(pickles.load_all(handle, file.name), None)
     return isinstance(found, pickles.SparseState) or (isinstance(found, np.ndarray) and found.dtype != object)
 
 
@@ -150,7 +151,7 @@ def _by_columns(reader: Reader) -> Sequence[str]:
 
 
 def _has_particles(reader: Reader) -> bool:
-    """In a layout that is found by its names, be it a list for each jet or lists of them for each event."""
+    """Whether it has particle columns by their usual names, with one row a jet or one row an event."""
     with suppress(DataError):
         layouts.find(reader, Naming(), ())
         return True
@@ -161,7 +162,7 @@ def _has_particles(reader: Reader) -> bool:
 
 
 def collections(source: Any, jets: str | None) -> dict[str, str]:
-    """The keywords for a PFNano file, with these `jets` if the user named any. None for other files."""
+    """The keywords for a PFNano file, with these `jets` if the user named any. Empty for other files."""
     with suppress(DataError):
         entry = next(_entries(_paths(source)))
         reader = open_file(entry.data, entry.member, NESTED, LIKELY)
@@ -178,7 +179,7 @@ def _collections(reader: Reader, candidates: Sequence[str]) -> dict[str, str]:
 
 
 def _has_trees(reader: Reader) -> bool:
-    """A table of articles may have such names too, but not for lists."""
+    """Whether it has tree columns. They must be lists, since any table may have a "tree" or "content"."""
     with suppress(DataError):
         shapes = (name for name in (PARENTS, TREE) if reader.has(name, CONTENT))
         return any(values.is_list(reader.field(name).type) for name in shapes)

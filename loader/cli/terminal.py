@@ -36,7 +36,7 @@ def line(name: str, text: str) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
-    """Indented and aligned. A long cell shifts its own row only."""
+    """Print indented, aligned columns. A very long cell shifts its own row only."""
     cells = [[visible(cell) for cell in row] for row in rows]
     widths = [
         max((width for width in map(_width, column) if width <= _WIDEST_COLUMN), default=0)
@@ -70,7 +70,7 @@ def shares(names: Iterable[object], counts: np.ndarray) -> str:
 
 
 def extent(values: np.ndarray) -> str:
-    """Of whole numbers."""
+    """The mean and range of some whole numbers."""
     return f"mean {values.mean():.1f}, from {values.min()} to {values.max()}" if len(values) else "none"
 
 
