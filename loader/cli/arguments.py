@@ -4,10 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import loader
-from loader.cli.call import SORTS
+from loader.cli.call import KINDS
 from loader.cli.terminal import visible
 from loader.files.csv.options import Stated
 from loader.kinds.particles.features import SETS
@@ -15,12 +16,12 @@ from loader.kinds.trees.building import LAYOUTS
 from loader.kinds.trees.clustering import POWERS
 from loader.kinds.trees.features import WIDTHS
 
-# The options of release 0.1.0. A prefix that fitted just one of a command's still stands for it.
-_FIRST_OF_ALL = "help label weight keep features extra algorithm radius columns node-label head"
-_FIRST_OPTIONS = {
-    "convert": f"{_FIRST_OF_ALL} output overwrite".split(),
-    "inspect": f"{_FIRST_OF_ALL} batch-size chunk-size plot".split(),
-    "bench": f"{_FIRST_OF_ALL} batch-size chunk-size layout threads device epochs".split(),
+# The options of release 0.1.0. An abbreviation that was unique there stays valid, despite newer options.
+_OLD_COMMON = "help label weight keep features extra algorithm radius columns node-label head"
+_OLD_OPTIONS = {
+    "convert": f"{_OLD_COMMON} output overwrite".split(),
+    "inspect": f"{_OLD_COMMON} batch-size chunk-size plot".split(),
+    "bench": f"{_OLD_COMMON} batch-size chunk-size layout threads device epochs".split(),
 }
 
 
@@ -31,10 +32,10 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     words = list(sys.argv[1:] if argv is None else argv)
-    first = _FIRST_OPTIONS.get(words[0], ()) if words else ()
+    old = _OLD_OPTIONS.get(words[0], ()) if words else ()
     for i, word in enumerate(words[: words.index("--") if "--" in words else None]):
         flag, equals, value = word.partition("=")
-        fitting = [name for name in first if flag.startswith("--") and name.startswith(flag[2:])]
+        fitting = [name for name in old if flag.startswith("--") and name.startswith(flag[2:])]
         if len(fitting) == 1:
             words[i] = f"--{fitting[0]}{equals}{value}"
     return _parser().parse_args(words)
@@ -42,12 +43,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords for a dataset."""
-    keywords = {name for sort in SORTS.values() for name in sort.keywords}
+    keywords = {name for info in KINDS.values() for name in info.keywords}
     options = {
         name: value for name, value in vars(arguments).items() if name in keywords and value is not None
     }
-    if len(options.get("label", ())) == 1:
-        options["label"] = options["label"][0]
+    for name in ("label", "window"):  # These take one value, or several.
+        if len(options.get(name, ())) == 1:
+            options[name] = options[name][0]
     if "," in options.get("features", ""):
         options["features"] = list(filter(None, _names(options["features"])))
     if "csv" in options:
@@ -59,25 +61,17 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def _integers(text: str) -> list[int]:
+def _numbers(container: type, number: type, text: str) -> Any:
     try:
-        return [int(part) for part in text.split(",")]
+        return container(map(number, text.split(",")))
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected whole numbers with commas between, not {text!r}"
-        ) from None
+        wanted = "whole numbers" if number is int else "numbers"
+        raise argparse.ArgumentTypeError(f"expected {wanted} with commas between, not {text!r}") from None
 
 
-def _reals(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(float(part) for part in text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected numbers with commas between, not {text!r}") from None
-
-
-def _window(text: str) -> int | tuple[int, ...]:
-    lengths = _integers(text)
-    return lengths[0] if len(lengths) == 1 else tuple(lengths)
+_integer_list = partial(_numbers, list, int)
+_integers = partial(_numbers, tuple, int)
+_floats = partial(_numbers, tuple, float)
 
 
 def _lengths(text: str) -> dict[str, int]:
@@ -108,7 +102,7 @@ def _data_options() -> _Parser:
     data = _Parser(add_help=False)
     add = data.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="a file, glob, folder or URL; SOURCE=1 labels all of it")
-    add("--kind", choices=list(SORTS), help="default: by the files and the options")
+    add("--kind", choices=list(KINDS), help="default: by the files and the options")
     add("--head", type=int, metavar="N", help="use the first N examples only")
 
     add = data.add_argument_group("columns").add_argument
@@ -140,7 +134,7 @@ def _data_options() -> _Parser:
     add("--extra", type=_names, metavar="A,B", help="per-particle or per-node values to append")
     add("--algorithm", choices=list(POWERS), help="default: kt")
     add("--radius", type=float, help="take the hardest inclusive jet; default: merge all particles")
-    add("--soft-drop", type=_reals, metavar="Z_CUT,BETA", help="groom the trees")
+    add("--soft-drop", type=_floats, metavar="Z_CUT,BETA", help="groom the trees")
     add("--kt-min", type=float, metavar="KT", help="drop the softer branch of every split below this")
     add("--max-particles", type=int, metavar="N", help="keep the hardest N, and do not cluster")
     add("--jet-features", type=_names, metavar="A,B", help="per-jet features beside the particles")
@@ -157,14 +151,14 @@ def _data_options() -> _Parser:
     add("--pad-value", type=float, metavar="VALUE", help="what to pad them with; default: 0")
 
     add = data.add_argument_group("graph series").add_argument
-    add("--window", type=_window, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
+    add("--window", type=_integers, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
     add("--stride", type=int, metavar="STEPS")
     add("--horizon", type=int, metavar="STEPS", help="the steps after each window to deliver as targets")
     add("--missing", type=float, metavar="VALUE", help="the value that marks a gap, such as 0 or nan")
     add("--graph", metavar="FILE", help="the edge list or adjacency matrix of a wide table or an array")
 
     add = data.add_argument_group("factor graphs").add_argument
-    add("--skip-factors", type=_integers, metavar="I,J", help="the numbers of factors to leave out")
+    add("--skip-factors", type=_integer_list, metavar="I,J", help="the numbers of factors to leave out")
     return data
 
 

@@ -19,11 +19,16 @@ def visible(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def say(text: str, stream: TextIO | None = None) -> None:
-    """Print one line. What the stream cannot encode is escaped too."""
-    stream = stream or sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(visible(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+def say(text: str, file: TextIO | None = None) -> None:
+    """Print one line. What the file cannot encode is escaped too."""
+    file = file or sys.stdout
+    encoding = file.encoding or "utf-8"
+    print(visible(text).encode(encoding, "backslashreplace").decode(encoding), file=file)
+
+
+def tell(message: str) -> None:
+    """Print a note, warning or error to standard error."""
+    say(f"level-loader: {message}", sys.stderr)
 
 
 def line(name: str, text: str) -> None:
@@ -31,7 +36,7 @@ def line(name: str, text: str) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
-    """Indented and aligned. A long cell shifts its own row only."""
+    """Print indented, aligned columns. A very long cell shifts its own row only."""
     cells = [[visible(cell) for cell in row] for row in rows]
     widths = [
         max((width for width in map(_width, column) if width <= _WIDEST_COLUMN), default=0)
@@ -65,7 +70,7 @@ def shares(names: Iterable[object], counts: np.ndarray) -> str:
 
 
 def extent(values: np.ndarray) -> str:
-    """Of whole numbers."""
+    """The mean and range of some whole numbers."""
     return f"mean {values.mean():.1f}, from {values.min()} to {values.max()}" if len(values) else "none"
 
 
