@@ -40,6 +40,7 @@ def _adds_key(key):
 
 
 FIRST = ("0.1.0",)
+BOTH = ("0.1.0", "0.2.0")
 
 # The column "stamp" holds times near 1.7e9, and "gappy" and "visits" have gaps.
 _STAMP_IS_A_FEATURE = r"columns=\[[^]]*'stamp'|^data = loader.Table\((?!.*columns=).*nan="
@@ -48,6 +49,21 @@ _SCALER_NUMBERS = r"^(\.center|\.scale|\['center'\]\[\d+\]|\['scale'\]\[\d+\])$"
 _SCALER_STEPS = r"^fitted$|^json.loads.*scaler.json"
 
 CORRECTIONS = [
+    Correction(
+        BOTH,
+        "A formula gets a column in the dataset's type, so it no longer overflows in a file of uint8.",
+        path=r"features|^\[0\]$|^$|center|scale|doubled",
+        program=r"loader.Table\('tables/floats'.*'doubled'",
+        check=_in_values,
+    ),
+    Correction(
+        BOTH,
+        "The sample jets lie in another folder of the package.",
+        program=r"sample_jets",
+        check=lambda difference: (
+            repr(difference.new) == repr(difference.old).replace("/trees/", "/kinds/trees/")
+        ),
+    ),
     Correction(
         FIRST,
         "New loaders shuffle in another order. The old order is compared by resuming the old states.",
