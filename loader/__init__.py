@@ -2,6 +2,7 @@
 
 from loader import moved as _moved
 from loader.batch_loader import BatchLoader
+from loader.columns.items.description import Collection, Edges
 from loader.dataset import Dataset
 from loader.errors import DataError
 from loader.fields.batch import Batch, Request
@@ -26,8 +27,10 @@ __version__ = "0.2.0"
 __all__ = [
     "Batch",
     "BatchLoader",
+    "Collection",
     "DataError",
     "Dataset",
+    "Edges",
     "FactorGraph",
     "GraphSeries",
     "Jets",

@@ -19,7 +19,7 @@ from loader.order.random import key
 from loader.order.selection import Selection
 from loader.runtime.passes import single_batch
 from loader.runtime.source import Source
-from loader.scaling import Scaler, scaler_for
+from loader.scaling import Part, Scaler, scaler_for
 from loader.views import cuts, lookup, per_example, splitting, weighting
 
 
@@ -31,9 +31,9 @@ class Numbering(NamedTuple):
     values: Sequence[Any]
 
 
-def numberings_of(vocabulary: Mapping[str, Sequence[Any]]) -> list[Numbering]:
-    each = (Numbering(f"values of {name!r}", "vocabulary", values) for name, values in vocabulary.items())
-    return [Numbering("categorical columns", "vocabulary", list(vocabulary)), *each]
+def numberings_of(vocabulary: Mapping[str, Sequence[Any]], member: str = "vocabulary") -> list[Numbering]:
+    each = (Numbering(f"values of {name!r}", member, values) for name, values in vocabulary.items())
+    return [Numbering("categorical columns", member, list(vocabulary)), *each]
 
 
 class Dataset:
@@ -209,13 +209,13 @@ class Dataset:
         """The columns that the features come from, in order, where they have names."""
         return []
 
-    def _other_features(self) -> dict[str, list[str]]:
-        """The same for the fields beside "features" that can be scaled."""
+    def _parts_to_scale(self) -> dict[str, Part]:
+        """The fields beside "features" that can be scaled, by their names in `Scaler.collections`."""
         return {}
 
     def _matched(self, scaler: Any) -> Scaler | None:
         """What a user passed as `scaler=`, for this dataset's features."""
-        return scaler_for(scaler, self._column_names(), self._other_features())
+        return scaler_for(scaler, self._column_names(), self._parts_to_scale())
 
     def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
         """The (T, N, d) values that a scaler for each node is fitted on, and the nodes' names."""
@@ -236,6 +236,11 @@ class Dataset:
             raise ValueError(
                 "the validation data has the features in another order; set the order with columns="
             )
+        parts = validation._parts_to_scale()
+        for name, part in self._parts_to_scale().items():
+            other = parts.get(name, part).names
+            if name != "jet_features" and part.names != other and sorted(part.names) == sorted(other):
+                raise ValueError(f"the validation data has the features of {name!r} in another order")
         others = {what: values for what, _, values in validation._numberings()}
         for what, member, values in self._numberings():
             if any(a != b for a, b in zip(values, others.get(what, ()), strict=False)):

@@ -1,9 +1,11 @@
 """Fitting a scaler on a dataset."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from loader.columns.jet_features import JET_FEATURES
 from loader.dataset import Dataset
 from loader.fields.block import Block, values_of
 from loader.runtime.sampling import sample_blocks
@@ -21,8 +23,10 @@ def fit_scaler(
     a seeded sample of so many.
 
     With `per_node`, each node of a `GraphSeries` gets numbers of its own. A node without a reading
-    gets those of all nodes together. With `jet_features`, those are fitted too, as
-    `scaler.collections["jet_features"]`, and a loader then scales them.
+    gets those of all nodes together.
+
+    Each collection is fitted on its real items, as `scaler.collections[name]`. So are the `jet_features`
+    if that is true, and only then does a loader scale them.
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(
@@ -32,9 +36,10 @@ def fit_scaler(
         raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
     if not len(dataset):
         raise ValueError("cannot fit a scaler on a dataset with no examples")
-    others = dataset._other_features() if jet_features else {}
-    if jet_features and not others:
+    others = dataset._parts_to_scale()
+    if jet_features and JET_FEATURES not in others:
         raise ValueError("jet_features=True needs a dataset that was opened with jet_features=")
+    others = {name: part for name, part in others.items() if jet_features or name != JET_FEATURES}
     kind = dataset._selection.kind
     blocks = sample_blocks(dataset._selection, kind.chunk_size)
     if per_node:
@@ -43,12 +48,12 @@ def fit_scaler(
 
     def noting_others(block: Block) -> Block:
         for name, parts in samples.items():
-            parts.append(values_of(block[name]))
+            parts.append(values_of(block[others[name].entry]))
         return block
 
     scaler = _named(_fit(kind.scaler_rows(map(noting_others, blocks)), method), dataset._column_names())
     scaler.collections = {
-        name: _named(_fit(np.concatenate(samples[name]), method), others[name]) for name in others
+        name: _named(_fit(np.concatenate(samples[name]), method), others[name].names) for name in others
     }
     return scaler
 
@@ -61,6 +66,8 @@ def _fit(rows: Any, method: str) -> Scaler:
     """NaN is left out, and a feature with nothing else is not scaled. `rows` may be overwritten."""
     from sklearn import preprocessing  # It takes a second to import.
 
+    if not math.prod(rows.shape):
+        return Scaler(np.zeros(rows.shape[-1]), np.ones(rows.shape[-1]))
     if not is_sparse(rows):
         rows = np.require(rows.reshape(-1, rows.shape[-1]), np.float64, "W")
         rows[:, np.isnan(rows).all(axis=0)] = 0

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,13 @@ _VERSION = 3
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
 
 
+class Part(NamedTuple):
+    """Features that have a scaler of their own: their entry in a block, and their names."""
+
+    entry: str
+    names: list[str]
+
+
 class Scaler:
     """Maps each feature x to `(x - center) / scale`.
 
@@ -27,7 +34,7 @@ class Scaler:
         center: float64 (F,), finite. Or (N, d), for each node of a graph series.
         scale: float64, of the same shape, finite and not zero.
         names: the names of the F features or the N nodes, or `None`.
-        collections: the scalers for a batch's other features, by the name of their field.
+        collections: the scalers for the features of each collection, and for "jet_features", by name.
     """
 
     names: list[str] | None = None  # Pickles of release 0.1.0 lack it.
@@ -235,7 +242,7 @@ def _rows_of(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray | None:
     return None
 
 
-def scaler_for(scaler: Any, names: list[str], others: Mapping[str, list[str]]) -> Scaler | None:
+def scaler_for(scaler: Any, names: list[str], others: Mapping[str, Part]) -> Scaler | None:
     """What a user passed as `scaler=`, as a `Scaler` for features of these names, and `others` by field."""
     if scaler is None:
         return None
@@ -249,7 +256,7 @@ def scaler_for(scaler: Any, names: list[str], others: Mapping[str, list[str]]) -
         scaler = copy.copy(scaler)
         parts = scaler.collections.items()
         scaler.collections = {
-            name: _matched_with_warning(part, others[name]) for name, part in parts if name in others
+            name: _matched_with_warning(part, others[name].names) for name, part in parts if name in others
         }
     return scaler
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from loader.columns import store, values
+from loader.columns.names import MARKS
 from loader.errors import DataError
 from loader.files import pickles
 from loader.files.csv.dialect import is_table
@@ -17,7 +18,7 @@ from loader.files.finding import Entry, find
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file
 from loader.files.reader import Reader
 from loader.kinds.constituents import layouts
-from loader.kinds.constituents.naming import LIKELY, MARKS, Naming
+from loader.kinds.constituents.naming import LIKELY, Naming
 from loader.kinds.factors.folder import META
 from loader.kinds.trees import store as tree_store
 from loader.kinds.trees import treebank

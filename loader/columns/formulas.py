@@ -93,7 +93,7 @@ class _Expression(Formula):
 
     def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
         table = pa.table(columns, names) if names else pa.table([pa.nulls(count)], ["\0"])
-        return _projected(table, self._expression)
+        return evaluated(table, self._expression)
 
 
 class _Function(Formula):
@@ -161,7 +161,7 @@ def named_by(expression: pc.Expression, type_of: TypeOf) -> list[str]:
     types: dict[str, pa.DataType] = {}
     while True:
         try:
-            _projected(pa.table([pa.nulls(0, kind) for kind in types.values()], list(types)), expression)
+            evaluated(pa.table([pa.nulls(0, kind) for kind in types.values()], list(types)), expression)
             return list(types)
         except pa.ArrowException as error:
             lacking = _UNBOUND.search(str(error))
@@ -195,7 +195,7 @@ def _cure(field: str, kind: pa.DataType) -> str:
     return f"{kind}: convert it with {field}.cast(...)"
 
 
-def _projected(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
+def evaluated(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
     from pyarrow import acero
 
     steps = [

@@ -1,4 +1,4 @@
-"""What all kinds that read columns share: labels, weights, kept columns, and the sizes of reads."""
+"""What all kinds that read columns share: labels, weights, kept columns, collections, and sizes."""
 
 import math
 from abc import abstractmethod
@@ -10,17 +10,26 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import classes as class_names
-from loader.columns import formulas, labelling, sizes, targets, values
+from loader.columns import labelling, sizes, targets, values
 from loader.columns.groups import groups_of
+from loader.columns.items.collections import Collections
+from loader.columns.items.description import Collection, check_collections, check_links
+from loader.columns.items.members import PREFIX
+from loader.columns.jet_features import JET_FEATURES, JetFeatures
+from loader.columns.names import MARKS, name_list
 from loader.columns.shards import Shards
-from loader.errors import DataError, warn
+from loader.errors import DataError
+from loader.fields.batch import Batch, Request
 from loader.fields.block import KEPT, LABELS, WEIGHTS, Block, concatenate
+from loader.fields.collating import Collator
+from loader.fields.scaling import Scaling, check_scaler, scale_block
+from loader.fields.schema import Schema
 from loader.files.cursor import Cursor as RowCursor
 from loader.files.file import blamed_on
 from loader.files.formats import Formats, with_csv
 from loader.files.memory import to_arrow
 from loader.files.reader import Reader
-from loader.kind import Cursor
+from loader.kind import Build, Cursor, Settings
 
 # From a file's number and some rows of its columns to a kind's own entries of a block.
 Decode = Callable[[int, pa.Table], Block]
@@ -29,19 +38,8 @@ BLOCK_BYTES = 2**23
 CHUNK_BYTES = 2**28
 
 
-def name_list(argument: str | Sequence[str], role: str) -> list[str]:
-    names = [argument] if isinstance(argument, str) else list(argument)
-    if isinstance(argument, Mapping) and any(map(formulas.is_formula, argument.values())):
-        raise TypeError(f"{role} takes column names; give the formulas in define=")
-    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise ValueError(f"{role} takes distinct column names, not {argument!r}")
-    if isinstance(argument, set | frozenset) and len(names) > 1 and role != "keep":
-        warn(f"{role} is a set, whose order differs from one process to the next. Pass a list.")
-    return names
-
-
 class ColumnKind(Shards):
-    """Reads labels, weights and kept columns. A subclass decodes the rest, and says how it is saved.
+    """Reads labels, weights, kept columns and collections. A subclass decodes and saves the rest.
 
     `named` are the columns that the subclass will ask for, or is likely to. In a file whose arrays differ in
     length, the first that exists decides which rows are the examples.
@@ -52,11 +50,14 @@ class ColumnKind(Shards):
 
     Attributes:
         holds: what a store of this kind says that it holds.
+        noun: what messages call an example.
+        collections, jet_features: the fields that any such kind may have beside its own.
         keep: the type of each kept column.
         labels, weights: for each file, where they come from, or `None`.
     """
 
     holds: str
+    noun: str
     block_size = 1024
     chunk_size = 50_000
 
@@ -72,19 +73,29 @@ class ColumnKind(Shards):
         define: Mapping[str, Any] | None = None,
         classes: Any = None,
         csv: Mapping[str, Any] | None = None,
+        collections: Any = None,
+        links: Any = None,
         named: Sequence[str] = (),
         categorical: Mapping[str, bool] | None = None,
     ) -> None:
         classes, kept = class_names.check(classes), name_list(keep, "keep")
         named = [*(targets.names_in(label) or ()), *named, *(targets.names_in(weight) or ()), *kept]
+        collections = None if collections is None else check_collections(collections)
+        links = None if links is None else check_links(links)
+        named += [*_likely_members(collections or {}), *(links or ())]
         super().__init__(source, with_csv(formats, csv), from_memory, define, named, categorical)
-        if not kept and self.saved[0] and all(self.saved):
+        as_saved = not kept
+        label, kept = self.per_example(label, kept, classes)
+        if as_saved and self.saved[0] and all(self.saved):
             kept = [name for name in self.saved[0].keep if all(reader.has(name) for reader in self.forms)]
         self.keep = self.kept_types(kept)
         self.labels, self.classes = labelling.labels(self, label, classes, kept)
         self.weights = labelling.weights(self, weight, kept)
         labelling.warn_of_misspelt_roles(self.entries, self.with_inputs([*named, *self.defined]))
         self.groups = groups_of(self.readers, self.labels, [entry.label for entry in self.entries])
+        self.collections = Collections(self, collections, links, self.noun)
+        self.jet_features = JetFeatures(self, [])
+        self._item_bytes = sizes.item_bytes(self.readers, self.collections)
         self.fit_sizes(self.chunk_size)
 
     # For subclasses.
@@ -98,12 +109,23 @@ class ColumnKind(Shards):
         """The kind's own entries of a block. Raises `RowError` for a bad row."""
 
     @abstractmethod
+    def own_builder(self, settings: Settings) -> Build:
+        """As `Kind.builder`, for those entries."""
+
+    @abstractmethod
     def recipe(self) -> dict[str, Any]:
         """What a store needs to give the same batches, as JSON data."""
 
     @abstractmethod
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         """The entries that `decode_for_saving` gave, as the columns of a store."""
+
+    def own_example(self, block: Block) -> dict[str, Any]:
+        return super().example(block)
+
+    def per_example(self, label: Any, kept: list[str], classes: Any) -> tuple[Any, list[str]]:
+        """The label and the kept columns, less those that the kind delivers for each of its items."""
+        return label, kept
 
     def decode_for_saving(self, file: int, table: pa.Table) -> Block:
         return self.decode(file, table)
@@ -127,27 +149,51 @@ class ColumnKind(Shards):
         return found
 
     def fit_sizes(self, chunk_size: int) -> None:
-        """Set the default `chunk_size`: this one, lowered to make room for the kept columns and labels."""
+        """Set the default `chunk_size`: this one, lowered to make room for labels, kept columns and items."""
         shape = self.labels[0].shape if self.labels[0] else ()
         self._bytes_beside = sizes.kept_bytes(self.readers, self.keep) + 8 * (math.prod(shape) - 1)
-        self.chunk_size = self._fewer(chunk_size, CHUNK_BYTES)
-
-    def _fewer(self, rows: int, budget: int) -> int:
-        """How many examples fit `budget`, which `rows` of them fill when nothing is kept."""
-        return max(rows * budget // (budget + rows * self._bytes_beside), 1)
+        self.chunk_size = _fewer(chunk_size, CHUNK_BYTES, self._bytes_beside + self._item_bytes.decoded)
 
     # The interface of a kind.
 
-    def cursor(self, segment: int, decode: Decode | None = None) -> Cursor:
-        """`decode` takes the place of the method, to get the kind's entries at another stage."""
+    def cursor(self, segment: int, decode: Decode | None = None, beside: Decode | None = None) -> Cursor:
+        """`decode` and `beside` take the place of `decode` and `decode_beside`, to stop at another stage."""
         file, part = self._segments[segment]
         cursor = RowCursor(self.readers[file], part, self._in_use(file), self.read_size)
-        read = partial(self._block, decode or self.decode, file)
+        read = partial(self._block, [decode or self.decode, beside or self.decode_beside], file)
         return lambda rows: partial(read, rows + self._first_ids[segment], cursor.fetch(rows))
+
+    def decode_beside(
+        self, file: int, table: pa.Table, finish: bool = False, scaler: Scaling | None = None
+    ) -> Block:
+        """The entries of `jet_features` and the collections. With `finish`, they are as batches have them."""
+        block = self.jet_features.decode(table)
+        block = block if scaler is None else scale_block(self._jet_schema, block, scaler)
+        return block | self.collections.decode(file, table, finish, scaler)
+
+    def builder(self, settings: Settings) -> Build:
+        build = self.own_builder(settings)
+        check_scaler(self._jet_schema, settings.scaler)
+        jet_features = Collator(self._jet_schema, settings.layout, settings.like, self.place)
+        collections = self.collections.collator(settings)
+        if not self.jet_features.names and not self.collections.each:
+            return build
+
+        def build_all(chunk: Block, request: Request) -> Batch:
+            batch = build(chunk, request)
+            vars(batch).update(jet_features.arrays(chunk, request), **collections.arrays(chunk, request))
+            return batch
+
+        return build_all
+
+    def example(self, block: Block) -> dict[str, Any]:
+        shown = self.own_example({name: entry for name, entry in block.items() if not is_beside(name)})
+        shown |= {JET_FEATURES: block[JET_FEATURES][0]} if JET_FEATURES in block else {}
+        return shown | self.collections.example(block)
 
     @property
     def read_size(self) -> int:
-        fitting = self._fewer(self.block_size, BLOCK_BYTES)
+        fitting = _fewer(self.block_size, BLOCK_BYTES, self._bytes_beside + self._item_bytes.stored)
         return self.block_size if 2 * fitting > self.block_size else fitting
 
     @cached_property
@@ -199,17 +245,27 @@ class ColumnKind(Shards):
     # Reading.
 
     def _in_use(self, file: int) -> list[str]:
-        return [*self.needs(file), *self.target_columns(file), *self.keep]
+        beside = [*self.jet_features.needs, *self.collections.needs(file)]
+        return [*self.needs(file), *beside, *self.target_columns(file), *self.keep]
+
+    @property
+    def _jet_schema(self) -> Schema:
+        return Schema(self.jet_features.fields, self.noun, "examples", Batch, optional=(JET_FEATURES,))
 
     def _is_label(self, name: str) -> bool:
         label = self.labels[0]
         return name == "label" and bool(label) and not label.shape and not self.catalog.has_scalar(name)
 
-    def _block(self, decode: Decode, file: int, ids: np.ndarray, fetched: Callable[[], pa.Table]) -> Block:
+    def _block(
+        self, stages: list[Decode], file: int, ids: np.ndarray, fetched: Callable[[], pa.Table]
+    ) -> Block:
         table = fetched()
         with self.placing_errors(file, ids):
             kept = {KEPT + name: values.as_kept(table[name], name, kind) for name, kind in self.keep.items()}
-            return {**self._targets(file, ids, table), **kept, **decode(file, table)}
+            block = self._targets(file, ids, table) | kept
+            for decode in stages:
+                block |= decode(file, table)
+            return block
 
     def _targets(self, file: int, ids: np.ndarray, table: pa.Table) -> Block:
         block = {}
@@ -221,3 +277,27 @@ class ColumnKind(Shards):
             block[WEIGHTS] = values.as_float32(weight.read(table, ids))
             values.require_finite(block[WEIGHTS], "the weight")
         return block
+
+
+def is_beside(name: str) -> bool:
+    """Whether this entry of a block comes from `decode_beside`."""
+    return name == JET_FEATURES or name.startswith(PREFIX)
+
+
+def _fewer(rows: int, budget: int, more_bytes: int) -> int:
+    """How many examples fit a budget that `rows` of them fill, if each takes so many bytes more."""
+    return max(rows * budget // (budget + rows * more_bytes), 1)
+
+
+def _likely_members(collections: Mapping[str, Collection]) -> list[str]:
+    """The names that a file may have for the columns of these collections."""
+    found = []
+    for name, collection in collections.items():
+        prefixes = [
+            prefix + mark
+            for prefix in (collection._prefix or name, collection._index)
+            if prefix
+            for mark in MARKS
+        ]
+        found += [prefix + column for column in collection._named() for prefix in (*prefixes, "")]
+    return found

@@ -27,7 +27,9 @@ def save(kind: ColumnKind, selection: Selection, folder: str, overwrite: bool, p
     made, metadata = kind.description(len(selection))
     kept = [name for name in kind.keep if name not in store.RESERVED]
     classes = None if kind.classes is None else list(kind.classes)
-    metadata |= store.Saved(kind.holds, made, kept, classes, kind.origins.files).metadata(len(selection))
+    metadata |= store.Saved(
+        kind.holds, made, kept, classes, kind.origins.files, kind.collections.recipe()
+    ).metadata(len(selection))
     writer = None
     with (
         _replacing(folder, f"{kind.holds}.arrow", overwrite) as sink,
@@ -46,16 +48,13 @@ def save(kind: ColumnKind, selection: Selection, folder: str, overwrite: bool, p
 
 
 def _example_columns(kind: ColumnKind, block: Block) -> dict[str, pa.Array]:
-    columns = {}
-    for name, stored in kind.keep.items():
-        array = block[KEPT + name]  # numpy has no type for text that is all nulls, and no time zones.
-        needs_type = array.dtype == object or pa.types.is_timestamp(stored)
-        columns[name] = pa.array(array, stored) if needs_type else to_arrow(array)
+    columns = {name: values.from_kept(block[KEPT + name], stored) for name, stored in kind.keep.items()}
     if LABELS in block:
         columns[store.LABEL] = to_arrow(block[LABELS])
     if WEIGHTS in block:
         columns[store.WEIGHT] = to_arrow(values.as_float32(block[WEIGHTS]))
     files, rows = kind.first_places(block[IDS])
+    columns |= kind.jet_features.saved_columns(block) | kind.collections.saved_columns(block)
     return {**columns, store.FILE: to_arrow(files.astype("int32")), store.ROW: to_arrow(rows)}
 
 

@@ -2,19 +2,63 @@
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.items.collections import Collections
+from loader.errors import RowError
+from loader.fields.block import values_of
 from loader.files.cursor import Cursor
 from loader.files.reader import Reader
 
 _SAMPLED_SEGMENTS = 4
 _SAMPLED_ROWS = 256
 _ALLOCATOR = 1.3  # Resident memory over the bytes that were asked for.
+
+
+class ItemBytes(NamedTuple):
+    """The bytes of one example's collections: in the columns that are read, and in a chunk."""
+
+    stored: int
+    decoded: int
+
+
+def item_bytes(readers: Sequence[Reader], collections: Collections) -> ItemBytes:
+    """The most that a few segments have on average in their first rows."""
+    stored = decoded = 0
+    for file, table in _samples(readers, collections.needs) if collections.each else ():
+        stored = max(stored, table.nbytes // len(table))
+        try:
+            # Features are read exactly here, which may be in float64. Each entry has offsets too.
+            entries = collections.decode(file, table).values()
+            decoded = max(decoded, sum(values_of(entry).nbytes // len(table) + 8 for entry in entries))
+        except (RowError, pa.ArrowException):
+            decoded = max(decoded, stored)
+    return ItemBytes(stored, decoded)
+
+
+def _samples(
+    readers: Sequence[Reader], names: Callable[[int], Sequence[str]]
+) -> Iterator[tuple[int, pa.Table]]:
+    """The first rows of a few segments, each with its file's number."""
+    places = [
+        (file, part)
+        for file, reader in enumerate(readers)
+        for part, rows in enumerate(reader.segments)
+        if rows
+    ]
+    for file, part in places[:: len(places) // _SAMPLED_SEGMENTS + 1]:
+        rows = np.arange(min(readers[file].segments[part], _SAMPLED_ROWS))
+        try:
+            table = Cursor(readers[file], part, names(file), len(rows)).take(rows)
+        except Exception:  # A bad row is reported when it is reached, unless a cut removes it.
+            continue
+        yield file, table
 
 
 def kept_bytes(readers: Sequence[Reader], kept: dict[str, pa.DataType]) -> int:
@@ -25,14 +69,11 @@ def kept_bytes(readers: Sequence[Reader], kept: dict[str, pa.DataType]) -> int:
         for name, kind in kept.items()
         if name not in measured
     )
-    places = [(r, part) for r in readers for part, rows in enumerate(r.segments) if rows] if measured else []
     means = [0.0]
-    for reader, part in places[:: len(places) // _SAMPLED_SEGMENTS + 1]:
-        with suppress(Exception):  # A bad row is reported when it is reached, unless a cut removes it.
-            rows = np.arange(min(reader.segments[part], _SAMPLED_ROWS))
-            table = Cursor(reader, part, measured, len(rows)).take(rows)
+    for _, table in _samples(readers, lambda _: measured) if measured else ():
+        with suppress(Exception):  # Such as text that is not UTF-8.
             objects = (item for column in table.columns for item in values.unwrapped(column).to_pylist())
-            means.append(sum(map(_object_bytes, objects)) / len(rows))
+            means.append(sum(map(_object_bytes, objects)) / len(table))
     return size + math.ceil(max(means))
 
 

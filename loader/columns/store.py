@@ -10,7 +10,8 @@ import pyarrow as pa
 from loader.errors import DataError
 from loader.files.reader import Reader
 
-VERSION = 1
+# A store without collections is written in version 1, which earlier releases read.
+VERSION = 2
 LABEL, WEIGHT, FILE, ROW = "example.label", "example.weight", "example.file", "example.row"
 RESERVED = frozenset([LABEL, WEIGHT, FILE, ROW])
 
@@ -22,20 +23,28 @@ _FORM = {
     "keep": [str],
     "classes": (None, [str], [(int, float)]),
     "files": [(str, None)],
+    "items": dict,
 }
 
 
 class Saved(NamedTuple):
-    """What a store says of itself. `made` is the kind's own, and the column `FILE` indexes `files`."""
+    """What a store says of itself. `made` is the kind's own, and `items` has its collections.
+
+    The column `FILE` indexes `files`.
+    """
 
     holds: str
     made: dict[str, Any]
     keep: list[str]
     classes: list[Any] | None
     files: list[str | None]
+    items: dict[str, Any] | None = None
 
     def metadata(self, examples: int) -> dict[bytes, str]:
-        return {_METADATA_KEY: json.dumps({"version": VERSION, "examples": examples, **self._asdict()})}
+        content = {"version": VERSION if self.items else 1, "examples": examples, **self._asdict()}
+        if not self.items:
+            del content["items"]
+        return {_METADATA_KEY: json.dumps(content)}
 
 
 def saved(reader: Reader) -> Saved | None:
@@ -45,10 +54,10 @@ def saved(reader: Reader) -> Saved | None:
         return None
     with reader.reading():
         found = json.loads(text)
-        if found["version"] != VERSION:
+        if found["version"] != (VERSION if "items" in found else 1):
             raise DataError(
                 f"{reader.name}: it was saved in format version {found['version']!r}, and this level-loader "
-                f"reads version {VERSION}. Upgrade level-loader."
+                f"reads up to version {VERSION}. Upgrade level-loader."
             )
         if found["examples"] != sum(reader.segments):
             raise ValueError(
@@ -58,7 +67,7 @@ def saved(reader: Reader) -> Saved | None:
         for name in (FILE, ROW):
             if not pa.types.is_integer(reader.field(name).type):
                 raise ValueError(f"column {name!r} has the wrong type")
-        return Saved(*(found[name] for name in Saved._fields))
+        return Saved(**{name: found[name] for name in Saved._fields if name != "items" or name in found})
 
 
 def require_form(reader: Reader, description: Mapping[str, Any], forms: Mapping[str, Any]) -> None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from loader.errors import DataError, RowError
 from loader.fields.block import Ragged, owner
+from loader.files.memory import to_arrow
 from loader.files.reader import Reader
 from loader.jit import kernel
 
@@ -268,6 +269,11 @@ def as_kept(column: pa.ChunkedArray, name: str, kind: pa.DataType) -> np.ndarray
         lost = inexact(found, wanted) if wanted.kind == "f" else found.astype(wanted) != found
         refuse(lost, f"column {name!r} does not fit {wanted}, its type in the other files")
     return found.astype(wanted, copy=False)
+
+
+def from_kept(array: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """The inverse of `as_kept`. numpy has no type for text that is all nulls, and no time zones."""
+    return pa.array(array, kind) if array.dtype == object or pa.types.is_timestamp(kind) else to_arrow(array)
 
 
 def _refuse_nulls(column: pa.Array, name: str) -> None:

@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+# Under this key, a built-in kind may return per-item "labels" and "columns", whose names are reserved.
+HEADER = "<header>"
+
 
 class _Fields:
     """A batch's own fields, as `dataclasses.fields` looks for them. `ids` is first, since its length is B."""
@@ -48,6 +51,9 @@ class Batch:
     mask: torch.Tensor
     columns: dict[str, Any]
     layout: str
+
+    # Fields that ride along in the pytree without being part of its structure.
+    _outside_structure = frozenset[str]()
 
     # Lightning looks into dataclasses, but not into pytrees, for a batch's size and to change its precision.
     __dataclass_fields__ = _Fields()
@@ -161,10 +167,10 @@ def _flatten(batch: Batch) -> tuple[list[Any], Structure]:
         value = getattr(batch, name)
         if isinstance(value, torch.Tensor):
             children[name] = value
+        elif _stays_on_host(value) or name in batch._outside_structure:
+            host_fields[name] = value
         elif is_constant(value):
             constants.append((name, value))
-        elif _stays_on_host(value):
-            host_fields[name] = value
         elif name == "columns" and isinstance(value, dict):
             host_columns = {key: column for key, column in value.items() if _stays_on_host(column)}
             children[name] = {key: column for key, column in value.items() if key not in host_columns}

@@ -1,6 +1,5 @@
 """The collator: from a chunk's fields to a batch's, in each layout."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from loader.errors import DataError
-from loader.fields.batch import Batch, Request
-from loader.fields.block import IDS, Block, offsets_of
+from loader.fields.batch import HEADER, Batch, Request
+from loader.fields.block import IDS, Block, longest, offsets_of
 from loader.fields.gathering import Runs, gather_into, mark
 from loader.fields.limits import check_batch_bytes
-from loader.fields.schema import Axis, Field, Schema
+from loader.fields.schema import Axis, Field, Role, Schema
 
 Arrays = dict[str, Any]
 
@@ -33,7 +32,6 @@ class Collator:
         self._class = schema.packed if self._packed else schema.padded
         self._place = place
         self._per_example = schema.on(None)
-        self._grouped = [field for field in schema.fields if field.group]
         self._axes = [(axis, schema.on(axis), _slots(axis, layout, like)) for axis in schema.axes]
 
     def __call__(self, chunk: Block, request: Request) -> Batch:
@@ -46,52 +44,82 @@ class Collator:
         for axis, fields, slots in self._axes:
             runs = Runs.of(chunk[fields[0].name].offsets, rows, real)
             if self._packed:
-                arrays |= _packed(axis, fields, runs, chunk, request)
+                _pack(axis, fields, runs, chunk, request, arrays)
             else:
-                arrays |= self._padded(axis, fields, slots, runs, chunk, request)
+                self._pad(axis, fields, slots, runs, chunk, request, arrays)
         for field in self._per_example:
             out = empty((len(rows), *field.shape), field.dtype)
-            arrays[field.name] = gather_into(chunk[field.name], rows, real, out)
-        for field in self._grouped:
-            arrays.setdefault(field.group, {})[field.key] = arrays.pop(field.name)
+            gather_into(chunk[field.name], rows, real, out, field.fill)
+            field.put(arrays, _as_rows(field, out, slice(None), chunk, request) if self._packed else out)
         return arrays
 
-    def _padded(
-        self, axis: Axis, fields: list[Field], fixed: int | None, runs: Runs, chunk: Block, request: Request
-    ) -> Arrays:
-        longest = int(runs.counts.max())
-        slots = fixed or max(longest, 1)
+    def _pad(
+        self,
+        axis: Axis,
+        fields: list[Field],
+        fixed: int | None,
+        runs: Runs,
+        chunk: Block,
+        request: Request,
+        arrays: Arrays,
+    ) -> None:
+        most = int(runs.counts.max())
+        slots = fixed or max(most, 1)
 
         def culprit() -> str:
             return self._place(chunk[IDS][request.rows[runs.counts.argmax()]])
 
-        if longest > slots:
+        if most > slots:
             raise DataError(
-                f"{culprit()}: the {self._example} does not fit like=: it has {longest:,} {axis.name}, for "
+                f"{culprit()}: the {self._example} does not fit like=: it has {most:,} {axis.name}, for "
                 f"{slots:,} slots. To keep {axis.first}, open {axis.dataset} with {axis.keyword}={slots}."
             )
-        slot_bytes = 1 + sum(field.width * np.dtype(field.dtype).itemsize for field in fields)
+        slot_bytes = 1 + sum(field.width * _type(field, chunk).itemsize for field in fields)
         check_batch_bytes(
             len(runs.counts) * slots * slot_bytes,
             lambda: ("" if fixed else f"{culprit()}: ") + f"a batch with {slots:,} slots a {self._example}",
             f'Use layout="packed", or a smaller {axis.keyword} or batch_size.',
         )
-        mask = request.empty((len(runs.counts), slots), np.bool_)
-        mark(runs.counts, mask)
-        padded = {field.name: runs.padded(chunk[field.name].values, slots, request.empty) for field in fields}
-        return {axis.mask: mask, **padded}
+        arrays[axis.mask] = request.empty((len(runs.counts), slots), np.bool_)
+        mark(runs.counts, arrays[axis.mask])
+        for field in fields:
+            field.put(
+                arrays,
+                _finished(field, runs.padded(chunk[field.name].values, slots, request.empty, field.fill)),
+            )
 
 
-def _packed(axis: Axis, fields: list[Field], runs: Runs, chunk: Block, request: Request) -> Arrays:
-    offsets = offsets_of(runs.counts)
-    arrays = {axis.offsets: offsets}
+def _pack(
+    axis: Axis, fields: list[Field], runs: Runs, chunk: Block, request: Request, arrays: Arrays
+) -> None:
+    offsets = arrays[axis.offsets] = offsets_of(runs.counts)
+    examples = None
     if axis.index:
-        arrays[axis.index] = np.repeat(np.arange(len(runs.counts)), runs.counts)
+        examples = arrays[axis.index] = np.repeat(np.arange(len(runs.counts)), runs.counts)
+        arrays["longest"] = longest(offsets)
+    if axis.packed_mask:
+        arrays[axis.mask] = np.ones(offsets[-1], bool)
     for field in fields:
-        source = chunk[field.name].values
-        out = request.empty((int(offsets[-1]), *field.shape), source.dtype)
-        arrays[field.name] = runs.copy(source, offsets, out).astype(field.dtype, copy=False)
-    return arrays
+        out = runs.packed(chunk[field.name].values, offsets, request.empty)
+        field.put(arrays, _finished(field, _as_rows(field, out, examples, chunk, request)))
+
+
+def _as_rows(field: Field, out: np.ndarray, examples: Any, chunk: Block, request: Request) -> np.ndarray:
+    """Turn links from places in their example into rows of the packed batch. `examples` indexes its rows."""
+    if field.role is Role.LINK:
+        firsts = offsets_of(Runs.of(chunk[field.target].offsets, request.rows, request.real).counts)[:-1]
+        np.add(out, firsts[examples].reshape(-1, *[1] * len(field.shape)), out=out, where=out >= 0)
+    return out
+
+
+def _type(field: Field, chunk: Block) -> np.dtype:
+    return np.dtype(chunk[field.name].values.dtype if field.dtype is None else field.dtype)
+
+
+def _finished(field: Field, out: np.ndarray) -> np.ndarray:
+    if field.transposed:
+        return out.swapaxes(-1, -2).copy()
+    return out if field.dtype is None else out.astype(field.dtype, copy=False)
 
 
 def _slots(axis: Axis, layout: str, like: Batch | None) -> int | None:
@@ -107,26 +135,29 @@ def check_like(schema: Schema, like: Batch) -> None:
     """Refuse a batch that has other fields than the schema, or fields of another shape."""
     if not isinstance(like, schema.padded):
         raise ValueError(f"like must be a batch of {schema.contents}, not {like!r}")
+    ours = {".".join(field.path).removeprefix(f"{HEADER}.") or field.name: field for field in schema.fields}
     theirs: Arrays = {}
-    for name in vars(like).keys() & _declared(schema.padded) - {axis.mask for axis in schema.axes}:
-        value = getattr(like, name)
-        grouped = isinstance(value, Mapping)
-        theirs |= {f"{name}.{key}": item for key, item in value.items()} if grouped else {name: value}
-    ours = {field.name: field for field in schema.fields}
-    for name in [*ours, *sorted(theirs.keys() - ours.keys())]:
+    for name in {*schema.optional, *(path.partition(".")[0] for path in ours)}:
+        value = getattr(like, name, None)
+        theirs |= (
+            {f"{name}.{key}": item for key, item in value.items()}
+            if isinstance(value, Mapping)
+            else {name: value}
+        )
+    others = (
+        name for name in sorted(theirs.keys() - ours.keys()) if name.partition(".")[0] in schema.optional
+    )
+    for name in [*ours, *others]:
         field, tensor = ours.get(name), theirs.get(name)
-        wanted = field.shape if field else (0,)
-        found = (0,) if tensor is None else tuple(tensor.shape[2 if field and field.axis else 1 :])
+        wanted, found = field.shape if field else (0,), (0,)
+        if tensor is not None:
+            shape = tensor.mT.shape if field and field.transposed else tensor.shape
+            found = tuple(shape[2 if field and field.axis else 1 :])
         if found != wanted and math.prod(found) + math.prod(wanted):
             raise DataError(
-                f"the {schema.example}s do not fit like=: they have {_size(wanted)} {name}, "
+                f"the {schema.example}s do not fit like=: they have {_size(wanted)} {schema.prefix}{name}, "
                 f"and it has {_size(found)}"
             )
-
-
-def _declared(cls: type[Batch]) -> set[str]:
-    """The fields that a class adds to those of every batch. A user may have put others into an instance."""
-    return {name for base in cls.__mro__ if base is not Batch for name in inspect.get_annotations(base)}
 
 
 def _size(shape: tuple[int, ...]) -> str:

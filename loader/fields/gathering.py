@@ -24,7 +24,9 @@ def gather(source: np.ndarray, rows: np.ndarray, real: int) -> np.ndarray:
     return out
 
 
-def gather_into(source: np.ndarray, rows: np.ndarray, real: int, out: np.ndarray) -> np.ndarray:
+def gather_into(
+    source: np.ndarray, rows: np.ndarray, real: int, out: np.ndarray, padding: int = 0
+) -> np.ndarray:
     """A faster `gather`, for C-ordered numbers. `out` may have wider integers, or rows of another shape."""
     if out.size:
         matrix = source if source.ndim == 2 else source.reshape(len(source), -1)
@@ -34,7 +36,7 @@ def gather_into(source: np.ndarray, rows: np.ndarray, real: int, out: np.ndarray
         else:
             (_gather_few if out.nbytes < _BYTES_WORTH_RELEASING else _gather_many)(matrix, rows, target)
         if real < len(rows):
-            out[real:] = 0
+            out[real:] = padding
     return out
 
 
@@ -52,17 +54,36 @@ class Runs(NamedTuple):
         counts[real:] = 0
         return cls(starts, counts)
 
-    def copy(self, source: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Copy run i to item `places[i]` of `out`, and put zeros from its end up to `places[i + 1]`."""
-        if out.size:
-            item_bytes = math.prod(source.shape[1:]) * source.itemsize
-            _copy_runs(_as_bytes(source), item_bytes, self.starts, self.counts, places, _as_bytes(out))
+    def copy(self, source: np.ndarray, places: np.ndarray, out: np.ndarray, padding: int = 0) -> np.ndarray:
+        """Copy run i to item `places[i]` of `out`, and pad it up to `places[i + 1]` with 0 or -1.
+
+        Objects are padded with `None`.
+        """
+        if out.dtype.hasobject:
+            flat = out.reshape(-1, *source.shape[1:])
+            for start, count, place in zip(self.starts, self.counts, places, strict=False):
+                flat[place : place + count] = source[start : start + count]
+        elif out.size:
+            size = math.prod(source.shape[1:]) * source.itemsize
+            _copy_runs(
+                _as_bytes(source), size, self.starts, self.counts, places, padding & 0xFF, _as_bytes(out)
+            )
         return out
 
-    def padded(self, source: np.ndarray, slots: int, empty: Empty = np.empty) -> np.ndarray:
+    def padded(self, source: np.ndarray, slots: int, empty: Empty = np.empty, padding: int = 0) -> np.ndarray:
         """The runs as (rows, slots, ...). None may be longer than `slots`."""
-        out = empty((len(self.counts), slots, *source.shape[1:]), source.dtype)
-        return self.copy(source, np.arange(len(self.counts) + 1) * slots, out)
+        out = _allocator(source, empty)((len(self.counts), slots, *source.shape[1:]), source.dtype)
+        return self.copy(source, np.arange(len(self.counts) + 1) * slots, out, padding)
+
+    def packed(self, source: np.ndarray, offsets: np.ndarray, empty: Empty = np.empty) -> np.ndarray:
+        """The runs end to end. `offsets` are those of their counts."""
+        out = _allocator(source, empty)((int(offsets[-1]), *source.shape[1:]), source.dtype)
+        return self.copy(source, offsets, out)
+
+
+def _allocator(source: np.ndarray, empty: Empty) -> Empty:
+    """Text and dates stay on the host, so they must not lie in the buffer that crosses to a GPU."""
+    return empty if source.dtype.kind in "biufc" else np.empty
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
@@ -72,11 +93,17 @@ def _as_bytes(array: np.ndarray) -> np.ndarray:
 
 @kernel
 def _copy_runs(
-    source: np.ndarray, size: int, starts: np.ndarray, counts: np.ndarray, places: np.ndarray, out: np.ndarray
+    source: np.ndarray,
+    size: int,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    places: np.ndarray,
+    byte: int,
+    out: np.ndarray,
 ) -> None:
     for i in range(len(counts)):
         copy_run(out, places[i] * size, source, starts[i] * size, counts[i] * size)
-        fill(out, (places[i] + counts[i]) * size, places[i + 1] * size, 0)
+        fill(out, (places[i] + counts[i]) * size, places[i + 1] * size, byte)
 
 
 @brief_kernel

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from loader.fields.block import FEATURES, Block, values_of, with_values
+from loader.fields.block import Block, values_of, with_values
 from loader.fields.schema import CENTER, Field, Gaps, Schema
 from loader.jit import brief_kernel
 
@@ -23,8 +23,8 @@ class Scaling(Protocol):
 
 
 def part_for(field: Field, scaler: Scaling | None) -> Scaling | None:
-    """The scaler itself is for "features". It holds those for other fields by name."""
-    return scaler if scaler is None or field.name == FEATURES else scaler.collections.get(field.name)
+    """The scaler itself, or the one that it holds for this field, if any."""
+    return scaler.collections.get(field.scaler) if scaler is not None and field.scaler else scaler
 
 
 def check_scaler(schema: Schema, scaler: Scaling | None) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.errors import DataError, require
+from loader.fields.block import offsets_of
 from loader.files.file import File, blamed_on
 from loader.files.reader import IN_MEMORY, Reader, Scan, windows
 from loader.files.records import Fields
@@ -178,6 +179,9 @@ def from_object(data: Any) -> MemoryReader:
             return from_sparse(data)
         if isinstance(data, Mapping):
             return MemoryReader({str(name): _tried(as_column, values) for name, values in data.items()})
+        if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+            keys = dict.fromkeys(key for row in data for key in row)
+            return MemoryReader({str(key): _tried(column_of, [row.get(key) for row in data]) for key in keys})
         if _is_awkward(data):
             return MemoryReader({UNNAMED: as_column(data)})
         if hasattr(data, "__array__"):
@@ -189,6 +193,24 @@ def from_object(data: Any) -> MemoryReader:
     if isinstance(data, list | tuple) and not data:
         raise DataError("the list of files is empty")
     raise TypeError(f"source must be paths, or a table or array in memory, not {type(data).__name__}")
+
+
+def column_of(rows: list[Any]) -> pa.Array:
+    """One value for each example as a column. An array or tensor becomes a list along its first dimension."""
+    if all(hasattr(row, "__array__") and np.ndim(row) for row in rows):
+        arrays = [np.asarray(row) for row in rows]
+        filled = [
+            array for array in arrays if len(array)
+        ]  # An empty array's type and shape are often arbitrary.
+        if len({array.shape[1:] for array in filled}) == 1 and all(a.dtype.kind in "biuf" for a in filled):
+            return to_lists(np.concatenate(filled), offsets_of(list(map(len, arrays))))
+    return pa.array(list(map(_as_python, rows)))
+
+
+def _as_python(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_python(item) for key, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _array(values: Any) -> np.ndarray:

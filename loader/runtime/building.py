@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch, Request
+from loader.fields.batch import HEADER, Batch, Request
 from loader.fields.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block
 from loader.fields.gathering import gather, gather_into
 from loader.kind import Build, Settings
@@ -133,6 +133,8 @@ class Builder:
                 )
             fields[LABELS], fields["columns"], fields["layout"] = None, columns, layout
             fields |= header
+            if per_item := fields.pop(HEADER, None):
+                fields |= per_item | {"columns": columns | per_item.get("columns", {})}
             delivery = host.send(batch, empty)
             if self._transform is not None:
                 rng_key = key(load.position.schedule.seed, "transform", epoch, self._rank, before + number)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch
+from loader.fields.batch import Batch, map_leaves
 from loader.order.position import Position, Schedule
 from loader.runtime.device import Delivery, Transfer
 from loader.runtime.feed import Feed
@@ -79,7 +79,8 @@ class ValidationCache:
 
     def _keep(self, delivery: Delivery, held: list[Delivery | Batch]) -> bool:
         batch = delivery.batch
-        fields = [*vars(batch).values(), *batch.columns.values()]
+        fields: list[Any] = []
+        map_leaves(fields.append, batch)
         tensors, text = sum(tensor.nbytes for tensor in batch._tensors()), sum(map(_host_bytes, fields))
         if self._transfer.device.type == "cpu":
             tensors, text = tensors + text, 0

@@ -12,6 +12,7 @@ import torch
 from loader.fields.batch import is_constant, map_leaves
 from loader.fields.block import allocate
 from loader.fields.gathering import Empty
+from loader.fields.items import Items
 
 # How many batches the trainer's Python may take before the GPU has finished with the first of them.
 STEPS_AHEAD = 4
@@ -89,6 +90,8 @@ def _convert_fields(holder: dict[str, Any]) -> None:
             holder[name] = torch.from_numpy(value)
         elif type(value) is dict:
             _convert_fields(value)
+        elif isinstance(value, Items):
+            _convert_fields(vars(value))
         elif value is not None and type(value) is not str and not _is_sizes(value):
             holder[name] = map_leaves(_as_tensor, value)
 
@@ -198,6 +201,8 @@ class _Contents:
                 self.places.append((holder, name, dtype))
             elif type(value) is dict:
                 self.add_fields(value)
+            elif isinstance(value, Items):
+                self.add_fields(vars(value))
             elif not is_constant(value):
                 self.add_tree(holder, name)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from loader.fields.batch import HEADER
 from loader.fields.block import KEPT, LABELS, LAST, WEIGHTS, is_header, owner
 from loader.order.selection import Selection, steps
 
@@ -40,10 +41,13 @@ def example(selection: Selection, position: int) -> dict[str, Any]:
     kept = {name.removeprefix(KEPT): entry[0] for name, entry in block.items() if name.startswith(KEPT)}
     own = {name: entry for name, entry in block.items() if not is_header(name) and name != LAST}
     factor = 1 if selection.weights is None else selection.weights[position]
+    shown = copy.deepcopy(kept | selection.kind.example(own))
+    per_item = shown.pop(HEADER, {})
     return {
-        **copy.deepcopy(kept | selection.kind.example(own)),
+        **shown,
+        **per_item.get("columns", {}),
         "id": number,
-        "label": block[LABELS][0].copy() if LABELS in block else None,
+        "label": block[LABELS][0].copy() if LABELS in block else per_item.get(LABELS),
         "weight": float(block.get(WEIGHTS, [1])[0] * factor),
     }
 

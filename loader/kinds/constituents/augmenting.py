@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from loader.columns.kind import is_beside
 from loader.errors import DataError, RowError
 from loader.fields.block import IDS, Block, Ragged, allocate, is_header, longest, offsets_of
 from loader.fields.scaling import Scaling
@@ -92,9 +93,8 @@ class JetDataset(ColumnDataset):
         if not (training and self._steps):
             return source
         kind = cast(JetKind, self._kind)
-        start = partial(kind.cursor, decode=kind.decode_for_augmenting)
         augment = partial(_augmented, kind, self._steps, source.scale)
-        return source._replace(start=start, scale=None, augment=augment)
+        return self._decoding_with(source, kind.decode_for_augmenting)._replace(augment=augment)
 
 
 class _Step(NamedTuple):
@@ -122,7 +122,7 @@ def _augmented(
         made = kind.made_from({**block, PARTICLES: particles})
     except RowError as error:
         raise DataError(f"{kind.place(block[IDS][error.row])}, augmented: {error}") from None
-    header = {name: entry for name, entry in block.items() if is_header(name)}
+    header = {name: entry for name, entry in block.items() if is_header(name) or is_beside(name)}
     return header | (made if scale is None else scale(made))
 
 

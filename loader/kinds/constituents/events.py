@@ -5,26 +5,27 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns import values
-from loader.errors import DataError, RowError, missing_name, warn
+from loader.columns.names import JET_INDEX, item_index, member, members
+from loader.errors import DataError, RowError, warn
 from loader.fields.block import offsets_of
 from loader.files.cursor import Cursor, tables
 from loader.files.file import File
 from loader.files.formats import NESTED, Formats, open_file
 from loader.files.memory import from_object, to_arrow
 from loader.files.reader import Reader, Scan
-from loader.kinds.constituents.naming import MARKS, Naming
+from loader.kinds.constituents.naming import Naming
 
 JET_IN_EVENT = "jet_in_event"
 
 _WINDOW = 1024  # The running count of jets is kept for every so many events, in `_marks`.
-_LINKS = (("jetIdx",), ("pFCandsIdx", "pfCandIdx"))
+_PARTICLE_INDEX = ("pFCandsIdx", "pfCandIdx")
 
 
 class _Per(Enum):
@@ -34,6 +35,13 @@ class _Per(Enum):
     JET = auto()
     PARTICLE = auto()
     PAIR = auto()
+
+
+class _Tie(NamedTuple):
+    """The two columns of an index collection that number each entry's jet and item."""
+
+    jets: str
+    items: str
 
 
 def openers(naming: Naming) -> tuple[Formats, Callable[[Any], Reader]]:
@@ -51,20 +59,23 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
     """The reader itself if its rows are jets, or else an `EventReader` around it."""
     if naming.jets and naming.particles and not naming.index:
         usual = naming.jets + naming.particles
-        naming = replace(naming, index=usual) if _members(reader, usual) else naming
-    if naming.jets and naming.particles and naming.index:
-        owner = naming.index.casefold().removesuffix(naming.particles.casefold())
-        if owner not in (naming.index.casefold(), naming.jets.casefold()) and _members(reader, owner):
-            warn(
-                f"By its name, the index {naming.index!r} numbers the jets of {naming.index[: len(owner)]!r},"
-                f" not those of {naming.jets!r}, which would get other jets' particles."
-            )
+        naming = replace(naming, index=usual) if members(reader, usual) else naming
+    if naming.jets:
+        for collection, index in naming.ties():
+            owner = index.casefold().removesuffix("s").removesuffix(collection.casefold().removesuffix("s"))
+            if owner not in (index.casefold().removesuffix("s"), naming.jets.casefold()) and members(
+                reader, owner
+            ):
+                warn(
+                    f"By its name, the index {index!r} numbers the jets of {index[: len(owner)]!r},"
+                    f" not those of {naming.jets!r}, which would get other jets' particles."
+                )
     whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
     nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2
     if not naming.jets:
         return EventReader(reader, naming, reader.resolve(whole[0])) if whole and nested else reader
-    if not naming.index and not nested:  # Formulas may yet make the momenta out of lists of lists.
-        if not all(_depth(reader, name) for name in _members(reader, naming.jets, required=True)):
+    if not naming.ties() and not nested:  # Formulas may yet make the momenta out of lists of lists.
+        if not all(_depth(reader, name) for name in members(reader, naming.jets, required=True)):
             return reader
         if all(_depth(reader, name) < 2 for name in reader.names):
             raise DataError(
@@ -81,25 +92,9 @@ def _depth(reader: Reader, name: str) -> int:
     return depth
 
 
-def _members(reader: Reader, collection: str | None, required: bool = False) -> list[str]:
-    """The columns of a collection: `Jet_pt`, `Jet.pt` or `Jet/pt`."""
-    if collection is None:
-        return []
-    starts = tuple(collection.casefold() + mark for mark in MARKS)
-    named = [(name, [name]) for name in reader.names] + list(reader.aliases.items())
-    found = [
-        columns[0] for name, columns in named if name.casefold().startswith(starts) and len(columns) == 1
-    ]
-    if required and not found:
-        stems = (name.replace(".", "_").replace("/", "_").partition("_") for name in reader.names)
-        known = dict.fromkeys(stem for stem, mark, _ in stems if mark)
-        raise missing_name(reader.name, "collection", collection, known)
-    return [name for name in dict.fromkeys(found) if name not in reader.faults]
-
-
 def _counter(reader: Reader, jets: str) -> str:
     """The column whose lists' lengths are the numbers of jets: the pT, if there is one."""
-    lists = [name for name in _members(reader, jets, required=True) if _depth(reader, name)]
+    lists = [name for name in members(reader, jets, required=True) if _depth(reader, name)]
     if not lists:
         raise DataError(f"{reader.name}: the columns of {jets!r} must hold a list of jets for each event")
     return min(lists, key=lambda name: (_depth(reader, name), name[len(jets) + 1 :].lower() != "pt"))
@@ -117,7 +112,7 @@ class EventReader(Reader):
         self._events, self._naming, self._counter = events, naming, counter
         self.sequential, self.aliases, self.faults = events.sequential, events.aliases, events.faults
         self.incidental, self.unlisted = events.incidental, events.unlisted
-        self._links = [self._link(spellings) for spellings in _LINKS] if naming.index else []
+        self._ties: dict[str, _Tie] = {}  # For each column that an index brings to the jets.
         self._per = self._roles()
         types = {field.name: field.type for field in events.schema}
         for name, per in self._per.items():
@@ -132,7 +127,7 @@ class EventReader(Reader):
 
     def narrow(self, named: Sequence[str]) -> None:
         found = [columns[0] for columns in map(self.fitting, named) if len(columns) == 1]
-        self._events.narrow([self._counter, *self._links, *self._sources(found)])
+        self._events.narrow([self._counter, *self._sources(found)])
 
     def events_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For these jets of the file, the event's row and the jet's place in it."""
@@ -181,10 +176,18 @@ class EventReader(Reader):
     def digest(self) -> str:
         return f"{self._events.digest()}/{self._counter}"
 
-    def _link(self, spellings: Sequence[str]) -> str:
-        _members(self._events, self._naming.index, required=True)
-        names = [f"{self._naming.index}{mark}{name}" for name in spellings for mark in MARKS]
-        field = self._events.field(next(filter(self._events.has, names), names[0]))
+    def _tie(self, index: str, collection: str) -> _Tie:
+        events = self._events
+        members(events, index, required=True)
+        jets = member(events, index, JET_INDEX) or f"{index}_{JET_INDEX}"
+        if index == self._naming.index:
+            spelt = (member(events, index, name) for name in _PARTICLE_INDEX)
+            items = next(filter(None, spelt), f"{index}_{_PARTICLE_INDEX[0]}")
+            return _Tie(self._index_column(jets), self._index_column(items))
+        return _Tie(self._index_column(jets), self._index_column(item_index(events, index, collection)))
+
+    def _index_column(self, name: str) -> str:
+        field = self._events.field(name)
         whole = values.is_whole(field.type) or values.item_type(field.type) == pa.null()
         if _depth(self._events, field.name) != 1 or not whole:
             raise DataError(f"{self.name}: column {field.name!r} must hold a list of integers for each event")
@@ -194,12 +197,19 @@ class EventReader(Reader):
         """The columns that are not per event. Without `jets`, every list is taken to be per jet."""
         events, naming = self._events, self._naming
         lists = {name: depth for name in events.names if (depth := _depth(events, name))}
-        jets = _members(events, naming.jets) if naming.jets else lists
-        if not naming.index:
-            return dict.fromkeys([name for name in lists if name in jets or lists[name] > 1], _Per.JET)
-        per = dict.fromkeys(jets, _Per.JET)
-        per |= dict.fromkeys(_members(events, naming.particles, required=True), _Per.PARTICLE)
-        per |= dict.fromkeys(_members(events, naming.index), _Per.PAIR)
+        jets = members(events, naming.jets) if naming.jets else lists
+        nested = [] if naming.index else [name for name in lists if lists[name] > 1]
+        per = dict.fromkeys([*jets, *nested], _Per.JET)
+        for collection, index in naming.ties():
+            tie = self._tie(index, collection)
+            roles = dict.fromkeys(members(events, collection, required=True), _Per.PARTICLE)
+            roles |= dict.fromkeys(members(events, index), _Per.PAIR)
+            for name in roles:
+                if self._ties.setdefault(name, tie) != tie:
+                    raise DataError(
+                        f"{self.name}: two indexes tie {collection!r} to the jets; use one of them"
+                    )
+            per |= roles
         return {name: role for name, role in per.items() if name in lists}
 
     def _count(self) -> np.ndarray:
@@ -214,13 +224,12 @@ class EventReader(Reader):
         return max(min(jets * len(self._counts) // (int(self._marks[-1]) or 1), jets), 1)
 
     def _sources(self, columns: Sequence[str]) -> list[str]:
-        linked = any(self._per.get(name) in (_Per.PARTICLE, _Per.PAIR) for name in columns)
-        names = [*columns, *(self._links if linked else ())]
+        names = [*columns, *(link for name in columns for link in self._ties.get(name, ()))]
         return [name for name in dict.fromkeys(names) if name != JET_IN_EVENT]
 
     def _jets(self, table: pa.Table, columns: list[str], counts: np.ndarray) -> pa.Table:
         events = np.repeat(np.arange(len(counts)), counts)
-        pairs = None
+        pairs: dict[_Tie, _Pairs] = {}
         found = []
         for name in columns:
             per = self._per.get(name, _Per.EVENT)
@@ -233,15 +242,16 @@ class EventReader(Reader):
                 require_same_lengths(self._counter, counts, name, lengths)
                 found.append(items)
             else:
-                pairs = pairs or _Pairs(table, self._links, counts)
-                found.append(pairs.gathered(name, table[name], per))
+                if (tie := self._ties[name]) not in pairs:
+                    pairs[tie] = _Pairs(table, tie, counts)
+                found.append(pairs[tie].gathered(name, table[name], per))
         return pa.table(found, columns)
 
 
 class _Pairs:
     """The (jet, particle) index pairs of some events, sorted by jet. -1 means no link, as in NanoAOD."""
 
-    def __init__(self, table: pa.Table, links: list[str], counts: np.ndarray) -> None:
+    def __init__(self, table: pa.Table, links: _Tie, counts: np.ndarray) -> None:
         self._links = links
         (jets, offsets), (particles, others) = (values.ragged(table[name], name) for name in links)
         self._lengths = np.diff(offsets)

@@ -11,6 +11,7 @@ from loader.columns import targets, values
 from loader.columns.kind import ColumnKind
 from loader.errors import warn
 from loader.fields.block import Block
+from loader.files.cursor import first_rows
 from loader.files.reader import Reader
 from loader.kinds.constituents import events, layouts
 from loader.kinds.constituents.events import EventReader
@@ -19,6 +20,9 @@ from loader.kinds.constituents.naming import ATLAS, Naming, Value
 # The entry of a block that has float64 rows (px, py, pz, E, and further values).
 PARTICLES = "particles"
 
+# In GeV, no particle at the LHC has such a pT.
+_BEYOND_GEV = 7000
+_FIRST_ROWS = 256
 _LABEL_COLUMNS = ("label", "jet_label", "is_signal_new")
 _JETCLASS_LABELS = [
     f"label_{name}" for name in ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
@@ -31,12 +35,14 @@ class JetKind(ColumnKind):
     `wanted` are the per-particle values to read, and `likely` other columns that the subclass may ask for.
     """
 
+    noun = "jet"
     layouts_of_files: list[layouts.Layout]
 
     def __init__(
         self, source: Any, naming: Naming, wanted: Sequence[Value], likely: Sequence[str] = (), **shared: Any
     ) -> None:
         self.naming = naming
+        self._regression: bool | None = None
         named = [*naming.likely(wanted), *likely, *_LABEL_COLUMNS, *_JETCLASS_LABELS]
         super().__init__(source, *events.openers(naming), named=named, **shared)
 
@@ -68,6 +74,28 @@ class JetKind(ColumnKind):
         if reader is self.readers[0] and (unused := reader.unlisted.intersection(_LABEL_COLUMNS)):
             warn(f"The jets have no labels. To take them from {min(unused)!r}, pass label={min(unused)!r}.")
         return None
+
+    def several_labels(self, reader: Reader, names: Sequence[str]) -> targets.Target:
+        """They are one-hot, unless the first jets have values that no flag has: then regression targets."""
+        one_hot = targets.one_hot(reader, names)
+        if self._regression is None:
+            first = first_rows(self.readers[0], names, _FIRST_ROWS)
+            found = [values.unwrapped(column).drop_null() for column in first.columns]
+            flat = np.concatenate([values.numbers(column, "label") for column in found], dtype=np.float64)
+            self._regression = bool(((flat > 1) | (flat % 1 > 0)).any())
+        return targets.side_by_side(reader, names) if self._regression else one_hot
+
+    def warn_of_mev(self, consequence: str) -> None:
+        """ATLAS's files may have their momenta in MeV."""
+        reader, name = self.readers[0], self.layouts_of_files[0].columns[0]
+        if self.is_atlas(reader):
+            pt = values.unwrapped(first_rows(reader, [name], 16)[name]).flatten().to_numpy(False)
+            if (pt > _BEYOND_GEV).any():
+                warn(
+                    f"{reader.name}: the momenta seem to be in MeV, but {consequence}. Pass "
+                    'define={"fjet_clus_pt": lambda fjet_clus_pt: fjet_clus_pt / 1000, '
+                    '"fjet_clus_E": lambda fjet_clus_E: fjet_clus_E / 1000}.'
+                )
 
     def own_weight(self, reader: Reader) -> targets.Target | None:
         weighted = self.is_atlas(reader) and reader.offers("weights")

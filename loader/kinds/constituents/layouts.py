@@ -10,14 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import store, values
+from loader.columns.names import MARKS
 from loader.errors import DataError, missing_name
 from loader.fields.block import Ragged, allocate, offsets_of
+from loader.fields.choosing import Chosen
 from loader.files.reader import Reader
 from loader.kinds.constituents.events import EventReader, require_same_lengths
 from loader.kinds.constituents.momenta import check_particles, is_sound, to_cartesian
-from loader.kinds.constituents.naming import CARTESIAN, MARKS, MASSLESS, Naming, Value
+from loader.kinds.constituents.naming import CARTESIAN, MASSLESS, Naming, Value
 
-HOLDS, VERSION = "particles", 1
+# A store without per-particle labels or kept columns is written in version 1, which earlier releases read.
+HOLDS, VERSION = "particles", 2
 SAVED_MOMENTA = {name: f"particle.{name}" for name in CARTESIAN}
 SAVED_VALUE = "particle.value."
 
@@ -39,6 +42,7 @@ class Layout(ABC):
 
     Attributes:
         coordinates: which coordinates the first of the slots' arrays hold, such as `CARTESIAN`.
+        mass: that of every particle, if the coordinates have neither mass nor energy.
         sources: for messages, the column that each array comes from.
     """
 
@@ -47,6 +51,7 @@ class Layout(ABC):
     sources: list[str]
     wanted: Sequence[Value] = ()
     valid: str | None = None
+    mass = 0.0
 
     @abstractmethod
     def slots(self, table: pa.Table) -> Slots: ...
@@ -60,7 +65,7 @@ class Layout(ABC):
         """Particles of zero momentum are left out, wherever they stand."""
         arrays, offsets, valid = self.slots(table)
         given, polar = len(self.coordinates), self.coordinates[0] == "pt"
-        real = arrays[0] != 0 if polar else (arrays[0] != 0) | (arrays[1] != 0) | (arrays[2] != 0)
+        real = self._moving(arrays)
         if refuse_empty:
             reached = np.flatnonzero(real if polar else real | (arrays[3] != 0)).searchsorted(offsets)
             values.refuse(reached[1:] == reached[:-1], "the jet has no particles")
@@ -75,13 +80,27 @@ class Layout(ABC):
         for k, array in enumerate(arrays[:given]):
             planes[k] = array
         for k, array in enumerate(arrays[given:]):
+            values.refuse(values.inexact(array), values.too_large(self.sources[given + k]), offsets)
             planes[4 + k] = self.value(k, array, offsets)
+        if self.mass:
+            planes[3] = self.mass
         if polar:
-            to_cartesian(planes, offsets, self.coordinates[-1])
+            to_cartesian(planes, offsets, "mass" if self.mass else self.coordinates[-1])
         if not is_sound(planes):
             self._require_finite(arrays, range(len(arrays)), offsets)
             check_particles(planes[:4].T, offsets)
         return Ragged(planes.T, offsets)
+
+    def real_slots(self, table: pa.Table) -> Chosen:
+        """The slots that `read` takes."""
+        arrays, offsets, valid = self.slots(table)
+        return Chosen.of(offsets, self._moving(arrays) if valid is None else self._moving(arrays) & valid)
+
+    def _moving(self, arrays: list[np.ndarray]) -> np.ndarray:
+        """Which slots have a momentum that is not zero."""
+        if self.coordinates[0] == "pt":
+            return arrays[0] != 0
+        return (arrays[0] != 0) | (arrays[1] != 0) | (arrays[2] != 0)
 
     def _require_finite(self, arrays: list[np.ndarray], which: Sequence[int], offsets: np.ndarray) -> None:
         for name, array in ((self.sources[k], arrays[k]) for k in which):
@@ -113,10 +132,10 @@ def saved_recipe(reader: Reader) -> dict[str, Any] | None:
     found = store.saved(reader)
     if found is None or found.holds != HOLDS:
         return None
-    if found.made.get("version") != VERSION:
+    if found.made.get("version") != (VERSION if "followers" in found.made else 1):
         raise DataError(
             f"{reader.name}: the particles were saved in format version {found.made.get('version')!r}, and "
-            f"this level-loader reads version {VERSION}. Upgrade level-loader."
+            f"this level-loader reads up to version {VERSION}. Upgrade level-loader."
         )
     return found.made
 
@@ -126,13 +145,15 @@ class Lists(Layout):
 
     def __init__(self, reader: Reader, naming: Naming, wanted: Sequence[Value]) -> None:
         named = naming.momenta(reader)
-        others = [naming.column_of(reader, value) for value in wanted]
+        momentum = next(iter(named.values()))
+        self.mass = naming.mass
+        others = [naming.column_of(reader, value, momentum) for value in wanted]
         self.coordinates, self.sources = list(named), [*named.values(), *others]
         self.wanted = [value.read_from(column) for value, column in zip(wanted, others, strict=True)]
         masks = [f"{naming.particles}{mark}valid" for mark in MARKS] if naming.particles else []
         self.valid = next(filter(reader.has, masks), None)
         if naming.valid:
-            self.valid = naming.column_of(reader, Value.of(naming.valid))
+            self.valid = naming.column_of(reader, Value.of(naming.valid), momentum)
         self.columns = [*self.sources, *filter(None, [self.valid])]
         for name in self.columns:
             kind = values.plain(values.numeric_field(reader, name, "particles").type)

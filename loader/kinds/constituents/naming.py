@@ -1,5 +1,6 @@
 """Which columns hold a jet's particles: the user's keywords, and the names that are found without them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -9,13 +10,13 @@ import numpy as np
 
 from loader.columns import values
 from loader.columns.formulas import is_formula
+from loader.columns.items.description import check_collections
+from loader.columns.names import MARKS, groups_of, is_whole_name
 from loader.errors import missing_name
 from loader.files.reader import Reader
 
 CARTESIAN = ("px", "py", "pz", "energy")
 MASSLESS = ("pt", "eta", "phi")
-# What stands between a collection and its member: in NanoAOD, in records, and in HDF5.
-MARKS = "_./"
 
 _COORDINATES = (CARTESIAN, (*MASSLESS, "mass"), (*MASSLESS, "energy"), MASSLESS)
 _SPELLINGS = {"e": "energy", "m": "mass"}
@@ -23,7 +24,7 @@ _SPELT = [CARTESIAN, (*CARTESIAN[:3], "e"), *((*MASSLESS, last) for last in ("ma
 _STEMS = {"abs_charge": "charge", "muon": "isMuon"}
 _OTHER_NAMES = (
     "If the particles have other names, give them in columns=. If a row is an event, name its collections in "
-    "jets=, particles= and index=."
+    "jets=, particles= and index=. Items without momenta go into the collections= of a Table."
 )
 
 
@@ -68,16 +69,21 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Naming:
-    """The keywords that say where the particles are. `columns` maps coordinates to column names."""
+    """The keywords that say where the particles are. `columns` maps coordinates to column names.
+
+    `mass` is one for all particles, and `indexed` has the prefix and index of each collection with `index=`.
+    """
 
     columns: dict[str, str] | None = None
     valid: str | None = None
     jets: str | None = None
     particles: str | None = None
     index: str | None = None
+    mass: float = 0.0
+    indexed: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, columns: Any, define: Any, **names: str | None) -> tuple["Naming", Any]:
+    def of(cls, columns: Any, define: Any, collections: Any, **names: str | None) -> tuple["Naming", Any]:
         """Check the keywords. Also returns `define`, extended by any formulas that `columns` has."""
         for keyword, name in names.items():
             if name is not None and not isinstance(name, str):
@@ -87,10 +93,19 @@ class Naming:
                 'index needs jets and particles, as in jets="FatJet", particles="PFCands", '
                 'index="FatJetPFCands"'
             )
+        described = check_collections(collections).items()
+        indexed = tuple((each._prefix or name, each._index) for name, each in described if each._index)
+        if indexed and not names["jets"]:
+            raise ValueError('index needs a file of events, and its jets named as in jets="FatJet"')
+        mass = 0.0
         if columns is not None:
-            columns, formulas = _checked(columns)
+            columns, formulas, mass = _checked(columns)
             define = {**(define or {}), **formulas}
-        return cls(columns, **names), define
+        return cls(columns, **names, mass=mass, indexed=indexed), define
+
+    def ties(self) -> list[tuple[str, str]]:
+        """Each collection that an index ties to the jets, with that index."""
+        return [*([(self.particles, self.index)] if self.particles and self.index else []), *self.indexed]
 
     def choices(self) -> list[dict[str, str]]:
         """The sets of list columns that may be the momenta."""
@@ -124,27 +139,48 @@ class Naming:
                 raise missing_name(reader.name, "column", name, reader.names, advice)
         return named
 
-    def column_of(self, reader: Reader, value: Value) -> str:
-        for name in self.spellings(value):
-            if len(reader.fitting(name)) == 1 and values.is_list(reader.field(name).type):
-                return name
-        if reader.has(value.stem):
-            return value.stem
+    def list_column(self, reader: Reader, names: Sequence[str], momentum: str) -> str | None:
+        """The first of these that holds lists, and is no short name in another collection than `momentum`'s."""
+        lists = (
+            name
+            for name in names
+            if len(reader.fitting(name)) == 1 and values.is_list(reader.field(name).type)
+        )
+        return next((name for name in lists if not _is_foreign(reader, name, momentum)), None)
+
+    def column_of(self, reader: Reader, value: Value, momentum: str) -> str:
+        if found := self.list_column(reader, self.spellings(value), momentum):
+            return found
         advice = "Other columns can be made into it with define=."
+        if len(reader.fitting(value.stem)) == 1 and _is_foreign(reader, value.stem, momentum):
+            owner = min(groups_of(reader, value.stem), key=len)
+            advice = f"That of {owner!r} belongs to other items; read those with collections=."
+        elif reader.has(value.stem):
+            return value.stem
         raise missing_name(reader.name, "column", value.stem, reader.names, advice)
 
 
-def _checked(columns: Any) -> tuple[dict[str, str], dict[str, Any]]:
-    """A user's `columns=` with the standard coordinate names, in their order, and the formulas in it."""
+def _is_foreign(reader: Reader, name: str, momentum: str) -> bool:
+    """Whether a short name finds a column only in another record or group than the momenta's."""
+    ours, theirs = groups_of(reader, momentum), groups_of(reader, name)
+    return bool(ours and theirs) and ours.isdisjoint(theirs) and not is_whole_name(reader, name)
+
+
+def _checked(columns: Any) -> tuple[dict[str, str], dict[str, Any], float]:
+    """A user's `columns=` by standard coordinate names, the formulas in it, and any constant mass."""
     if isinstance(columns, Mapping):
         given = {_SPELLINGS.get(str(key).lower(), str(key).lower()): name for key, name in columns.items()}
-        if isinstance(given.get("mass"), Real) and given["mass"] == 0:
-            del given["mass"]
+        constant = isinstance(given.get("mass"), Real) and 0 <= given["mass"] < math.inf
+        mass = float(given.pop("mass")) if constant else 0.0
         formulas = {f"columns[{key}]": value for key, value in given.items() if is_formula(value)}
         named = {key: f"columns[{key}]" if is_formula(value) else value for key, value in given.items()}
         for coordinates in _COORDINATES:
-            if named.keys() == set(coordinates) and all(isinstance(name, str) for name in named.values()):
-                return {coordinate: named[coordinate] for coordinate in coordinates}, formulas
+            if (
+                named.keys() == set(coordinates)
+                and (not mass or coordinates is MASSLESS)
+                and all(isinstance(name, str) for name in named.values())
+            ):
+                return {coordinate: named[coordinate] for coordinate in coordinates}, formulas, mass
     raise ValueError(
         f"columns must be a dict from {CARTESIAN}, or from {MASSLESS} with 'mass', with 'energy' or "
         'alone, to your columns, such as {"pt": "PF_pt", "eta": "PF_eta", "phi": "PF_phi", "mass": "PF_m"}, '

@@ -2,10 +2,10 @@
 
 import torch
 
-from loader.fields.batch import Batch
+from loader.fields.items import Packed, WithCollections
 
 
-class ParticleBatch(Batch):
+class ParticleBatch(WithCollections):
     """B jets, each with its particles hardest first in P slots: the longest jet's, or `max_particles`.
 
     Attributes:
@@ -14,6 +14,8 @@ class ParticleBatch(Batch):
         points: float32 (B, P, 2): deta and dphi from the jet's axis.
         particle_mask: bool (B, P), true for real particles.
         jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
+        positions: int64, shaped as the particles' slots: each one's place in its stored list, or -1; `None`
+            unless a label or kept column follows the particles.
     """
 
     features: torch.Tensor
@@ -21,9 +23,10 @@ class ParticleBatch(Batch):
     points: torch.Tensor
     particle_mask: torch.Tensor
     jet_features: torch.Tensor | None = None
+    positions: torch.Tensor | None = None
 
 
-class PackedParticleBatch(Batch):
+class PackedParticleBatch(WithCollections, Packed):
     """The n particles of B jets, jet after jet and hardest first.
 
     Attributes:
@@ -31,6 +34,8 @@ class PackedParticleBatch(Batch):
         offsets: int64 (B + 1,). Jet i has the rows from `offsets[i]` up to `offsets[i + 1]`.
         jet_index: int64 (n,), each particle's jet.
         jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
+        positions: int64, shaped as the particles' slots: each one's place in its stored list, or -1; `None`
+            unless a label or kept column follows the particles.
     """
 
     features: torch.Tensor
@@ -39,3 +44,4 @@ class PackedParticleBatch(Batch):
     offsets: torch.Tensor
     jet_index: torch.Tensor
     jet_features: torch.Tensor | None = None
+    positions: torch.Tensor | None = None

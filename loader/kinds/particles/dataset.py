@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loader.columns.kind import name_list
+from loader.columns.items.description import Collection
+from loader.columns.names import name_list
 from loader.errors import listing, warn, whole_number
 from loader.kinds.constituents.augmenting import JetDataset
 from loader.kinds.constituents.naming import Naming
 from loader.kinds.particles import features as feature_sets
-from loader.kinds.particles.kind import JET_FEATURES, ParticleKind
+from loader.kinds.particles.kind import ParticleKind
 
 
 class Particles(JetDataset):
@@ -21,9 +22,10 @@ class Particles(JetDataset):
             features. The default is "kinematic", or what a store was saved with, as for the next two.
         max_particles: keep only so many of each jet's hardest particles. The layout "fixed" needs it.
         jet_features: per-jet columns for `batch.jet_features`.
-        label: a column, a list of one-hot columns, or an array. By default the format's own.
+        label: a column, a list of one-hot columns or of regression targets, or an array. By default the
+            format's own. A list column that shares the momenta's prefix is a label for each particle.
         weight: a column or an array.
-        keep: per-jet columns to hand on in `batch.columns`.
+        keep: columns to hand on in `batch.columns`. Lists with the momenta's prefix follow the particles.
         columns: your own particle columns, as a dict with the keys px, py, pz and energy, or pt, eta and
             phi with mass, with energy or alone (massless).
         valid: a list column that is true in the slots that hold a particle.
@@ -32,6 +34,8 @@ class Particles(JetDataset):
         define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
         classes: `True`, or the list of names or values, to make int64 classes of the labels.
         csv: how to read CSV files, which are taken only if this is given.
+        collections: a dict from names to a `Collection` or `Edges`: further items of each example.
+        links: a dict from per-example columns to the collection whose positions they hold, for `batch.links`.
     """
 
     _kind: ParticleKind
@@ -54,8 +58,12 @@ class Particles(JetDataset):
         define: Mapping[str, Any] | None = None,
         classes: bool | Sequence[Any] | None = None,
         csv: Mapping[str, Any] | None = None,
+        collections: Mapping[str, Collection] | None = None,
+        links: Mapping[str, str] | None = None,
     ) -> None:
-        naming, define = Naming.of(columns, define, valid=valid, jets=jets, particles=particles, index=index)
+        naming, define = Naming.of(
+            columns, define, collections, valid=valid, jets=jets, particles=particles, index=index
+        )
         kind = ParticleKind(
             source,
             naming,
@@ -68,6 +76,8 @@ class Particles(JetDataset):
             define=define,
             classes=classes,
             csv=csv,
+            collections=collections,
+            links=links,
         )
         super().__init__(kind)
 
@@ -90,6 +100,3 @@ class Particles(JetDataset):
 
     def _column_names(self) -> list[str]:
         return self.feature_names
-
-    def _other_features(self) -> dict[str, list[str]]:
-        return {JET_FEATURES: self._kind.jet_feature_names()} if self._kind.jet_features else {}

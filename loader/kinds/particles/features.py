@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.columns.kind import name_list
+from loader.columns.names import name_list
+from loader.errors import listing, warn
 from loader.fields.block import FEATURES, Block, Ragged, allocate, longest, offsets_of
 from loader.jit import inline, kernel
 from loader.kinds.constituents.momenta import planes_of
@@ -31,6 +32,8 @@ SETS = {"kinematic": _KINEMATIC, "jetclass": (*_KINEMATIC[:5], *_FLAGS, *_CHANGE
 
 _COMPUTED = len(_KINEMATIC)
 _LIMIT = 5.0
+# Equal pT differs by rounding once it has been turned into px and py, so keys this close are ties.
+_TIE = 1 + 1e-14
 _TINY = 1e-300
 
 
@@ -43,11 +46,13 @@ class Choice(NamedTuple):
 
 
 def check(features: Any) -> str | list[str]:
+    """The list of a set's features is that set, whatever columns a file has by those names."""
     if isinstance(features, str) and features in SETS:
         return features
     if isinstance(features, str) or not hasattr(features, "__iter__") or not len(features):
         raise ValueError(f"features must be one of {tuple(SETS)} or a list of columns, not {features!r}")
-    return name_list(features, "features")
+    names = name_list(features, "features")
+    return next((name for name, listed in SETS.items() if list(listed) == names), names)
 
 
 def choose(features: str | Sequence[str], is_column: Callable[[str], bool]) -> Choice:
@@ -62,7 +67,18 @@ def choose(features: str | Sequence[str], is_column: Callable[[str], bool]) -> C
         else:
             sources.append(_COMPUTED + len(wanted))
             wanted.append(_CHANGED[name] if ours and name in _CHANGED else Value.of(name))
+    hidden = [value.name for value in wanted if value.name in _KINEMATIC]
+    if hidden and len(wanted) < len(names):
+        warn(
+            f"These features are read from columns of their names, and not computed as the others are: "
+            f"{listing(hidden)}. To say so, name the columns with their prefix."
+        )
     return Choice(names, wanted, np.array(sources, np.int64))
+
+
+def with_next_value(choice: Choice) -> np.ndarray:
+    """`sources` with one more feature: the value that follows those that are wanted."""
+    return np.append(choice.sources, _COMPUTED + len(choice.wanted))
 
 
 def frames(particles: Ragged, scales: np.ndarray) -> np.ndarray:
@@ -114,13 +130,15 @@ def _hardest_first(keys: np.ndarray, order: np.ndarray, count: int) -> None:
     """Shell's sort, which is quick on what is nearly in order. Ties keep theirs."""
     gap, descents = 1, 0
     for i in range(1, count):
-        descents += keys[i] > keys[i - 1]
+        descents += keys[i] > keys[i - 1] * _TIE
     while 9 * gap < count and (4 * descents > count or count > 256):
         gap = 3 * gap + 1
     while gap and descents:
         for i in range(gap, count):
             key, row, j = keys[i], order[i], i
-            while j >= gap and (keys[j - gap] < key or (keys[j - gap] == key and order[j - gap] > row)):
+            while j >= gap and (
+                keys[j - gap] * _TIE < key or (keys[j - gap] <= key * _TIE and order[j - gap] > row)
+            ):
                 keys[j], order[j] = keys[j - gap], order[j - gap]
                 j -= gap
             keys[j], order[j] = key, row

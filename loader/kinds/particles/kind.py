@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import store, values
-from loader.errors import DataError, warn
+from loader.columns.jet_features import JetFeatures
+from loader.columns.targets import Target
+from loader.errors import DataError
 from loader.fields.block import FEATURES, Block, Ragged
+from loader.fields.choosing import Chosen
 from loader.fields.collating import Collator
 from loader.fields.scaling import Scaling, check_scaler, scale_block
 from loader.fields.schema import Axis, Field, Role, Schema
-from loader.files.cursor import first_rows
 from loader.files.memory import to_arrow, to_lists
 from loader.files.reader import Reader
 from loader.kind import Build, Settings
@@ -22,21 +24,19 @@ from loader.kinds.constituents.naming import Naming, Value
 from loader.kinds.particles import features as feature_sets
 from loader.kinds.particles.batches import PackedParticleBatch, ParticleBatch
 from loader.kinds.particles.features import POINTS, VECTORS
-
-JET_FEATURES = "jet_features"
+from loader.kinds.particles.following import Followers
 
 _REFERENCE = "reference"
 _OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
 _SCALES = ["jet_pt", "jet_energy"]
 _SAVED_SCALES = ["particle.jet_pt", "particle.jet_energy"]
-_SAVED_JET = "particle.jet_feature."
 _RECIPE = {
     "features": (*feature_sets.SETS, [str]),
     "max_particles": (None, store.COUNT),
     "jet_features": [str],
+    "followers": dict,
 }
-# In GeV, no particle at the LHC has such a pT, and "log_pt" is clipped there.
-_BEYOND_GEV = 7000
+_FOLLOWERS = {"keep": [str], "label": (None, str)}
 
 
 class ParticleKind(JetKind):
@@ -54,11 +54,9 @@ class ParticleKind(JetKind):
     ) -> None:
         guess = feature_sets.choose(features or "kinematic", lambda name: False).wanted
         super().__init__(source, naming, [*guess, *_OFFSETS], [*_SCALES, *(jet_features or ())], **shared)
-        made = self.agreed("how they were saved", [layouts.saved_recipe(r) or {} for r in self.readers])
-        store.require_form(self.readers[0], made, _RECIPE)
+        made = self._made
         self.features = features or made.get("features", "kinematic")
         self.most = most or made.get("max_particles")
-        self.jet_features = made.get("jet_features", []) if jet_features is None else jet_features
         first = self.readers[0]
         self.chosen = feature_sets.choose(
             self.features, lambda name: self._is_per_particle(first, name, made)
@@ -70,13 +68,24 @@ class ParticleKind(JetKind):
         self._scales = [found or [] for found in scales]
         self._wanted = [*self.chosen.wanted, *_OFFSETS * self._has_axes]
         self.layouts_of_files = [layouts.find(reader, naming, self._wanted) for reader in self.readers]
-        self._jet_columns = [
-            _SAVED_JET + name if first.has(_SAVED_JET + name) else name for name in self.jet_features
-        ]
-        self._jet_shapes = [self._jet_shape(name) for name in self._jet_columns]
+        self.jet_features = JetFeatures(
+            self, made.get("jet_features", []) if jet_features is None else jet_features
+        )
         self.fields = self._schema()
-        if self.is_atlas(first) and {"log_pt", "log_energy"} & set(self.chosen.names):
-            self._check_unit(first)
+        if {"log_pt", "log_energy"} & set(self.chosen.names):
+            self.warn_of_mev("log_pt and log_energy are made for GeV, and would be clipped")
+
+    def per_example(self, label: Any, kept: list[str], classes: Any) -> tuple[Any, list[str]]:
+        self._made = self.agreed("how they were saved", [layouts.saved_recipe(r) or {} for r in self.readers])
+        store.require_form(self.readers[0], self._made, _RECIPE)
+        store.require_form(self.readers[0], saved := self._made.get("followers", {}), _FOLLOWERS)
+        self._followers = Followers(self, self.naming, label, kept, saved)
+        if classes and self._followers.has_label:
+            raise ValueError("classes= is for a label of each jet; number those of the particles in define=")
+        return self._followers.label, self._followers.kept
+
+    def own_label(self, reader: Reader) -> Target | None:
+        return None if self._followers.has_label else super().own_label(reader)
 
     def _schema(self) -> Schema:
         axis = Axis(
@@ -92,33 +101,34 @@ class ParticleKind(JetKind):
             Field(FEATURES, Role.FEATURE, shape=(len(self.chosen.names),), axis=axis),
             Field(VECTORS, Role.KEPT, shape=(4,), axis=axis),
             Field(POINTS, Role.KEPT, shape=(2,), axis=axis),
+            *self._followers.fields(axis),
         ]
-        if self.jet_features:
-            fields.append(Field(JET_FEATURES, Role.FEATURE, shape=(len(self.jet_feature_names()),)))
-        return Schema(tuple(fields), "jet", "particles", ParticleBatch, PackedParticleBatch)
-
-    def jet_feature_names(self) -> list[str]:
-        pairs = zip(self.jet_features, self._jet_shapes, strict=True)
-        return [label for name, shape in pairs for label in values.element_names(name, shape)]
+        return Schema(tuple(fields), "jet", "particles", ParticleBatch, PackedParticleBatch, ("positions",))
 
     def needs(self, file: int) -> Sequence[str]:
-        return [*super().needs(file), *self._scales[file], *self._jet_columns]
+        return [*super().needs(file), *self._scales[file], *self._followers.needs(file)]
 
     def stored(self, file: int, table: pa.Table) -> Block:
+        """If columns follow the particles, each particle carries its place as one more value."""
+        block = self.decode_for_saving(file, table)
+        if self._followers.columns:
+            rows, offsets = block[PARTICLES]
+            planes = np.insert(rows.T, 4 + len(self.chosen.wanted), Chosen.of(offsets).places, axis=0)
+            block[PARTICLES] = Ragged(planes.T, offsets)
+        return block
+
+    def decode_for_saving(self, file: int, table: pa.Table) -> Block:
         reference = np.empty((len(table), 2 * self._has_axes))
         if self._has_axes and not self._scales[file]:
             reference[:] = 1, 0  # JetNet's pT is the share of the jet's. Its E has to come from the sum.
         for k, name in enumerate(self._scales[file]):
             reference[:, k] = values.numbers(table[name], name)
             values.require_finite(reference[:, k], repr(name))
-        block = {PARTICLES: self.layouts_of_files[file].read(table, False), _REFERENCE: reference}
-        if self._jet_columns:
-            parts = [_jet_feature(table, name) for name in self._jet_columns]
-            block[JET_FEATURES] = np.concatenate(parts, axis=1)
+        layout = self.layouts_of_files[file]
+        block = {PARTICLES: layout.read(table, False), _REFERENCE: reference}
+        if self._followers.columns:
+            block |= self._followers.decode(file, table, layout.real_slots(table), layout.sources[0])
         return block
-
-    def decode_for_saving(self, file: int, table: pa.Table) -> Block:
-        return self.stored(file, table)
 
     def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
         block = self.stored(file, table)
@@ -129,13 +139,26 @@ class ParticleKind(JetKind):
         return {**block, PARTICLES: Ragged(rows[:, : -len(_OFFSETS)], offsets), _REFERENCE: frames}
 
     def made_from(self, block: Block) -> Block:
-        made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], self.chosen.sources, self.most)
+        sources = (
+            feature_sets.with_next_value(self.chosen) if self._followers.columns else self.chosen.sources
+        )
+        made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], sources, self.most)
+        if self._followers.columns:
+            features, offsets = made[FEATURES]
+            made[FEATURES] = Ragged(features[:, :-1].copy(), offsets)
+            made |= self._followers.follow(block, features[:, -1].astype(np.int64), offsets)
         values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
         if self._has_axes:
             values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
-        return {**made, JET_FEATURES: block[JET_FEATURES]} if JET_FEATURES in block else made
+        return made
 
-    def builder(self, settings: Settings) -> Build:
+    def own_example(self, block: Block) -> dict[str, Any]:
+        shown: dict[str, Any] = {}
+        for field in self.fields.fields:
+            field.put(shown, block[field.name].values)
+        return shown
+
+    def own_builder(self, settings: Settings) -> Build:
         check_scaler(self.fields, settings.scaler)
         return Collator(self.fields, settings.layout, settings.like, self.place)
 
@@ -164,12 +187,14 @@ class ParticleKind(JetKind):
         return found
 
     def recipe(self) -> dict[str, Any]:
-        return {
-            "version": layouts.VERSION,
+        made = {
             "features": self.features,
             "max_particles": self.most,
-            "jet_features": self.jet_features,
+            "jet_features": self.jet_features.names,
         }
+        if self._followers.columns:
+            return {"version": layouts.VERSION, **made, "followers": self._followers.recipe()}
+        return {"version": 1, **made}
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         """All particles are saved, since sums and augmentation need them."""
@@ -181,21 +206,14 @@ class ParticleKind(JetKind):
             found[layouts.SAVED_VALUE + value.name] = to_lists(column, offsets)
         for name, column in zip(_SAVED_SCALES, block[_REFERENCE].T, strict=False):
             found[name] = to_arrow(column)
-        start = 0
-        for name, shape in zip(self.jet_features, self._jet_shapes, strict=True):
-            stop = start + int(np.prod(shape))
-            found[_SAVED_JET + name] = to_arrow(block[JET_FEATURES][:, start:stop].reshape(-1, *shape))
-            start = stop
-        return found
+        return found | self._followers.saved_columns(block)
 
     def _is_per_particle(self, reader: Reader, name: str, made: dict[str, Any]) -> bool:
         if made:
             return reader.has(layouts.SAVED_VALUE + name)
         spellings = [spelt for spelt in self.naming.spellings(Value(name, name)) if spelt != f"part_{name}"]
-        return any(
-            len(reader.fitting(spelt)) == 1 and values.is_list(reader.field(spelt).type)
-            for spelt in spellings
-        )
+        layout = layouts.find(reader, self.naming, [])
+        return self.naming.list_column(reader, spellings, layout.columns[0]) is not None
 
     def _scale_columns(self, reader: Reader, made: dict[str, Any]) -> list[str] | None:
         """The columns of the jets' pT and E, or `None` if the file does not place these particles in jets."""
@@ -209,35 +227,9 @@ class ParticleKind(JetKind):
             return None
         return _one_a_jet(reader, _SCALES)
 
-    def _jet_shape(self, name: str) -> tuple[int, ...]:
-        shapes = [values.fixed_shape(values.numeric_field(r, name, "jet_features").type) for r in self.forms]
-        if None in shapes:
-            reader = self.forms[shapes.index(None)]
-            raise DataError(f"{reader.name}: jet_features takes per-jet columns, but {name!r} holds lists")
-        return self.agreed(f"the shape of {name!r}", shapes, self.forms)
-
-    def _check_unit(self, reader: Reader) -> None:
-        name = self.layouts_of_files[0].columns[0]
-        if (
-            values.unwrapped(first_rows(reader, [name], 16)[name]).flatten().to_numpy(False) > _BEYOND_GEV
-        ).any():
-            warn(
-                f"{reader.name}: the momenta seem to be in MeV, but log_pt and log_energy are made for "
-                'GeV, and would be clipped. Pass define={"fjet_clus_pt": lambda fjet_clus_pt: '
-                'fjet_clus_pt / 1000, "fjet_clus_E": lambda fjet_clus_E: fjet_clus_E / 1000}.'
-            )
-
 
 def _one_a_jet(reader: Reader, names: list[str]) -> list[str]:
     for name in names:
         if values.fixed_shape(values.numeric_field(reader, name, "a jet's pT and energy").type) != ():
             raise DataError(f"{reader.name}: column {name!r} must hold one number for each jet")
     return names
-
-
-def _jet_feature(table: pa.Table, name: str) -> np.ndarray:
-    found = values.numbers(table[name], name).reshape(len(table), -1)
-    values.refuse(values.inexact(found), values.too_large(name))
-    found = values.as_float32(found)
-    values.require_finite(found, f"a value of {name!r}")
-    return found

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch
 from loader.fields.block import offsets_of
+from loader.fields.items import WithCollections
 
 
-class _Rows(Batch):
+class _Rows(WithCollections):
     categories: torch.Tensor | None = None
     lengths: Mapping[str, torch.Tensor] = MappingProxyType({})
 

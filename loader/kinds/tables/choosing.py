@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.features import Column, survey
 from loader.columns.kind import ColumnKind
 from loader.errors import DataError, listing, missing_name, warn
 from loader.files.reader import Reader
-from loader.kinds.tables.dense import Column, survey
 
 
 def dense_columns(

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import formulas, store, targets, values
+from loader.columns import categories, formulas, store, targets
+from loader.columns.features import LENGTHS, ROUNDED, DenseFeatures, nan_as_json
 from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
 from loader.errors import DataError
 from loader.fields.batch import Batch, Request
@@ -21,8 +22,7 @@ from loader.files.formats import FLAT, NESTED
 from loader.files.memory import from_object
 from loader.files.reader import Reader
 from loader.kind import Build, Settings
-from loader.kinds.tables import batches, categories, choosing
-from loader.kinds.tables.dense import LENGTHS, ROUNDED, DenseFeatures
+from loader.kinds.tables import batches, choosing
 from loader.kinds.tables.sparse import SparseFeatures
 
 CATEGORIES = "categories"
@@ -44,7 +44,7 @@ _RECIPE = {
 class TableKind(ColumnKind):
     """`decode` leaves a gap as NaN, so that fits and stores know it. `decode_for_batches` fills it."""
 
-    holds = "table"
+    holds, noun = "table", "row"
     layouts = ("padded", "packed", "fixed")
     matrix: DenseFeatures | SparseFeatures
 
@@ -71,6 +71,9 @@ class TableKind(ColumnKind):
         sparse_width = self.agreed("the number of sparse columns", widths)
         self.sparse = sparse_width is not None
         wanted = dict.fromkeys(vocabularies[0]) if categorical is None else categorical
+        has_items = bool(self.collections.each)
+        if has_items and names is None and not made:
+            names = list(max_lengths)
         if not self.sparse:
             columns = choosing.dense_columns(self, names, max_lengths, list(wanted), made)
             self.matrix = DenseFeatures(
@@ -83,7 +86,7 @@ class TableKind(ColumnKind):
         else:
             self.matrix = SparseFeatures(self.forms, sparse_width, nan)
         first, width = self.readers[0].name, self.matrix.width
-        if not width and not wanted:
+        if not (width or wanted or has_items):
             raise DataError(f"{first}: no column is left to be a feature")
         if not self.sparse:
             cure = "Name fewer columns, or shorter max_lengths."
@@ -119,28 +122,33 @@ class TableKind(ColumnKind):
         with blamed_on(self.readers[file].name):
             return {CATEGORIES: categories.encode(self.categories, table)} if self.categories else {}
 
-    def builder(self, settings: Settings) -> Build:
+    def own_builder(self, settings: Settings) -> Build:
         matrix, like = self.matrix, settings.like
         features, *others = matrix.fields
         if self.categories:
             others.insert(0, Field(CATEGORIES, Role.CATEGORY, np.int64, (len(self.categories),)))
-        schema = Schema((features, *others), "row", "a table", batches.TableBatch)
+        schema = Schema(
+            (features, *others),
+            self.noun,
+            "a table",
+            batches.TableBatch,
+            batches.TableBatch,
+            (CATEGORIES, LENGTHS),
+        )
         check_scaler(schema, settings.scaler)
         if isinstance(matrix, SparseFeatures):
             return matrix.builder(schema, settings)
         collator = Collator(schema, settings.layout, like, self.place)
-        if settings.layout != "packed" and not matrix.may_round:
-            return collator
-        return partial(self._build, collator, settings.layout == "packed")
+        sparse = settings.layout == "packed" and not self.collections.each
+        return partial(self._build, matrix, collator, sparse) if sparse or matrix.may_round else collator
 
-    def _build(self, collator: Collator, packed: bool, chunk: Block, request: Request) -> Batch:
+    def _build(
+        self, matrix: DenseFeatures, collator: Collator, sparse: bool, chunk: Block, request: Request
+    ) -> Batch:
         if ROUNDED in chunk and np.count_nonzero(found := chunk[ROUNDED].take(request.rows)):
             row = request.rows[found.nonzero()].min()
-            cause = values.too_large(self.matrix.columns[chunk[ROUNDED][row] - 1].name)
-            raise DataError(
-                f"{self.place(chunk[IDS][row])}: {cause}, or use a scaler, which gets it in float64"
-            )
-        if not packed:
+            raise DataError(f"{self.place(chunk[IDS][row])}: {matrix.rounded_cause(chunk[ROUNDED][row])}")
+        if not sparse:
             return collator(chunk, request)
         arrays = collator.arrays(chunk, request)
         entries = batches.sparse_rows(arrays.pop(FEATURES))
@@ -149,13 +157,13 @@ class TableKind(ColumnKind):
     def scaler_rows(self, blocks: Iterable[Block]) -> Any:
         if isinstance(self.matrix, SparseFeatures):
             return self.matrix.scaler_rows(blocks)
-        if not self.matrix.width:
+        if not self.matrix.width and not self.collections.each:
             raise ValueError("this table has only categories, which are never scaled")
         names = [IDS, *(field.name for field in self.matrix.fields)]
         sample = concatenate([{name: block[name] for name in names} for block in blocks])
         return self.matrix.scaler_rows(sample, lambda columns: self.tables(sample[IDS], columns))
 
-    def example(self, block: Block) -> dict[str, Any]:
+    def own_example(self, block: Block) -> dict[str, Any]:
         if isinstance(self.matrix, SparseFeatures):
             return {FEATURES: self.matrix.example(block)}
         shown: dict[str, Any] = {
@@ -163,12 +171,11 @@ class TableKind(ColumnKind):
         }
         if self.categories:
             shown[CATEGORIES] = block[CATEGORIES][0].astype(np.int64)
-        lengths = {field.key: int(block[field.name][0]) for field in self.matrix.fields[1:]}
+        lengths = {field.path[-1]: int(block[field.name][0]) for field in self.matrix.fields[1:]}
         return {**shown, LENGTHS: lengths} if lengths else shown
 
     def recipe(self) -> dict[str, Any]:
-        nan = self.matrix.nan
-        made = {"nan": nan if nan is None or isinstance(nan, str) else float(nan), **self.matrix.recipe()}
+        made = {"nan": nan_as_json(self.matrix.nan), **self.matrix.recipe()}
         vocabulary = {name: known.listed for name, known in self.categories.items()}
         return {**made, "vocabulary": vocabulary} if vocabulary else made
 

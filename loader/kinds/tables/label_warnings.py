@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from loader.columns import targets, values
+from loader.columns.features import Column
 from loader.errors import DataError, RowError, listing, warn
 from loader.fields.block import LABELS
-from loader.kinds.tables.dense import Column
 from loader.kinds.tables.kind import TableKind
 
 _FIRST_ROWS = 256

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.features import Column, Features, cause_of, exact_floats, unacceptable
 from loader.errors import DataError, RowError
 from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, Block, Ragged, owner
@@ -20,7 +21,6 @@ from loader.files.reader import Reader
 from loader.jit import kernel
 from loader.kind import Build, Settings
 from loader.kinds.tables.batches import SparseTableBatch, TableBatch
-from loader.kinds.tables.dense import Column, Features, cause_of, exact_floats, unacceptable
 
 VALUES, INDICES = "values", "column_indices"
 

@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any
 
-import numpy as np
-
+from loader.columns import categories
+from loader.columns.features import check_nan, is_finite
 from loader.columns.formulas import is_formula
-from loader.columns.kind import name_list
+from loader.columns.items.description import Collection
+from loader.columns.names import name_list
 from loader.dataset import Numbering, numberings_of
 from loader.errors import whole_number
 from loader.fields.scaling import Scaling
-from loader.fields.schema import ALLOW, CENTER
 from loader.files.memory import UNNAMED
 from loader.kinds.dataset import ColumnDataset
-from loader.kinds.tables import categories, label_warnings
+from loader.kinds.tables import label_warnings
 from loader.kinds.tables.kind import TableKind
 from loader.runtime.source import Source
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Table(ColumnDataset):
@@ -30,7 +27,8 @@ class Table(ColumnDataset):
             columns, for Parquet, Arrow, ROOT, HDF5, CSV, TSV, npy, npz, filetensor and sparse matrix files.
             Or a numpy array, scipy matrix, data frame, Arrow table or dict of columns, which must not be
             changed while in use.
-        columns: the feature columns, in order. By default all that have no other role.
+        columns: the feature columns, in order. By default all that have no other role or, with
+            `collections`, none.
         categorical: the columns of `batch.categories`, or a dict from them to their values, such as another
             table's `vocabulary`.
         label: a column, a list of columns (labels are then (B, K)), or an array.
@@ -43,6 +41,8 @@ class Table(ColumnDataset):
         define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
         classes: `True`, or the list of names or values, to make int64 classes of the labels.
         csv: what CSV files cannot show by themselves, such as `{"header": False}`.
+        collections: a dict from names to a `Collection` or `Edges`: further items of each example.
+        links: a dict from per-example columns to the collection whose positions they hold, for `batch.links`.
     """
 
     _kind: TableKind
@@ -62,10 +62,11 @@ class Table(ColumnDataset):
         define: Mapping[str, Any] | None = None,
         classes: bool | Sequence[Any] | None = None,
         csv: Mapping[str, Any] | None = None,
+        collections: Mapping[str, Collection] | None = None,
+        links: Mapping[str, str] | None = None,
     ) -> None:
-        if nan not in (None, ALLOW, CENTER) and not _is_finite(nan):
-            raise ValueError(f'nan must be None, "allow", "center" or a finite number, not {nan!r}')
-        if pad_value is not None and not _is_finite(pad_value):
+        nan = check_nan(nan)
+        if pad_value is not None and not is_finite(pad_value):
             raise ValueError(f"pad_value must be a finite number, not {pad_value!r}")
         if max_lengths is not None and not isinstance(max_lengths, Mapping):
             raise TypeError(f"max_lengths must be a dict from columns to lengths, not {max_lengths!r}")
@@ -79,8 +80,9 @@ class Table(ColumnDataset):
         wanted = None if categorical is None else categories.parse(categorical)
         padding = None if pad_value is None else float(pad_value)
         shared = {"label": label, "weight": weight, "keep": keep, "define": define, "classes": classes}
+        shared |= {"collections": collections, "links": links}
         super().__init__(TableKind(source, names, lengths, nan, padding, wanted, csv=csv, **shared))
-        if names is None:
+        if names is None and not collections:
             label_warnings.of_copies(self._kind, "label", label)
             label_warnings.of_copies(self._kind, "weight", weight)
         if classes is None:
@@ -100,7 +102,12 @@ class Table(ColumnDataset):
         sort = "sparse " * self._kind.sparse + "feature" + "s" * (self._kind.matrix.shape != (1,))
         count = len(self._kind.categories)
         further = [f"{count} categorical column{'s' * (count != 1)}"] if count else []
-        return [self._kind.origin(), f"{' x '.join(map(str, self._kind.matrix.shape))} {sort}", *further]
+        return [
+            self._kind.origin(),
+            f"{' x '.join(map(str, self._kind.matrix.shape))} {sort}",
+            *further,
+            *super()._details(),
+        ]
 
     def _column_names(self) -> list[str]:
         columns = self._kind.matrix.columns
@@ -111,10 +118,5 @@ class Table(ColumnDataset):
 
     def _source(self, scaler: Scaling | None, training: bool) -> Source:
         """Blocks are scaled as they are decoded, while their columns are still there in float64."""
-        start = partial(self._kind.cursor, decode=partial(self._kind.decode_for_batches, scaler))
-        return super()._source(None, training)._replace(start=start)
-
-
-def _is_finite(value: Any) -> bool:
-    """Whether this is a number that float32 can hold."""
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) <= _LARGEST
+        decode = partial(self._kind.decode_for_batches, scaler)
+        return self._decoding_with(super()._source(scaler, training), decode)

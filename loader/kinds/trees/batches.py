@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from loader.fields.batch import Batch
+from loader.fields.items import WithCollections
 
 
-class PaddedTreeBatch(Batch):
+class PaddedTreeBatch(WithCollections):
     """Trees level by level, with each of the L levels padded to the W slots of the widest.
 
     Level 0 holds the roots, example i in slot i. Each level has its inner nodes first, then its leaves.
@@ -23,6 +23,7 @@ class PaddedTreeBatch(Batch):
         inner_sizes, leaf_sizes: tuples of L ints on the host.
         node_labels: (L, W), 0 in padding; `None` without `node_label`.
         node_mask: bool (L, W), true for real nodes; `None` without `node_label`.
+        jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
     """
 
     levels: torch.Tensor
@@ -34,12 +35,13 @@ class PaddedTreeBatch(Batch):
     leaf_sizes: tuple[int, ...]
     node_labels: torch.Tensor | None = None
     node_mask: torch.Tensor | None = None
+    jet_features: torch.Tensor | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.levels, self.children, self.n_inners, self.contents, self.n_level, self.labels))
 
 
-class LevelBatch(Batch):
+class LevelBatch(WithCollections):
     """Trees level by level: without padding ("packed"), or padded to recurring sizes ("fixed").
 
     A level's slots are its inner slots followed by its leaf slots.
@@ -51,6 +53,7 @@ class LevelBatch(Batch):
         roots: int64 (B,), each example's slot in level 0.
         inner_mask, leaf_mask: bool (len(inner),) and (len(leaves),), true for real nodes.
         inner_labels, leaf_labels: shaped as the masks, 0 in padding; `None` without `node_label`.
+        jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
     """
 
     inner_sizes: tuple[int, ...]
@@ -62,6 +65,29 @@ class LevelBatch(Batch):
     leaf_mask: torch.Tensor
     inner_labels: torch.Tensor | None = None
     leaf_labels: torch.Tensor | None = None
+    jet_features: torch.Tensor | None = None
+
+    def as_graph(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """A packed batch as one graph: `(features, edge_index, example_index)`, for torch_geometric.
+
+        Nodes are the slots of level after level. `features` is (n, F), `example_index` int64 (n,), and
+        `edge_index` int64 (2, n - B), with an edge from each child to its parent. A filler row has one node.
+        """
+        if self.layout != "packed":
+            raise ValueError(f'as_graph needs a batch of the layout "packed", not {self.layout!r}')
+        levels = zip(self.inner.split(self.inner_sizes), self.leaves.split(self.leaf_sizes), strict=True)
+        features = torch.cat([part for level in levels for part in level])
+        examples, parents, first = [self.roots.argsort()], [self.roots[:0]], 0
+        for slots in self._parent_slots():
+            parents.append(first + slots)
+            first += len(examples[-1])
+            examples.append(examples[-1][slots])
+        children = torch.arange(len(self.roots), len(features), device=features.device)
+        return features, torch.stack([children, torch.cat(parents)]), torch.cat(examples)
+
+    def _parent_slots(self) -> list[torch.Tensor]:
+        """For each level below the roots, the slot of each node's parent in the level before."""
+        raise NotImplementedError
 
 
 class PackedTreeBatch(LevelBatch):
@@ -72,6 +98,9 @@ class PackedTreeBatch(LevelBatch):
     """
 
     children: torch.Tensor
+
+    def _parent_slots(self) -> list[torch.Tensor]:
+        return [pairs.flatten().argsort() // 2 for pairs in self.children.split(self.inner_sizes)[:-1]]
 
 
 class GeneralTreeBatch(LevelBatch):
@@ -86,3 +115,7 @@ class GeneralTreeBatch(LevelBatch):
 
     parents: torch.Tensor
     edges: torch.Tensor
+
+    def _parent_slots(self) -> list[torch.Tensor]:
+        sizes = [inner + leaves for inner, leaves in zip(self.inner_sizes, self.leaf_sizes, strict=True)]
+        return list(self.parents.split(sizes)[1:])

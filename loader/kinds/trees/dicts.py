@@ -15,7 +15,7 @@ import pyarrow as pa
 from loader.columns import values
 from loader.errors import DataError, RowError
 from loader.fields.block import offsets_of
-from loader.files.memory import to_lists
+from loader.files.memory import column_of, to_lists
 
 TREE, CONTENT, ROOT, PARENTS = "tree", "content", "root_id", "parents"
 BINARY_COLUMNS, GENERAL_COLUMNS = (TREE, CONTENT, ROOT), (PARENTS, CONTENT)
@@ -149,13 +149,14 @@ def _root(given: Any) -> int:
 
 
 def _other_column(found: list[Any]) -> pa.Array | None:
-    """The column of a key that has a scalar or a flat list in each tree. `None` for anything else."""
+    """The column of a key that has values of one type in all trees. `None` for anything else."""
     try:
         if np.ndim(next((value for value in found if value is not None), 0)) == 0:
             column = pa.array([value.item() if hasattr(value, "item") else value for value in found])
-            return None if pa.types.is_nested(column.type) else column
+            return column if not pa.types.is_nested(column.type) else column_of(found)
         if all(value is None or isinstance(value, list | tuple) or value.ndim == 1 for value in found):
             return pa.array(list(map(_node_values, found)))
+        return column_of(found)
     except (ValueError, TypeError, AttributeError, OverflowError, pa.ArrowException):
         pass
     return None

@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.kind import name_list
+from loader.columns.items.description import Collection
+from loader.columns.jet_features import JetFeatures
+from loader.columns.names import name_list
 from loader.fields.block import Block, Ragged, offsets_of
 from loader.kinds.constituents import layouts
 from loader.kinds.constituents.augmenting import JetDataset
@@ -53,6 +55,9 @@ class Jets(TreeDataset, JetDataset):
         define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
         classes: `True`, or the list of names or values, to make int64 classes of the labels.
         csv: how to read CSV files, which are taken only if this is given.
+        collections: a dict from names to a `Collection` or `Edges`: further items of each example.
+        links: a dict from per-example columns to the collection whose positions they hold, for `batch.links`.
+        jet_features: per-jet columns for `batch.jet_features`.
     """
 
     def __init__(
@@ -76,11 +81,17 @@ class Jets(TreeDataset, JetDataset):
         define: Mapping[str, Any] | None = None,
         classes: bool | Sequence[Any] | None = None,
         csv: Mapping[str, Any] | None = None,
+        collections: Mapping[str, Collection] | None = None,
+        links: Mapping[str, str] | None = None,
+        jet_features: str | Sequence[str] = (),
     ) -> None:
         recipe = _Recipe.of(algorithm, radius, soft_drop, kt_min, features, extra)
-        naming, define = Naming.of(columns, define, valid=valid, jets=jets, particles=particles, index=index)
-        shared = {"define": define, "classes": classes, "csv": csv}
-        super().__init__(_JetKind(source, naming, recipe, label=label, weight=weight, keep=keep, **shared))
+        naming, define = Naming.of(
+            columns, define, collections, valid=valid, jets=jets, particles=particles, index=index
+        )
+        shared = {"label": label, "weight": weight, "keep": keep, "define": define, "classes": classes}
+        shared |= {"csv": csv, "collections": collections, "links": links}
+        super().__init__(_JetKind(source, naming, recipe, name_list(jet_features, "jet_features"), **shared))
 
 
 def sample_jets(**options: Any) -> Jets:
@@ -125,12 +136,17 @@ class _Recipe(NamedTuple):
 
 
 class _JetKind(JetKind, TreeKind):
-    def __init__(self, source: Any, naming: Naming, recipe: _Recipe, **shared: Any) -> None:
+    def __init__(
+        self, source: Any, naming: Naming, recipe: _Recipe, jet_features: list[str], **shared: Any
+    ) -> None:
         self._recipe = recipe
         self._asked = feature_sets.asked_by(recipe.features, recipe.extra)
         wanted = [Value.of(name) for name in recipe.extra]
-        super().__init__(source, naming, wanted, **shared)
+        super().__init__(source, naming, wanted, jet_features, **shared)
         self.layouts_of_files = [layouts.find(reader, naming, wanted) for reader in self.readers]
+        self.jet_features = JetFeatures(self, jet_features)
+        if recipe.kt_min:
+            self.warn_of_mev(f"kt_min={recipe.kt_min:g} is then in MeV too")
 
     def recipe(self) -> dict[str, Any]:
         found = self._recipe._asdict() | {"features": feature_sets.name(self._recipe.features)}

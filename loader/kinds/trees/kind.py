@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind
 from loader.dataset import Numbering, numberings_of
 from loader.errors import RowError
@@ -21,14 +22,15 @@ from loader.kinds.trees.forest import Forest, Walk, from_levels, leaf_mask, to_l
 
 
 class TreeKind(ColumnKind):
-    holds = "trees"
+    holds, noun = "trees", "tree"
     layouts: tuple[str, ...] = LAYOUTS
     general = False  # Whether the trees are given by parents.
     vocabulary: dict[str, list[str]] | None = None
     _form: tuple[int, str] | None = None  # The features' width and type in the first block.
 
     def description(self, examples: int) -> tuple[dict[str, Any], dict[bytes, str]]:
-        return {}, store.metadata(examples, self.recipe(), self.vocabulary)
+        made = {JET_FEATURES: self.jet_features.names} if self.jet_features.names else {}
+        return made, store.metadata(examples, self.recipe(), self.vocabulary)
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         return store.columns(block)
@@ -59,7 +61,7 @@ class TreeKind(ColumnKind):
             raise RowError(0, f"the tree's features have the width and type {form}, and others' {self._form}")
         return to_levels(order, offsets, joined, labels)
 
-    def builder(self, settings: Settings) -> Build:
+    def own_builder(self, settings: Settings) -> Build:
         return Builder(settings, self.place, self.general)
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
@@ -91,7 +93,7 @@ class TreeKind(ColumnKind):
 
         return super().scaler_rows(map(without_placeholders, blocks) if of_splits or of_leaves else blocks)
 
-    def example(self, block: Block) -> dict[str, Any]:
+    def own_example(self, block: Block) -> dict[str, Any]:
         forest, content, labels = from_levels(block)
         if isinstance(forest, Forest):
             tree = {"tree": forest.children, "content": content, "root_id": int(forest.roots[0])}

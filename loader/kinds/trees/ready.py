@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import targets, values
-from loader.columns.kind import name_list
-from loader.columns.store import LABEL
+from loader.columns.items.description import Collection
+from loader.columns.jet_features import JET_FEATURES, JetFeatures
+from loader.columns.names import name_list
+from loader.columns.store import LABEL, require_form
 from loader.errors import DataError
 from loader.fields.block import Block
 from loader.files.reader import Reader
@@ -44,6 +46,8 @@ class Trees(TreeDataset):
         define: new columns, as a dict from names to `pyarrow.compute` expressions or functions of columns.
         classes: `True`, or the list of names or values, to make int64 classes of the labels.
         csv: how to read CSV files, which are taken only if this is given.
+        collections: a dict from names to a `Collection` or `Edges`: further items of each example.
+        links: a dict from per-example columns to the collection whose positions they hold, for `batch.links`.
     """
 
     def __init__(
@@ -60,12 +64,19 @@ class Trees(TreeDataset):
         define: Mapping[str, Any] | None = None,
         classes: bool | Sequence[Any] | None = None,
         csv: Mapping[str, Any] | None = None,
+        collections: Mapping[str, Collection] | None = None,
+        links: Mapping[str, str] | None = None,
     ) -> None:
         if features is not None:
             feature_sets.check(features)
-        kind = _ReadyKind(
-            source, Treebank(vocabulary), label, weight, keep, define=define, classes=classes, csv=csv
-        )
+        shared = {
+            "define": define,
+            "classes": classes,
+            "csv": csv,
+            "collections": collections,
+            "links": links,
+        }
+        kind = _ReadyKind(source, Treebank(vocabulary), label, weight, keep, **shared)
         if vocabulary is not None and kind.vocabulary is None:
             raise ValueError("vocabulary applies to treebank text only")
         kind.configure(features, name_list(extra, "extra"), node_label)
@@ -150,6 +161,9 @@ class _ReadyKind(TreeKind):
                 raise DataError(
                     f"{reader.name}: it was saved with another vocabulary than {self.readers[0].name}"
                 )
+        made = self.agreed("their jet_features", [saved.made if saved else {} for saved in self.saved])
+        require_form(self.readers[0], made, {JET_FEATURES: [str]})
+        self.jet_features = JetFeatures(self, made.get(JET_FEATURES, []))
         if not self.keep:
             self.keep = self.kept_types([n for n in stores[0].kept if all(r.has(n) for r in self.readers)])
             self.fit_sizes(type(self).chunk_size)

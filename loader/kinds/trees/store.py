@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.items.members import PREFIX
+from loader.columns.jet_features import SAVED_PREFIX
 from loader.columns.store import LABEL, RESERVED, WEIGHT
 from loader.errors import DataError
 from loader.fields.block import FEATURES, Block
@@ -80,7 +82,8 @@ class Saved:
             if entry == FEATURES:
                 self.form = (shape[0], "integers" if values.is_whole(kind) else "floats")
         own = {*self.columns, *(RESERVED if metadata["version"] > 1 else (LABEL, WEIGHT))}
-        self.kept = [name for name in reader.stored.names if name not in own]
+        beside = (PREFIX, SAVED_PREFIX)
+        self.kept = [name for name in reader.stored.names if name not in own and not name.startswith(beside)]
 
 
 def _is_recipe(made: dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """Categorical columns: the user's argument, and finding their values."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns import values
-from loader.columns.kind import ColumnKind, name_list
+from loader.columns.names import name_list
+from loader.columns.shards import Shards
 from loader.columns.vocabulary import Value, Vocabulary, encoded, of_one_type, plain_value, plain_values
 from loader.errors import DataError
 from loader.fields.block import allocate
@@ -21,6 +22,8 @@ MAX_VALUES = 100_000
 
 # Each column's values, or `None` where they are yet to be found.
 Wanted = dict[str, list[Value] | None]
+# From a file's number and some columns to their values, in parts.
+Read = Callable[[int, list[str]], Iterable[pa.Table]]
 
 
 def parse(categorical: Any) -> Wanted:
@@ -53,7 +56,7 @@ def textual(wanted: Wanted, defined: Container[str]) -> dict[str, bool]:
     }
 
 
-def settled(kind: ColumnKind, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, Vocabulary]:
+def settled(kind: Shards, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, Vocabulary]:
     """Values that the user has not listed are those that all files were `saved` with, or those present."""
     listed = dict(wanted)
     for name in wanted:
@@ -66,8 +69,27 @@ def settled(kind: ColumnKind, wanted: Wanted, saved: Sequence[Wanted]) -> dict[s
             listed[name] = saved[0].get(name)
     for reader in kind.readers if wanted else ():
         reader.stored.coded = frozenset(map(reader.resolve, wanted))
-    found = _present(kind, [name for name, known in listed.items() if known is None])
-    return {name: Vocabulary(name, found[name] if known is None else known) for name, known in listed.items()}
+    return vocabularies(listed, kind.readers, lambda file, names: tables(kind.readers[file], names))
+
+
+def vocabularies(wanted: Wanted, readers: Sequence[Reader], read: Read) -> dict[str, Vocabulary]:
+    """Values that are not listed are found in one pass, and sorted."""
+    names = [name for name, listed in wanted.items() if listed is None]
+    found: dict[str, set[Any]] = {name: set() for name in names}
+    for file, reader in enumerate(readers) if names else ():
+        for name, distinct in _distinct(reader, names, read(file, names)):
+            found[name].update(plain_values(distinct))
+            found[name] -= {None, ""}
+            if len(found[name]) > MAX_VALUES:
+                raise DataError(
+                    f"{reader.name}: column {name!r} has more than {MAX_VALUES:,} distinct values, which is "
+                    "the limit. Pass an identifier in keep=, merge values in define=, or list those that "
+                    f"count: categorical={{{name!r}: [...]}}"
+                )
+    return {
+        name: Vocabulary(name, of_one_type(found[name]) if listed is None else listed)
+        for name, listed in wanted.items()
+    }
 
 
 def encode(categories: Mapping[str, Vocabulary], table: pa.Table) -> np.ndarray:
@@ -81,26 +103,10 @@ def encode(categories: Mapping[str, Vocabulary], table: pa.Table) -> np.ndarray:
     return out
 
 
-def _present(kind: ColumnKind, names: list[str]) -> dict[str, list[Value]]:
-    """The sorted values of these columns, from one pass over them."""
-    found: dict[str, set[Any]] = {name: set() for name in names}
-    for reader in kind.readers if names else ():
-        for name, distinct in _distinct(reader, names):
-            found[name].update(plain_values(distinct))
-            found[name] -= {None, ""}
-            if len(found[name]) > MAX_VALUES:
-                raise DataError(
-                    f"{reader.name}: column {name!r} has more than {MAX_VALUES:,} distinct values, which is "
-                    "the limit. Pass an identifier in keep=, merge values in define=, or list those that "
-                    f"count: categorical={{{name!r}: [...]}}"
-                )
-    return {name: of_one_type(seen) for name, seen in found.items()}
-
-
-def _distinct(reader: Reader, names: list[str]) -> Iterator[tuple[str, pa.Array]]:
+def _distinct(reader: Reader, names: list[str], parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Array]]:
     """Each column's values, in several arrays. Arrow removes most repeats, far faster than a set would."""
     pending: dict[str, list[pa.Array]] = {name: [] for name in names}
-    for table in tables(reader, names):
+    for table in parts:
         for name, arrays in pending.items():
             with blamed_on(reader.name):
                 arrays += [c.dictionary.take(pc.unique(c.indices)) for c in map(encoded, table[name].chunks)]

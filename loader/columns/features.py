@@ -1,8 +1,9 @@
-"""A table's feature columns, side by side as one float32 matrix."""
+"""The feature columns of a table or a collection, side by side as one float32 matrix."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, groupby
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from loader.errors import DataError, RowError
 from loader.fields.block import FEATURES, Block, allocate, offsets_of
 from loader.fields.gathering import Runs, transpose
 from loader.fields.scaling import Scaling, fill_gaps, scaled
-from loader.fields.schema import Field, Gaps, Role
+from loader.fields.schema import ALLOW, CENTER, Field, Gaps, Role
 from loader.files.memory import to_arrow, to_lists
 from loader.files.reader import Reader
 
@@ -25,6 +26,7 @@ ROUNDED = "rounded"
 # in float64. With a centre so many scales from zero, rounding would move a scaled value by up to 4e-6.
 _FAR = 64
 _SAMPLED_ROWS = 1024
+_LARGEST = float(np.finfo(np.float32).max)
 _TIME_ADVICE = "; leave it out with columns= or pass it in keep=, and make numbers of it in define="
 _NAN_ADVICE = '; pass nan="allow", nan="center", or a value to fill in such as nan=0'
 
@@ -42,12 +44,33 @@ class Column(NamedTuple):
     exact: pa.DataType | None = None
     whole: bool = False
 
+    @classmethod
+    def of(cls, name: str, kind: pa.DataType) -> "Column":
+        """For a type of numbers, or of lists of a fixed size."""
+        exact = _exact_type(kind)
+        return cls(name, values.fixed_shape(kind) or (), False, exact, exact == pa.int64())
+
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
     def feature_names(self) -> list[str]:
         return values.element_names(self.name, self.shape)
+
+
+def check_nan(nan: Any) -> Gaps:
+    if nan not in (None, ALLOW, CENTER) and not is_finite(nan):
+        raise ValueError(f'nan must be None, "allow", "center" or a finite number, not {nan!r}')
+    return nan
+
+
+def nan_as_json(nan: Gaps) -> Gaps:
+    return nan if nan is None or isinstance(nan, str) else float(nan)
+
+
+def is_finite(value: Any) -> bool:
+    """Whether this is a number that float32 can hold."""
+    return isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) <= _LARGEST
 
 
 def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int]) -> list[Column]:
@@ -65,13 +88,18 @@ def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int])
                     f"{reader.name}: column {name!r} is in max_lengths, but holds no lists of numbers"
                 )
             columns.append(Column(name, (max_lengths[name], *inner), True, _exact_type(kind)))
+        elif shape is None and values.fixed_shape(values.plain(kind).value_type) is None:
+            raise DataError(
+                f"{reader.name}: column {name!r} holds lists of lists. Make an array of it with a function "
+                "in define=, give it to a Collection in collections=, or leave it out with columns="
+            )
         elif shape is None:
             raise DataError(
                 f"{reader.name}: column {name!r} holds lists; give the length to pad or cut them to, "
                 f"as max_lengths={{{name!r}: 10}}, or leave it out with columns="
             )
         else:
-            columns.append(Column(name, shape, False, _exact_type(kind)))
+            columns.append(Column.of(name, kind))
     return columns
 
 
@@ -125,7 +153,9 @@ class DenseFeatures(Features):
         ]
         self._lists = [(column, span) for column, span in self._spans if column.padded]
         self._exact = [(column, span) for column, span in self._spans if column.exact is not None]
-        self.fields += [Field(_lengths(c), Role.KEPT, np.int64, group=LENGTHS) for c, _ in self._lists]
+        self.fields += [
+            Field(_lengths(c), Role.KEPT, np.int64, path=(LENGTHS, c.name)) for c, _ in self._lists
+        ]
 
     def decode(self, table: pa.Table, exact: bool = False) -> Block:
         """A gap is NaN. With `exact`, the matrix is float64 if float32 might lose something."""
@@ -146,6 +176,10 @@ class DenseFeatures(Features):
             matrix[:, at] = (self._in_float64(columns, table) - scaler.center[at]) / scaler.scale[at]
         fill_gaps(matrix, self.nan, scaler)
         return self._padded(block, self._pad_value)
+
+    def rounded_cause(self, number: int) -> str:
+        """The message for this entry of `ROUNDED`."""
+        return f"{values.too_large(self.columns[number - 1].name)}, or use a scaler, which gets it in float64"
 
     def scaler_rows(self, sample: Block, read_again: Callable[[list[str]], Iterable[pa.Table]]) -> np.ndarray:
         """The float64 rows to fit on. `read_again` gives some columns of the same examples, in pieces."""
@@ -169,7 +203,7 @@ class DenseFeatures(Features):
         """The features as columns again. Padding is left out, so that it is still known for what it is."""
         found = {}
         for column, span in self._spans:
-            part = block[FEATURES][:, span].reshape(-1, *column.shape)
+            part = block[FEATURES][:, span].reshape(len(block[FEATURES]), *column.shape)
             part = values.as_float32(part) if column.exact is None else part
             if column.padded:
                 lengths = block[_lengths(column)]
@@ -228,7 +262,7 @@ def _matrix(table: pa.Table, columns: Sequence[Column], nan: Gaps, dtype: Any) -
             else:
                 found = values.numbers(table[column.name], column.name, nan is not None)
             out[:, start : start + column.width] = exact_floats(found, column.name, dtype).reshape(
-                len(table), -1
+                len(table), column.width
             )
             start += column.width
     if not values.all_finite(out) and (faulty := unacceptable(out, nan)).any():

@@ -1,0 +1,195 @@
+"""All collections of a dataset together, with the per-example links into them."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import store, values
+from loader.columns.items.choosing import Choice
+from loader.columns.items.columns import as_positions
+from loader.columns.items.description import Collection, in_order
+from loader.columns.items.fields import RECIPE, ItemFields, entry, from_recipe
+from loader.columns.items.members import COLUMNS, LINKS, POSITIONS, PREFIX, Members
+from loader.columns.shards import Shards
+from loader.errors import DataError, listing, warn
+from loader.fields.batch import Batch, Request
+from loader.fields.block import FEATURES, Block
+from loader.fields.collating import Arrays, Collator
+from loader.fields.scaling import Scaling, check_scaler, fill_gaps
+from loader.fields.schema import Field, Role, Schema
+from loader.files.memory import to_arrow
+from loader.kind import Settings
+
+COLLECTIONS = "collections"
+# The per-example links, in a block and in a store. No collection may be called "links".
+_LINK = f"{PREFIX}{LINKS}."
+
+
+@dataclass(frozen=True)
+class CollectionInfo:
+    """What opening a dataset has settled for one collection.
+
+    Attributes:
+        feature_names: the name of each of an item's F features.
+        vocabulary: the values of each categorical column. Value i has the number i + 1 in batches.
+    """
+
+    feature_names: list[str]
+    vocabulary: dict[str, list[Any]]
+
+
+class Collections:
+    """The user's `collections` and `links`, or where both are `None`, those that the files were saved with.
+
+    Attributes:
+        each: the fields of each collection, in the user's order.
+    """
+
+    def __init__(
+        self,
+        kind: Shards,
+        collections: dict[str, Collection] | None,
+        links: dict[str, str] | None,
+        example: str,
+    ) -> None:
+        if collections is None:
+            collections, saved_links = _as_saved(kind)
+            links = saved_links if links is None else links
+        self._links, self._place = links or {}, kind.place
+        self._order = in_order(collections, self._links)
+        self.each = {
+            name: ItemFields(Members(name, collection, kind.readers), example)
+            for name, collection in collections.items()
+        }
+        saved = {name: all(reader.has(_LINK + name) for reader in kind.forms) for name in self._links}
+        self._link_columns = {name: _LINK + name if saved[name] else name for name in self._links}
+        fields = tuple(self._link_field(kind, name, target) for name, target in self._links.items())
+        self._schema = Schema(fields, example, "examples", Batch, optional=(LINKS,))
+
+    def _link_field(self, kind: Shards, name: str, target: str) -> Field:
+        stored, where = kind.catalog.type_of(self._link_columns[name]), kind.readers[0].name
+        shape = values.fixed_shape(stored)
+        if shape is None:
+            raise DataError(
+                f"{where}: column {name!r} holds lists of any length; give it in a Collection's links="
+            )
+        if not pa.types.is_integer(item := values.item_type(stored)):
+            raise DataError(
+                f"{where}: column {name!r} holds {item}, but links must be integers; convert it in define="
+            )
+        path = (LINKS, name)
+        return Field(
+            _LINK + name, Role.LINK, np.int64, shape, path=path, fill=-1, target=entry(target, POSITIONS)
+        )
+
+    def info(self) -> dict[str, CollectionInfo]:
+        return {
+            name: CollectionInfo(
+                fields.matrix.names(),
+                {column: list(known.listed) for column, known in fields.vocabularies.items()},
+            )
+            for name, fields in self.each.items()
+        }
+
+    def needs(self, file: int) -> list[str]:
+        own = (name for fields in self.each.values() for name in fields.members.needs(file))
+        return [*own, *self._link_columns.values()]
+
+    def decode(
+        self, file: int, table: pa.Table, finish: bool = False, scaler: Scaling | None = None
+    ) -> Block:
+        """With `finish`, the features are as batches have them. Otherwise they are exact, with gaps."""
+        choices: dict[str, Choice] = {}
+        for name in self._order:
+            choices[name] = Choice(self.each[name].members, file, table)
+            choices[name].finish(choices)
+        block: Block = {}
+        for name, fields in self.each.items():
+            block |= fields.decode(choices, finish, None if scaler is None else scaler.collections.get(name))
+        for name, target in self._links.items():
+            links = as_positions(table[self._link_columns[name]], name)
+            block[_LINK + name] = choices[target].follow(links, np.arange(len(table)), name)
+        return block
+
+    def collator(self, settings: Settings) -> "CollectionsCollator":
+        scaler, like = settings.scaler, settings.like
+        for fields in self.each.values():
+            check_scaler(fields.schema, scaler)
+        if scaler is not None:
+            unscaled = [
+                name for name, own in self.each.items() if own.matrix.width and name not in scaler.collections
+            ]
+            if unscaled:
+                warn(f"The scaler has no numbers for {listing(map(repr, unscaled))}, so they are not scaled.")
+        theirs = getattr(like, COLLECTIONS, {})
+        if like is not None and theirs.keys() != self.each.keys():
+            raise DataError(
+                f"the {self._schema.example}s do not fit like=: they have the collections {list(self.each)}, "
+                f"and it has {list(theirs)}"
+            )
+        each = {
+            name: Collator(own.schema, settings.layout, theirs.get(name), self._place)
+            for name, own in self.each.items()
+        }
+        return CollectionsCollator(each, Collator(self._schema, settings.layout, like, self._place))
+
+    def example(self, block: Block) -> dict[str, Any]:
+        """What `dataset[i]` shows: for each collection, a dict of its fields."""
+        shown: dict[str, Any] = {COLLECTIONS: {}} if self.each else {}
+        for name, fields in self.each.items():
+            own: dict[str, Any] = {COLUMNS: {}, LINKS: {}}
+            shown[COLLECTIONS][name] = own
+            for field in fields.schema.fields:
+                found = block[field.name].values
+                found = found if field.dtype is None else found.astype(field.dtype)
+                field.put(own, found.T if field.transposed else fill_gaps(found, field.gaps))
+        for field in self._schema.fields:
+            field.put(shown, block[field.name][0])
+        return shown
+
+    def features(self) -> dict[str, str]:
+        """The entry of a block that has each collection's features."""
+        return {name: entry(name, FEATURES) for name in self.each}
+
+    def recipe(self) -> dict[str, Any] | None:
+        each = [fields.recipe() for fields in self.each.values()]
+        return {COLLECTIONS: each, LINKS: self._links} if each else None
+
+    def saved_columns(self, block: Block) -> dict[str, pa.Array]:
+        found = {field.name: to_arrow(block[field.name]) for field in self._schema.fields}
+        for fields in self.each.values():
+            found |= fields.saved_columns(block)
+        return found
+
+
+class CollectionsCollator:
+    """Gives the fields `collections` and `links` of one loader's batches."""
+
+    def __init__(self, each: Mapping[str, Collator], links: Collator) -> None:
+        self._each, self._links = each, links
+
+    def arrays(self, chunk: Block, request: Request) -> Arrays:
+        collections = {}
+        for name, collator in self._each.items():
+            items = collections[name] = collator(chunk, request)
+            vars(items).setdefault(COLUMNS, {})
+            vars(items).setdefault(LINKS, {})
+        return {COLLECTIONS: collections, **self._links.arrays(chunk, request)} if collections else {}
+
+
+def _as_saved(kind: Shards) -> tuple[dict[str, Collection], dict[str, str]]:
+    recipe = kind.agreed("their saved collections", [saved and saved.items for saved in kind.saved])
+    if not recipe:
+        return {}, {}
+    reader = kind.readers[0]
+    store.require_form(reader, recipe, {COLLECTIONS: [dict], LINKS: {str: str}})
+    for each in recipe.get(COLLECTIONS, ()):
+        store.require_form(reader, each, RECIPE)
+    with reader.reading():
+        collections = {each["name"]: from_recipe(each) for each in recipe[COLLECTIONS]}
+        in_order(collections, recipe[LINKS])
+        return collections, copy.copy(recipe[LINKS])

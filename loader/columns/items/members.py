@@ -1,0 +1,163 @@
+"""Which columns of a dataset's files a collection takes, and in which roles."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from loader.columns import values
+from loader.columns.formulas import evaluated, named_by
+from loader.columns.items.columns import ItemColumn, find_member, valid_member
+from loader.columns.items.description import Collection
+from loader.columns.names import item_index
+from loader.errors import DataError
+from loader.fields.block import FEATURES
+from loader.files.reader import Reader
+
+# The fields of a collection. In a block, and in a store, their names start with PREFIX and the collection's.
+PREFIX = "collections."
+CATEGORIES, COLUMNS, LINKS, POSITIONS, EDGE_INDEX = (
+    "categories",
+    "columns",
+    "links",
+    "positions",
+    "edge_index",
+)
+
+
+class Members:
+    """A collection's columns, found in every file and checked for their types.
+
+    Attributes:
+        features, categories, kept: the columns in each role.
+        links: each link column, with the collection that it points into.
+        ends: for edges, the columns of their two ends.
+        pairs: for edges whose ends are the two rows of one column, what each file calls that column.
+        cut, sort: the columns that `where` names, and the one to sort by.
+        valid: what each file calls the mask of the slots in use, if it has one.
+        keys: with an index, the column with each item's position in its event.
+        positions: in a store, the column with each item's position before it was saved.
+    """
+
+    def __init__(self, name: str, collection: Collection, readers: Sequence[Reader]) -> None:
+        self.name, self.collection, self.readers = name, collection, readers
+        for reader in readers:
+            if reader.sparse_width is not None:
+                raise ValueError(f"{reader.name}: a sparse matrix has no columns for collections=")
+        self._prefix = name if collection._prefix is None else collection._prefix
+        self._saved_prefix = PREFIX + self._prefix
+        self._saved = all(reader.has(f"{self._saved_prefix}.{POSITIONS}") for reader in readers)
+        self._columns: dict[tuple[str, str], ItemColumn] = {}
+        self.features = [self._feature(column) for column in collection._columns]
+        self.categories = [
+            self._scalar(CATEGORIES, column, "one category") for column in collection._categorical
+        ]
+        self.kept = [self._column(COLUMNS, column) for column in collection._keep]
+        self.links = [(self._link(column), target) for column, target in collection._links.items()]
+        self.pairs = self._sources(LINKS, collection._ends[0]) if len(collection._ends) == 1 else None
+        self.ends = self._rows_of_pairs(self.pairs) if self.pairs else list(map(self._end, collection._ends))
+        self.sort = None if collection._sort is None else self._sort_column(collection._sort)
+        first = next(iter(self._columns.values())).sources if self._columns else self.pairs or ()
+        self.valid = [
+            None if self._saved else valid_member(reader, self._prefix, source)
+            for reader, source in zip(readers, first, strict=True)
+        ]
+        self.cut = self._cut_columns()
+        self.keys = self.positions = None
+        if self._saved:
+            self.positions = self._column(
+                POSITIONS, POSITIONS, [f"{self._saved_prefix}.{POSITIONS}"] * len(readers)
+            )
+        elif index := collection._index:
+            self.keys = self._column(
+                LINKS, index, [item_index(reader, index, self._prefix) for reader in readers]
+            )
+
+    def needs(self, file: int) -> list[str]:
+        """The columns to read from a file."""
+        named = [column.sources[file] for column in self._columns.values()]
+        others = [self.pairs[file] if self.pairs else None, self.valid[file]]
+        return list(dict.fromkeys([*named, *filter(None, others)]))
+
+    def _sources(self, role: str, name: str) -> list[str]:
+        """A store may have saved a column in another role than it is to have now."""
+        saved = [f"{self._saved_prefix}.{other}" for other in (role, COLUMNS, FEATURES, CATEGORIES)]
+        prefixes, index = (saved, None) if self._saved else ([self._prefix], self.collection._index)
+        return [find_member(reader, name, self.name, prefixes, index) for reader in self.readers]
+
+    def _column(self, role: str, name: str, sources: list[str] | None = None) -> ItemColumn:
+        if (role, name) not in self._columns:
+            column = ItemColumn.of(name, self.readers, sources or self._sources(role, name))
+            if column.type == pa.null():  # No file has an item.
+                column = column._replace(type=pa.int64() if role == LINKS else pa.float64())
+            self._columns[role, name] = column
+        return self._columns[role, name]
+
+    def _refuse(self, cause: str) -> DataError:
+        return DataError(f"{self.readers[0].name}, collection {self.name!r}: {cause}")
+
+    def _scalar(self, role: str, name: str, what: str) -> ItemColumn:
+        column = self._column(role, name)
+        if values.is_list(column.type):
+            raise self._refuse(f"column {name!r} must hold {what} for each item, not a list")
+        return column
+
+    def _feature(self, name: str) -> ItemColumn:
+        column = self._column(FEATURES, name)
+        if not values.is_numeric(column.type):
+            held = "text" if values.is_text(column.type) else values.item_type(column.type)
+            raise self._refuse(
+                f"column {name!r} holds {held}, but features must be numbers; see keep= and categorical="
+            )
+        return column
+
+    def _link(self, name: str) -> ItemColumn:
+        column = self._column(LINKS, name)
+        self._require_integers(name, column.type)
+        return column
+
+    def _end(self, name: str) -> ItemColumn:
+        self._link(name)
+        return self._scalar(LINKS, name, "one position")
+
+    def _rows_of_pairs(self, sources: list[str]) -> list[ItemColumn]:
+        name = self.collection._ends[0]
+        for reader, source in zip(self.readers, sources, strict=True):
+            kind = values.plain(reader.field(source).type)
+            if not values.is_list(kind) or not values.is_list(kind.value_type):
+                raise self._refuse(
+                    f"column {name!r} must hold two lists for each example. If the edges' ends are in two "
+                    "columns, name both."
+                )
+            self._require_integers(name, kind)
+        return [ItemColumn(name, [f"{source}[{row}]" for source in sources], pa.int64()) for row in (0, 1)]
+
+    def _require_integers(self, name: str, kind: pa.DataType) -> None:
+        item = values.item_type(kind)
+        if not pa.types.is_integer(item) and item != pa.null():
+            raise self._refuse(
+                f"column {name!r} holds {item}, but links must be integers; convert it in define="
+            )
+
+    def _sort_column(self, name: str) -> ItemColumn:
+        column = self._scalar(COLUMNS, name, "one value to sort by")
+        if not values.is_primitive(column.type):
+            raise self._refuse(f"column {name!r} holds {column.type}, but sort takes numbers or times")
+        return column
+
+    def _cut_columns(self) -> list[ItemColumn]:
+        where = self.collection._where
+        if where is None:
+            return []
+
+        def column(name: str) -> ItemColumn:  # Arrow computes nothing on float16.
+            found = self._column(COLUMNS, name)
+            return found._replace(type=pa.float32()) if found.type == pa.float16() else found
+
+        try:
+            columns = list(map(column, named_by(where, lambda name: column(name).type)))
+            empty = pa.table({found.name: pa.nulls(0, found.type) for found in columns})
+            if evaluated(empty, where).type != pa.bool_():
+                raise DataError("it must be true or false for each item")
+        except DataError as error:
+            raise DataError(f"cannot cut {self.name!r} on {where}: {error}") from None
+        return columns

@@ -1,0 +1,157 @@
+"""Kept columns and labels that have a value for each particle, and follow it through every cut and sort."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from loader.columns import values
+from loader.columns.items.columns import ItemColumn, as_positions, flattened
+from loader.columns.names import groups_of, members
+from loader.columns.shards import Shards
+from loader.errors import RowError, warn
+from loader.fields.batch import HEADER
+from loader.fields.block import LABELS, Block, Ragged, owner
+from loader.fields.choosing import Chosen
+from loader.fields.schema import Axis, Field, Role
+from loader.files.memory import to_arrow
+from loader.kinds.constituents import layouts
+from loader.kinds.constituents.naming import Naming
+
+# The names of the entries in a block, and of the columns in a store.
+_POSITIONS, _LABEL, _KEPT = "particle.positions", "particle.label", "particle.kept."
+
+
+class Followers:
+    """Takes its columns out of a dataset's `label` and `kept`. `saved` is a store's `recipe`, if any.
+
+    Attributes:
+        label, kept: what is left of those for the examples.
+        columns: its own, by the name of their entry.
+    """
+
+    def __init__(
+        self, kind: Shards, naming: Naming, label: Any, kept: list[str], saved: Mapping[str, Any]
+    ) -> None:
+        sources = _saved_sources(saved)
+        if label is None and kind.entries[0].label is None:
+            label = saved.get("label")
+        wanted = [(_KEPT + name, name) for name in kept or saved.get("keep", ())]
+        wanted += [(_LABEL, label)] if isinstance(label, str) and kind.entries[0].label is None else []
+        self.columns = {
+            entry: ItemColumn.of(name, kind.readers, [sources.get(name, name)] * len(kind.readers))
+            for entry, name in wanted
+            if name in sources or (not saved and _is_per_particle(kind, naming, name))
+        }
+        if _LABEL in self.columns:
+            values.numeric_field(kind.readers[0], self.columns[_LABEL].sources[0], "labels")
+        self.label = None if _LABEL in self.columns else label
+        self.kept = [name for name in kept if _KEPT + name not in self.columns]
+        self._has_positions = bool(saved and self.columns)
+
+    @property
+    def has_label(self) -> bool:
+        return _LABEL in self.columns
+
+    def needs(self, file: int) -> list[str]:
+        return [
+            *(column.sources[file] for column in self.columns.values()),
+            *[_POSITIONS] * self._has_positions,
+        ]
+
+    def fields(self, axis: Axis) -> list[Field]:
+        found = [Field(_POSITIONS, Role.KEPT, np.int64, axis=axis, fill=-1, path=("positions",))]
+        for entry, column in self.columns.items():
+            path = (HEADER, LABELS) if entry == _LABEL else (HEADER, "columns", column.name)
+            found.append(
+                Field(entry, Role.KEPT, None, values.fixed_shape(column.type) or (), axis, path=path)
+            )
+        return found if self.columns else []
+
+    def decode(self, file: int, table: pa.Table, real: Chosen, momentum: str) -> Block:
+        """The values of the `real` slots of the list column `momentum`, in their stored order."""
+        found = {_POSITIONS: real.positions}
+        for entry, column in self.columns.items():
+            items, offsets = flattened(table[column.sources[file]])
+            values.refuse(
+                offsets[1:] != real.stored[1:], f"the lists {momentum!r} and {column.name!r} differ in length"
+            )
+            try:
+                found[entry] = values.as_kept(column.take(items, real.items), column.name, column.type)
+                if entry == _LABEL:
+                    values.require_finite(found[entry], "the label")
+                    whole = values.is_whole(column.type)
+                    found[entry] = values.as_int64(found[entry], "the label") if whole else found[entry]
+            except RowError as error:
+                raise RowError(owner(real.offsets, error.row), str(error)) from None
+        if self._has_positions:
+            found[_POSITIONS] = as_positions(flattened(table[_POSITIONS]).values, _POSITIONS)[real.items]
+        return {entry: Ragged(array, real.offsets) for entry, array in found.items()}
+
+    def follow(self, block: Block, places: np.ndarray, offsets: np.ndarray) -> Block:
+        """The decoded entries for the particles that are left. `places` has where each stood in its jet."""
+        rows = places + np.repeat(block[_POSITIONS].offsets[:-1], np.diff(offsets))
+        return {entry: Ragged(block[entry].values[rows], offsets) for entry in [_POSITIONS, *self.columns]}
+
+    def recipe(self) -> dict[str, Any]:
+        kept = [column.name for entry, column in self.columns.items() if entry != _LABEL]
+        return {"keep": kept, "label": self.columns[_LABEL].name if self.has_label else None}
+
+    def saved_columns(self, block: Block) -> dict[str, pa.Array]:
+        types = {entry: column.type for entry, column in self.columns.items()}
+        return {
+            entry: pa.LargeListArray.from_arrays(
+                to_arrow(block[entry].offsets),
+                values.from_kept(block[entry].values, types.get(entry, pa.int64())),
+            )
+            for entry in ([_POSITIONS, *types] if types else ())
+        }
+
+
+def _saved_sources(saved: Mapping[str, Any]) -> dict[str, str]:
+    """A store's column for each name."""
+    sources = {name: _KEPT + name for name in saved.get("keep", ())}
+    return {saved["label"]: _LABEL, **sources} if saved.get("label") else sources
+
+
+def _is_per_particle(kind: Shards, naming: Naming, name: str) -> bool:
+    """Whether a column shares the momenta's prefix or record. Any that only might be is warned of."""
+    reader = kind.readers[0]
+    if len(reader.fitting(name)) != 1 or not values.is_list(reader.field(name).type):
+        return False
+    layout = layouts.find(reader, naming, [])
+    if not isinstance(layout, layouts.Lists) or isinstance(layout, layouts.Saved):
+        return False
+    momenta = layout.sources[: len(layout.coordinates)]
+    length, slots = (_fixed_length(reader.field(column).type) for column in (name, momenta[0]))
+    if length is not None and slots is not None and length != slots:
+        return False
+    stored = [column for column in kind.with_inputs(momenta) if reader.stored.has(column)]
+    # A formula's lists have no prefix of their own. Those of one size could as well be per jet.
+    inputs = [name] if length else [column for column in kind.with_inputs([name]) if reader.has(column)]
+    if any(_shares_prefix(kind, naming, stored or momenta, column, length is None) for column in inputs):
+        return True
+    if length is not None and length == slots:
+        warn(
+            f"Column {name!r} has as many values as a jet has slots, but not the prefix of {momenta[0]!r}. "
+            "So it stays as stored, while the particles are sorted and cut. If it is per particle, define= "
+            "it under a name with that prefix."
+        )
+    return False
+
+
+def _shares_prefix(kind: Shards, naming: Naming, momenta: Sequence[str], name: str, ragged: bool) -> bool:
+    reader = kind.readers[0]
+    column, groups = reader.resolve(name), groups_of(reader, momenta[0])
+    if column in members(reader, naming.index) or groups & groups_of(reader, name):
+        return True
+    stems = {reader.resolve(momentum).casefold().rpartition("_")[0] for momentum in momenta}
+    if len(stems) == 1 and (stem := stems.pop()):
+        return column.casefold().startswith(f"{stem}_")
+    return ragged and not groups and not groups_of(reader, name)
+
+
+def _fixed_length(kind: pa.DataType) -> int | None:
+    kind = values.plain(kind)
+    return int(kind.list_size) if pa.types.is_fixed_size_list(kind) else None
