@@ -140,7 +140,7 @@ class Naming:
         return named
 
     def list_column(self, reader: Reader, names: Sequence[str], momentum: str) -> str | None:
-        """The first of these that holds lists, and is no short name in another collection than `momentum`'s."""
+    """A user's `columns=` by standard names, the formulas in it, and any constant mass."""
         lists = (
             name
             for name in names
