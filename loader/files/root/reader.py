@@ -16,6 +16,7 @@ from loader.files.reader import Reader, Scan, windows
 from loader.files.records import Fields
 from loader.files.root import branches
 from loader.files.root.baskets import Baskets, unpacked
+from loader.files.root.pruning import detached
 
 # A file gets about this many segments, so that one sorted by class can be mixed.
 _SEGMENTS = 32
@@ -117,7 +118,7 @@ class RootReader(Reader):
         return METADATA.get(self, wanted, partial(self._detached, list(wanted)))
 
     def _detached(self, names: list[str]) -> tuple[dict[str, _Part], int]:
-        found = branches.detached(self._tree(), [self._paths[name] for name in names])
+        found = detached(self._tree(), [self._paths[name] for name in names])
         parts = {name: _Part(b, np.array(b.entry_offsets)) for name, b in zip(names, found, strict=True)}
         size = sum(_BRANCH_BYTES + _BASKET_BYTES * len(part.edges) for part in parts.values())
         return parts, size + _STUB_BYTES * len(self._paths)
