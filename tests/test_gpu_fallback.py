@@ -265,6 +265,14 @@ def test_sums_in_another_order_under_adam_raise_no_alarm(device, graph_log, roun
 
 
 @pytest.mark.filterwarnings("error:graphed")
+def test_half_precision_is_allowed_a_larger_difference(device, graph_log):
+    right, rough = (torch.full((1,), value, dtype=torch.bfloat16, device=device) for value in (1, 1.03))
+    step = loader.graphed(lambda batch: batch.features.bfloat16() * (rough if capturing() else right))
+    list(map(step, Run(device, loader.graphed).batches[::3]))
+    assert graph_log.count("replay") == 5
+
+
+@pytest.mark.filterwarnings("error:graphed")
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_values_that_are_not_finite_in_both_steps_raise_no_alarm(device, graph_log, value):
     run = Run(device, loader.graphed)

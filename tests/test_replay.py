@@ -153,6 +153,7 @@ def test_a_draw_on_the_host_makes_any_two_traces_differ():
 
 def test_torchs_advice_against_capturable_is_kept_from_the_user(run, monkeypatch):
     optimizer = run.adam()
+    del optimizer._warned_capturable_if_run_uncaptured  # As in one that was copied or unpickled.
     whole = run.whole(optimizer)
 
     def step(batch):
