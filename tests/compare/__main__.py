@@ -19,7 +19,8 @@ def parse(argv):
     parser = argparse.ArgumentParser(prog="python -m tests.compare", description=__doc__)
     parser.add_argument("--release", nargs="+", choices=RELEASES, default=list(RELEASES), help="default: all")
     parser.add_argument("--family", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="default: all")
-    parser.add_argument("--count", type=int, help="programs of each family, in place of its own number")
+    parser.add_argument("--rounds", type=int, default=1, help="a round has a program for each source")
+    parser.add_argument("--count", type=int, help="programs of each family, in place of whole rounds")
     parser.add_argument("--seed", type=int, help="run only this program of each family, and show its steps")
     parser.add_argument("--verbose", action="store_true", help="list every difference, warning and refusal")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), 4), help="default: the cores")
@@ -45,7 +46,7 @@ def choose_programs(arguments, cache):
     return [
         program
         for family in families
-        for program in programs_of(family, cache.inputs, arguments.count, arguments.seed)
+        for program in programs_of(family, cache.inputs, arguments.count, arguments.seed, arguments.rounds)
     ]
 
 

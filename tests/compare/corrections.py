@@ -19,7 +19,134 @@ class Correction(NamedTuple):
     check: Callable = lambda difference: True
 
 
-CORRECTIONS = []
+def _is_added(difference):
+    return difference.aspect == "added"
+
+
+def _in_values(difference):
+    return difference.aspect == "values"
+
+
+def _adds_key(key):
+    """For a dict that gains a key and keeps the others in their order."""
+
+    def check(difference):
+        if _is_added(difference):
+            return f"[{key!r}]" in difference.path
+        is_keys = difference.path.endswith("<keys>") and _in_values(difference)
+        return is_keys and difference.new.replace(f"{key!r}, ", "") == difference.old
+
+    return check
+
+
+FIRST = ("0.1.0",)
+
+# The column "stamp" holds times near 1.7e9, and "gappy" and "visits" have gaps.
+_STAMP_IS_A_FEATURE = r"columns=\[[^]]*'stamp'|^data = loader.Table\((?!.*columns=).*nan="
+_GAPS_ARE_FILLED = r"^data = loader.Table\(.*nan=-?\d"
+_SCALER_NUMBERS = r"^(\.center|\.scale|\['center'\]\[\d+\]|\['scale'\]\[\d+\])$"
+_SCALER_STEPS = r"^fitted$|^json.loads.*scaler.json"
+
+CORRECTIONS = [
+    Correction(
+        FIRST,
+        "New loaders shuffle in another order. The old order is compared by resuming the old states.",
+        step=r"^epochs\(.*\*\*options",
+        path=r"^\['training'\]\[\d\]\[\d+\]",
+        program=r"options = .*shuffle=True",
+    ),
+    Correction(FIRST, "Batches are pytrees.", path=r"<pytree>$", check=_is_added),
+    Correction(
+        FIRST,
+        "Batches of tables and series have new fields.",
+        path=r"\.(categories|lengths.*|observed|targets|targets_observed|targets_time_attrs)$",
+        check=_is_added,
+    ),
+    Correction(
+        FIRST,
+        "An example with padded lists has their lengths.",
+        step=r"^examples",
+        program=r"max_lengths=",
+        check=_adds_key("lengths"),
+    ),
+    Correction(FIRST, "Scalers have names.", path=r"^\.names", check=_is_added),
+    Correction(
+        FIRST,
+        "Scalers are saved in version 2, with their names.",
+        step=r"^json.loads.*scaler.json",
+        path=r"^(<keys>|\['version'\]|\['names'\].*)$",
+    ),
+    Correction(
+        FIRST,
+        "States are saved in version 2.",
+        step=r"^save_state",
+        path=r"^(<keys>|\['version'\]|\['cursors'\])$",
+    ),
+    Correction(
+        FIRST,
+        "Kept columns, text and labels count against memory, and so in the default chunk size.",
+        step=r"^save_state",
+        path=r"^\['chunk_size'\]$",
+        program=r"(loader.Table|keep=)(?s:.*)options = (?!.*chunk_size)",
+    ),
+    Correction(
+        FIRST,
+        "Trees are saved in version 2, with each example's first file and row.",
+        step=r"^stored_file",
+        path=r"<keys>$|\['version'\]$|\['vocabulary'\]$|level-loader\.store|example\.(file|row)",
+    ),
+    Correction(
+        FIRST,
+        "`fit_scaler` leaves out what `nan=` fills in.",
+        step=_SCALER_STEPS,
+        path=_SCALER_NUMBERS,
+        program=_GAPS_ARE_FILLED,
+        check=_in_values,
+    ),
+    Correction(
+        FIRST,
+        "Features that are scaled by such a fit change with it.",
+        path=r"\.features$|^\[0\]$",
+        program=rf"{_GAPS_ARE_FILLED}(?s:.*)scaler = fitted",
+        check=_in_values,
+    ),
+    Correction(
+        FIRST,
+        "`fit_scaler` leaves out the zeros that stand for a leaf's split in the Lund features.",
+        step=_SCALER_STEPS,
+        path=_SCALER_NUMBERS,
+        program=r"features='lund'",
+        check=_in_values,
+    ),
+    Correction(
+        FIRST,
+        "Lund features that are scaled by such a fit change with it.",
+        path=r"\.(contents|inner|leaves)$|^\[3\]$",
+        program=r"features='lund'(?s:.*)scaler = fitted",
+        check=_in_values,
+    ),
+    Correction(
+        FIRST,
+        "A column that float32 would blur is fitted in float64.",
+        step=_SCALER_STEPS,
+        path=_SCALER_NUMBERS,
+        program=_STAMP_IS_A_FEATURE,
+        check=_in_values,
+    ),
+    Correction(
+        FIRST,
+        "A column that float32 would blur is scaled in float64.",
+        path=r"\.features$|^\[0\]$",
+        program=rf"({_STAMP_IS_A_FEATURE})(?s:.*)fit_scaler",
+        check=_in_values,
+    ),
+    Correction(
+        FIRST,
+        "The report of `inspect` has more lines, such as the columns and the call that opens the files.",
+        step=r"^command\('inspect'",
+        check=lambda difference: difference.aspect != "raises",
+    ),
+]
 
 
 def correction_for(release, program, difference):

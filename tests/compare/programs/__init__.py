@@ -3,28 +3,28 @@
 from tests.compare.programs import jets, others, public, series, tables, trees
 from tests.compare.programs.writer import Writer
 
-# Each family's generator, and its number of programs by default.
+# Each family's generator, and the programs in one round, which opens each of the family's sources.
 FAMILIES = {
-    "tables": (tables.named_columns, 130),
-    "arrays": (tables.arrays, 30),
-    "particles": (jets.particles, 60),
-    "jets": (jets.jets, 50),
-    "trees": (trees.trees, 45),
-    "series": (series.graphs, 25),
-    "wide": (series.wide_tables, 60),
-    "factors": (others.factors, 10),
-    "own": (others.own_kind, 12),
+    "tables": (tables.named_columns, len(tables.SOURCES)),
+    "arrays": (tables.arrays, len(tables.ARRAY_SOURCES)),
+    "particles": (jets.particles, len(jets.SOURCES)),
+    "jets": (jets.jets, len(jets.SOURCES)),
+    "trees": (trees.trees, len(trees.SOURCES)),
+    "series": (series.graphs, 2 * len(series.GRAPH_SOURCES)),
+    "wide": (series.wide_tables, len(series.WIDE_SOURCES)),
+    "factors": (others.factors, 4),
+    "own": (others.own_kind, 8),
     "command": (others.command, len(others.COMMANDS)),
     "public": (public.public_file, len(public.DATASETS)),
-    "root": (public.root_tree, None),
+    "root": (public.root_tree, None),  # One for each tree in the files.
 }
 PUBLIC_FAMILIES = ("public", "root")
 
 
-def programs_of(family, inputs, count=None, seed=None):
-    """The family's first `count` programs, or the one of a `seed`."""
-    generate, usual = FAMILIES[family]
-    count = count or usual or len(public.root_trees(inputs))
+def programs_of(family, inputs, count=None, seed=None, rounds=1):
+    """The family's program of a `seed`, or else its first `count`, or else so many `rounds`."""
+    generate, one_round = FAMILIES[family]
+    count = count or rounds * (one_round or len(public.root_trees(inputs)))
     for number in range(count) if seed is None else [seed]:
         writer = Writer(family, number, inputs)
         generate(writer)

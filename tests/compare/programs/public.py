@@ -5,7 +5,7 @@ from functools import cache
 
 from tests.compare.programs.others import FACTOR_TRAITS
 from tests.compare.programs.usage import Traits, use
-from tests.compare.programs.writer import call
+from tests.compare.programs.writer import Code, call
 
 JETCLASS = "shared/public/jetclass2/JetClassII_example.parquet"
 PFNANO = "shared/public/pfnano/pfnano.root:Events"
@@ -16,7 +16,8 @@ FAT_JETS = {
     "index": "FatJetPFCands",
     "keep": ["event", "FatJet_pt"],
 }
-MOMENTA = {name: f"INPUTS/Momenta/{name}" for name in ("pt", "eta", "phi", "mass")}
+MOMENTA = {name: f"INPUTS/Momenta/{name}" for name in ("pt", "eta", "mass")}
+MOMENTA["phi"] = Code("(np.arctan2, ['INPUTS/Momenta/sin_phi', 'INPUTS/Momenta/cos_phi'])")
 DAT_FILES = {"shared/trees/tree_tt.dat": 1, "shared/trees/tree_qcd.dat": 0}
 TREES = Traits(store="Trees", augments=False)
 JETS = Traits(store="Trees", augments=True)

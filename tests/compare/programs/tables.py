@@ -12,6 +12,7 @@ CONTAINERS = (
 TEXT_FILES = "frame.memory pandas.h5 plain.csv plain.csv.gz headless.csv windows.csv titled.csv zeros.csv"
 ARRAY_FILES = """dense.npy dense.npy.gz fortran.npy big_endian.npy images.npy dense.ft images.ft.gz sparse.npz
 sparse.pkl dense.memory vector.memory images.memory sparse.memory"""
+ARRAY_SOURCES = [*ARRAY_FILES.split(), "dense set", "sparse set"]
 
 # Each source, and the sorts of columns that it has beside the numbers.
 SOURCES = [
@@ -125,7 +126,7 @@ def _features(write, sorts, options):
 
 
 def arrays(write):
-    source = write.in_turn([*ARRAY_FILES.split(), "dense set", "sparse set"])
+    source = write.in_turn(ARRAY_SOURCES)
     sparse = source.startswith("sparse")
     traits = Traits(methods=("maxabs",) if sparse else METHODS, attributes=("feature_names",), store="Table")
     if source.endswith(" set"):

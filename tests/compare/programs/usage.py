@@ -146,7 +146,7 @@ def _loaders(write, traits, layout):
     write.add(f"epochs({batches}, {write.pick(1, 2)})")
     if not world_size and not options["drop_last"]:
         write.add(f"delivered_ids({batches})")
-    if write.recent and write.chance(0.12):
+    if write.recent and write.chance(0.12) and "lambda" not in write.program().source:
         write.add(f"epochs(pickled({batches}))")
     if write.recent and write.chance(0.08):
         write.add("epochs(loader.BatchLoader(train, **options | dict(transform=as_dict)))")
