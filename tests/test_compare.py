@@ -6,7 +6,7 @@ import pytest
 
 from tests.compare import releases, toolkit
 from tests.compare.corrections import correction_for
-from tests.compare.differences import Difference, differences, remarks
+from tests.compare.differences import Difference, changed_warnings, differences
 from tests.compare.programs import FAMILIES, PUBLIC_FAMILIES, programs_of
 from tests.compare.programs.writer import Program
 from tests.compare.report import Report
@@ -75,7 +75,10 @@ def test_what_the_release_refused_is_no_difference():
 def test_a_changed_warning_is_listed_and_does_not_fail():
     step = ["import warnings", "warnings.warn(text)"]
     old, new = (run_steps(step, {"text": text}, {}) for text in ("this", "that"))
-    assert list(remarks(old, new)) == ["no longer warns: UserWarning: this", "now warns: UserWarning: that"]
+    assert list(changed_warnings(old, new)) == [
+        "now warns: UserWarning: that",
+        "no longer warns: UserWarning: this",
+    ]
     assert not report_of(old, new).failed()
 
 

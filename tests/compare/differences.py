@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# What a release raises for a name or keyword that it does not have.
-_UNSUPPORTED = ("AttributeError", "TypeError")
+# What a release raises for a name or keyword that it does not have, and the steps that depend on that.
+_UNSUPPORTED = ("AttributeError", "TypeError", "NameError")
+# torch gives this warning once in a process, in whichever program comes first.
+_ONCE = "Sparse CSR tensor support is in beta"
 
 
 class Array(NamedTuple):
@@ -86,11 +88,14 @@ def differences(old, new):
             yield from _in_fields(step[1], before, after)
 
 
-def remarks(old, new):
-    """Yield the changes that are no failure: those of warnings and of error messages."""
+def changed_warnings(old, new):
     if old.results.keys() == new.results.keys():  # A run that stops early misses the later warnings.
-        yield from (f"no longer warns: {text}" for text in sorted(old.warnings - new.warnings))
-        yield from (f"now warns: {text}" for text in sorted(new.warnings - old.warnings))
+        for text in sorted(old.warnings ^ new.warnings):
+            if _ONCE not in text:
+                yield f"{'now' if text in new.warnings else 'no longer'} warns: {text}"
+
+
+def changed_errors(old, new):
     for step, before in old.results.items():
         after = new.results.get(step)
         refused = isinstance(before, Raised) and before.type not in _UNSUPPORTED

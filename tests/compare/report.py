@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from tests.compare.corrections import correction_for
-from tests.compare.differences import Raised, differences, remarks
+from tests.compare.differences import Raised, changed_errors, changed_warnings, differences
 from tests.compare.releases import NEWEST
 
 WORKING_TREE = "working tree"
@@ -51,7 +51,8 @@ class Report:
             else:
                 first.setdefault(difference.step, difference)
         self.unexplained += [(release, program, difference) for difference in first.values()]
-        for text in remarks(old, new):
+        errors = changed_errors(old, new) if release == NEWEST else ()
+        for text in [*changed_warnings(old, new), *errors]:
             self._remark(release, program, text)
 
     def _remark(self, release, program, text):

@@ -1,6 +1,7 @@
 """Programs on the public files, which other people's software wrote."""
 
 import json
+from collections import Counter
 from functools import cache
 
 from tests.compare.programs.others import FACTOR_TRAITS
@@ -80,12 +81,13 @@ def root_tree(write):
     """Read some branches of each sort. Each sort has a step of its own, since some files refuse one."""
     tree = write.in_turn(root_trees(write.inputs))
     numbers, lists, text = (
-        write.some(tree[sort], most) if tree[sort] else []
+        write.some(_short_names(tree[sort]), most) if tree[sort] else []
         for sort, most in [("numbers", 6), ("lists", 3), ("text", 1)]
     )
     choices = []
     if numbers:
         choices.append({"columns": numbers})
+        choices.append({"columns": numbers[-1:], "keep": numbers[:-1]})  # Large integers can only be kept.
     if lists:
         choices.append({"columns": lists, "max_lengths": dict.fromkeys(lists, 3)})
     if numbers and text:
@@ -93,3 +95,10 @@ def root_tree(write):
     for options in choices:
         table = call("loader.Table", tree["source"], nan="allow", **options)
         write.add(f"epochs(loader.BatchLoader({table}.head(3000), batch_size=700, shuffle=False, threads=0))")
+
+
+def _short_names(paths):
+    """A branch's own name where no other has it, since 0.1.0 knows no paths."""
+    names = [path.rpartition("/")[2] for path in paths]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else path for name, path in zip(names, paths, strict=True)]
