@@ -1,8 +1,10 @@
 """HDF5 through h5py. A column is named by its path, `jets/pt`, or by its last part where that is clear."""
 
+import gc
 import math
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -47,7 +49,7 @@ class Hdf5Reader(Reader):
         super().__init__(file)
         self._others: dict[str, File] = {}
         self._by_name = False
-        with self._open() as root:
+        with self._guarded(), self._open() as root:
             links = _external_links(root)
             nodes = dict(survey.members(root, links))
             self._by_name = bool(links) or any(map(survey.other_files, nodes.values()))
@@ -78,9 +80,14 @@ class Hdf5Reader(Reader):
         with ExitStack() as stack:
             root = cache(lambda: stack.enter_context(self._open()))  # Rows that are kept need no file.
             dataset = cache(lambda path: root()[path])
+
+            def read(path: str, start: int, stop: int) -> np.ndarray:
+                with self._guarded():
+                    return dataset(path)[start:stop]
+
             paths = {self._places[name].dataset for name in columns}
             for start, stop in windows(rows):
-                found = {path: self._rows(dataset, path, start, stop) for path in paths}
+                found = {path: self._rows(partial(read, path), path, start, stop) for path in paths}
                 for other in self._others.values():
                     other.check()
                 yield start, self._table(found, columns)
@@ -101,28 +108,48 @@ class Hdf5Reader(Reader):
             with self.file.open(exact=True) as stream, h5py.File(stream, "r", rdcc_nbytes=0) as root:
                 yield root
 
-    def _rows(self, dataset: Any, path: str, start: int, stop: int) -> np.ndarray:
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Put off garbage collection while h5py reads from a URL.
+
+        h5py holds its global lock while other threads fetch the bytes, and needs that lock to free any of its
+        objects. A collection on one of those threads would wait for ever. The lock is taken here already, so
+        that one thread at a time switches the collector, and no fork inherits it switched off.
+        """
+        if self.file.local:
+            yield
+            return
+        with require("h5py", "hdf5")._objects.phil:
+            enabled = gc.isenabled()
+            gc.disable()
+            try:
+                yield
+            finally:
+                if enabled:
+                    gc.enable()
+
+    def _rows(self, read: Callable[[int, int], np.ndarray], path: str, start: int, stop: int) -> np.ndarray:
         """A compressed band that is wanted only in part is kept, since its other rows will be wanted too."""
         shape, _, band = self._datasets[path]
         if not band:
-            return dataset(path)[start:stop]
+            return read(start, stop)
 
         def decoded(first: int) -> tuple[np.ndarray, int]:
-            values = dataset(path)[first : first + band]
-            return values, values.nbytes
+            values = read(first, first + band)
+            return values, values.nbytes + _object_bytes(values)
 
         parts = []
         while start < stop:
             first = start - start % band
             end = stop if stop == shape[0] else stop - stop % band
             if first == start < end:
-                parts.append(dataset(path)[start:end])
+                parts.append(read(start, end))
             else:
                 parts.append(
                     DECODED.get(self, (path, first), partial(decoded, first))[start - first : stop - first]
                 )
             start += len(parts[-1])
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else _joined(parts)
 
     def _table(self, datasets: dict[str, np.ndarray], names: list[str]) -> pa.Table:
         blocks: dict[tuple[str, str | None], np.ndarray] = {}
@@ -218,6 +245,21 @@ class Hdf5Reader(Reader):
                     if cause := self._gap(source[path]) if found != node.file.filename else "":
                         return cause
         return ""
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """numpy alone would drop the dtype's metadata, where h5py says what text and lists hold."""
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=np.empty(shape, parts[0].dtype))
+
+
+def _object_bytes(values: np.ndarray) -> int:
+    """The memory of text and lists, to which an array only points."""
+    if not values.dtype.hasobject:
+        return 0
+    if values.dtype.names:
+        return sum(_object_bytes(values[name]) for name in values.dtype.names)
+    return sum(max(sys.getsizeof(item), getattr(item, "nbytes", 0)) for item in values.flat)
 
 
 def _external_links(root: Any) -> list[str]:

@@ -45,6 +45,8 @@ def patiently(request: Callable[[], T]) -> T:
         except Exception as error:
             if not _may_pass(error):
                 raise
+            # fsspec's frames refer to the error. That cycle would keep every caller's variables alive.
+            error.__traceback__ = None
         time.sleep(pause)
     return request()
 
@@ -57,6 +59,15 @@ def _may_pass(error: BaseException) -> bool:
     if type(error) is FileNotFoundError and error.__cause__ and "aiohttp" in type(error.__cause__).__module__:
         return _may_pass(error.__cause__)
     return not isinstance(error, _LASTING)
+
+
+def _uncompressed(system: Any) -> dict[str, Any]:
+    """Options that ask an HTTP server for the bytes as stored. A range would count those it compresses to."""
+    if "http" not in system.protocol:
+        return {}
+    configured = system.kwargs.get("headers", {})
+    others = {name: value for name, value in configured.items() if name.lower() != "accept-encoding"}
+    return {"headers": {**others, "Accept-Encoding": "identity"}}
 
 
 class _Exit:
@@ -100,9 +111,12 @@ class _Exit:
         finally:
             with self._change:
                 self._waiting.remove(answers)
-        if isinstance(answer, BaseException):
+        if not isinstance(answer, BaseException):
+            return answer
+        try:
             raise answer
-        return answer
+        finally:
+            del answer  # Its traceback has this frame, which would make a cycle.
 
     def _refuse_if_ending(self) -> None:
         if self._ending and threading.current_thread().daemon:
@@ -172,7 +186,7 @@ class Ranges(io.RawIOBase):
         return EXIT.call(partial(patiently, partial(self._fetch, system, path, start, stop)))
 
     def _fetch(self, system: Any, path: str, start: int, stop: int) -> bytes:
-        data = system.cat_file(path, start=start, end=stop)
+        data = system.cat_file(path, start=start, end=stop, **_uncompressed(system))
         if len(data) == self._size:  # A server that knows no ranges sends everything.
             self._whole, data = data, data[start:stop]
         if len(data) != stop - start:

@@ -1,9 +1,11 @@
 """Files behind a URL, from a server that the test starts on loopback."""
 
+import gzip
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,9 +28,15 @@ class Handler(BaseHTTPRequestHandler):
         if not path.is_file():
             return self.send_error(404)
         data = whole = path.read_bytes()
+        self.server.last_headers = self.headers
+        packed = getattr(self.server, "compresses", False) and "gzip" in self.headers["Accept-Encoding"]
+        if packed:
+            data = whole = gzip.compress(whole, mtime=0)
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         asked = asked if self.server.ranges else None
         self.send_response(206 if asked else 200)
+        if packed:
+            self.send_header("Content-Encoding", "gzip")
         if asked:
             data = whole[int(asked[1]) : int(asked[2]) + 1]
             self.send_header(
@@ -92,6 +100,25 @@ def test_a_connection_that_drops_while_opening_is_an_error_too(server, fault):
     server.fault = fault
     with pytest.raises(loader.DataError, match=r"a\.csv"):
         loader.Table(f"{server.url}/a.csv")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "ttree.root", "table.h5", "a.npy"])
+def test_a_server_that_offers_gzip_is_asked_for_the_bytes_as_stored(server, name):
+    server.compresses = True
+    NAMED[name](server.folder / name, FRAME)
+    batch = loader.Table(f"{server.url}/{name}").batch()
+    assert batch.features[:, 0].tolist() == FRAME["x"].tolist()
+
+
+def test_configured_headers_are_still_sent(server, monkeypatch):
+    server.compresses = True
+    headers = {"X-Project": "jets", "accept-encoding": "gzip"}
+    monkeypatch.setitem(fsspec.config.conf, "http", {"headers": headers})
+    (server.folder / "a.bin").write_bytes(bytes(range(200)))
+    stream = remote.Ranges(f"{server.url}/a.bin", 200)
+    stream.seek(10)
+    assert stream.read(5) == bytes(range(10, 15))
+    assert server.last_headers["X-Project"] == "jets"
 
 
 def test_a_missing_url_is_named(server):

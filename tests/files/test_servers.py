@@ -1,9 +1,11 @@
 """S3 and FTP through their real clients, busy servers, and how much is fetched. All is on loopback."""
 
+import gc
 import io
 import logging
 import re
 import threading
+import weakref
 from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -135,6 +137,46 @@ def write_root(stream, frame):
         file.mktree("t", dict(frame.dtypes))
         for start in range(0, len(frame), 10_000):
             file["t"].extend({name: frame[name].to_numpy()[start : start + 10_000] for name in frame})
+
+
+def test_a_retried_read_leaves_nothing_of_its_caller_to_the_garbage_collector(server):
+    def read():
+        held = np.zeros(1)
+        server.busy = 3
+        assert remote.Ranges(f"{server.url}/bucket/a.parquet", 100).read(4) == b"PAR1"
+        return weakref.ref(held)
+
+    gc.disable()
+    try:
+        assert read()() is None
+    finally:
+        gc.enable()
+
+
+def test_h5py_garbage_on_the_fetching_thread_does_not_deadlock_a_read(server):
+    write_hdf5(server.folder / "a.h5", FRAME, compression="gzip", chunks=(16,))
+    source = f"""
+        import faulthandler, gc, h5py, loader
+        from fsspec.implementations.http import HTTPFileSystem
+        from loader.files.cursor import whole
+        from loader.files.file import File
+        from loader.files.hdf5 import Hdf5Reader
+
+        spaces, fetch = [h5py.h5s.create_simple((1,)) for _ in range(999)], HTTPFileSystem._cat_file
+
+        async def littering(*arguments, **options):
+            cycle = [spaces.pop()]
+            cycle.append(cycle)
+            del cycle
+            [[] for _ in range(3 * gc.get_threshold()[0])]  # Enough to start a collection.
+            return await fetch(*arguments, **options)
+
+        HTTPFileSystem._cat_file = littering
+        faulthandler.dump_traceback_later(60, exit=True)
+        table = whole(Hdf5Reader(File("{server.url}/a.h5")))
+        print(table["x"].to_pylist() == list(range(60)), len(spaces) < 999, gc.isenabled())
+    """
+    assert run_script(source).split() == ["True"] * 3
 
 
 WRITERS = {
