@@ -6,7 +6,6 @@ takes several times as long as decompressing it, and holds the GIL.
 
 import struct
 from bisect import bisect_right
-from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -57,7 +56,7 @@ class Baskets:
             if start >= self._end:
                 number = bisect_right(self._edges, start) - 1
                 if number + 1 >= len(self._edges):
-                    raise EOFError("a branch has fewer entries than its tree")
+                    raise EOFError(f"branch {self._branch.name!r} has fewer entries than its tree")
                 self._first, self._end = map(int, self._edges[number : number + 2])
                 self._values = self._decoded(stream, number)
                 if len(self._values) != self._end - self._first:
@@ -67,24 +66,48 @@ class Baskets:
         return pa.chunked_array(chunks)
 
     def _decoded(self, stream: IO[bytes], number: int) -> pa.Array:
-        by_uproot = partial(self._branch.array, entry_start=self._first, entry_stop=self._end)
+        if self._form is None:
+            return self._by_uproot(number)
+        (dtype, header), branch = self._form, self._branch
         # A writer that was interrupted leaves its last baskets inside the tree's description.
-        if self._form is None or number >= self._branch.member("fWriteBasket"):
-            return branches.to_column(by_uproot())
-        (dtype, header), (data, places) = self._form, _basket(self._branch, stream, number)
+        if number >= branch.num_baskets - len(branch.embedded_baskets):
+            found = self._by_uproot(number)  # Its lists' items are "not null", unlike those of other baskets.
+            return found if header is None else found.cast(pa.large_list(found.type.value_type))
+        data, places = _basket(branch, stream, number)
         if header is None:
             return to_arrow(data.view(dtype))
-        if places is None:  # They follow from a counter branch.
-            return branches.to_column(by_uproot())
-        offsets = np.empty_like(places)
-        if not _count(places, len(data), header, dtype.itemsize, offsets):
-            raise ValueError("a basket's offsets are damaged")
-        if header:
-            stored, data = data.view(), np.empty(offsets[-1] * dtype.itemsize, np.uint8)
-            stored.flags.writeable = False  # One sort of array, so that the kernel is compiled once.
-            _without_headers(stored, places, header, data)
-        items, buffers = to_arrow(data.view(dtype)), [None, pa.py_buffer(offsets)]
-        return pa.Array.from_buffers(pa.large_list(items.type), len(places) - 1, buffers, children=[items])
+        return _lists(data, self._counted(dtype) if places is None else places, dtype, header)
+
+    def _by_uproot(self, number: int) -> pa.Array:
+        strided = require("uproot", "root").AsStridedObjects
+        if isinstance(getattr(self._branch, "interpretation", None), strided):
+            # uproot's `array` fails on objects such as TVector3 if it has to stop where a basket does.
+            return branches.to_column(self._branch.basket(number).array())
+        return branches.to_column(self._branch.array(entry_start=self._first, entry_stop=self._end))
+
+    def _counted(self, dtype: np.dtype) -> np.ndarray:
+        """The byte at which each list starts, for a basket that leaves this to a counter branch.
+
+        uproot would take the counter's basket of the same number, which need not have the same entries.
+        """
+        counter = self._branch.count_branch
+        if counter is None:
+            raise ValueError("a basket of lists has neither offsets nor a counter")
+        counts = counter.array(entry_start=self._first, entry_stop=self._end, library="np")
+        return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]) * dtype.itemsize
+
+
+def _lists(data: np.ndarray, places: np.ndarray, dtype: np.dtype, header: int) -> pa.Array:
+    """The lists that start at these bytes."""
+    offsets = np.empty_like(places)
+    if not _count(places, len(data), header, dtype.itemsize, offsets):
+        raise ValueError("a basket's offsets are damaged")
+    if header:
+        stored, data = data.view(), np.empty(offsets[-1] * dtype.itemsize, np.uint8)
+        stored.flags.writeable = False  # One sort of array, so that the kernel is compiled once.
+        _without_headers(stored, places, header, data)
+    items, buffers = to_arrow(data.view(dtype)), [None, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.large_list(items.type), len(places) - 1, buffers, children=[items])
 
 
 def _basket(branch: Any, stream: IO[bytes], number: int) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,10 +1,6 @@
-"""The columns of a ROOT TTree, and copies of its branches that do not hold the whole tree in memory."""
+"""The columns of a ROOT TTree: their names, their types, and uproot's arrays as Arrow's."""
 
-import copy
 import re
-import threading
-from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -50,30 +46,11 @@ def survey(reader: Reader, tree: Any) -> tuple[dict[str, str], pa.Schema, list[i
     return paths, pa.schema(types), edges
 
 
-def detached(tree: Any, paths: Sequence[str]) -> list[Any]:
-    """These branches, with their parents and counters, in a copy of the tree that has no others."""
-    branches = dict(tree.items(full_paths=True))
-    wanted = [branches[path] for path in paths]
-    related = [*wanted, *(branch.count_branch for branch in wanted)]
-    kept = set()
-    for branch in related:
-        while branch is not None and branch is not tree:
-            kept.add(id(branch))
-            branch = branch.parent
-    instead: dict[int, Any] = {id(tree.file): tree.file, id(tree.chunk): None, id(tree.cursor.refs): {}}
-    # uproot's reader of text has a `threading.local`, which cannot be copied, and is safe to share.
-    parts = (part for branch in wanted for part in vars(branch.interpretation).values())
-    instead |= {id(part): part for part in parts if isinstance(part, threading.local)}
-    absent = SimpleNamespace()
-    for branch in branches.values():
-        if id(branch) not in kept:
-            instead |= dict.fromkeys(map(id, [branch, *branch.member("fLeaves")]), absent)
-    return copy.deepcopy(wanted, instead)
-
-
 def to_column(array: Any) -> pa.Array:
     awkward = require("awkward", "root")
-    if awkward.validity_error(array):  # uproot hands on whatever offsets are stored.
+    if error := awkward.validity_error(array):  # uproot hands on whatever offsets are stored.
+        if "mergeable" in error:
+            raise TypeError("it holds a std::variant")
         raise ValueError("the offsets of a list or text are damaged")
     return awkward.to_arrow(awkward.to_packed(array), extensionarray=False)
 
@@ -105,11 +82,25 @@ def _plain_type(branch: Any) -> pa.DataType | None:
     return pa.large_list(kind) if jagged else kind
 
 
+def _record(meaning: Any) -> pa.DataType:
+    """The fields of a leaf list or an object. uproot leaves out the headers, whose names start with "@"."""
+    strided = require("uproot", "root").AsStridedObjects
+    if isinstance(meaning, strided):
+        members = {name: member for name, member in meaning.members if not name.startswith("@")}
+    else:
+        members = {name: meaning.to_dtype[name] for name in meaning.to_dtype.names}
+    return pa.struct(
+        (name, _record(member) if isinstance(member, strided) else to_arrow(np.empty(0, member)).type)
+        for name, member in members.items()
+    )
+
+
 def _nested_type(branch: Any) -> pa.DataType | None:
-    """A leaf list, or vectors of vectors."""
+    """A leaf list, objects of fixed size such as TLorentzVector, or vectors of vectors."""
     dtype, jagged = _items(branch)
     if dtype is not None and dtype.names:
-        record = pa.struct([(name, to_arrow(np.empty(0, dtype[name])).type) for name in dtype.names])
+        meaning = branch.interpretation.content if jagged else branch.interpretation
+        record = _record(meaning)
         return pa.large_list(record) if jagged else record
     if not (match := _NESTED_VECTOR.fullmatch(branch.typename.replace(" ", ""))):
         return None

@@ -13,6 +13,7 @@ from loader.files import branches
 from loader.files.baskets import Baskets, unpacked
 from loader.files.file import File, NoSuchMember, read_exactly
 from loader.files.memory import no_column
+from loader.files.pruning import detached
 from loader.files.reader import Reader, Scan, windows
 from loader.files.recent import METADATA, Recent
 from loader.files.records import Fields
@@ -117,7 +118,7 @@ class RootReader(Reader):
         return METADATA.get(self, wanted, partial(self._detached, list(wanted)))
 
     def _detached(self, names: list[str]) -> tuple[dict[str, _Part], int]:
-        found = branches.detached(self._tree(), [self._paths[name] for name in names])
+        found = detached(self._tree(), [self._paths[name] for name in names])
         parts = {name: _Part(b, np.array(b.entry_offsets)) for name, b in zip(names, found, strict=True)}
         size = sum(_BRANCH_BYTES + _BASKET_BYTES * len(part.edges) for part in parts.values())
         return parts, size + _STUB_BYTES * len(self._paths)

@@ -1,5 +1,8 @@
 """Branches that are read straight from their baskets, against uproot's own arrays."""
 
+import gc
+import weakref
+
 import awkward as ak
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import loader
 from loader.columns.values import item_type
 from loader.files.cursor import Cursor
 from loader.files.file import File
+from loader.files.pruning import detached
 from loader.files.root import RootReader
 from tests.particles.plain import table
 
@@ -44,6 +48,38 @@ def test_every_sort_of_branch_and_compression(tmp_path, compression):
 def test_a_file_that_root_wrote(shared):
     names = ["event", "genWeight", "PFCands_pt", "FatJet_jetId", "Muon_isGlobal", "FatJetPFCands_jetIdx"]
     assert_equals_uproots(shared / "public" / "pfnano" / "pfnano.root", "Events", names, 4)
+
+
+def test_a_tree_whose_class_comes_from_the_files_streamers(tmp_path):
+    """uproot has no model of the next version of TTree, so it makes one, which refers to the open file."""
+    with uproot.recreate(tmp_path / "a.root", compression=None) as file:
+        tree = file.mktree("t", {"x": "i4", "name": "string"})
+        tree.extend({"x": np.arange(9, dtype="i4"), "name": list("abcdefghi")})
+    with uproot.open(tmp_path / "a.root") as file:
+        version = file.key("t").data_cursor.index + 5
+    data = bytearray((tmp_path / "a.root").read_bytes())
+    data[version] += 1
+    (tmp_path / "a.root").write_bytes(data)
+    assert_equals_uproots(tmp_path / "a.root", "t", ["x", "name"], 4)
+
+
+def test_detached_branches_can_be_read_and_keep_no_others_alive(tmp_path):
+    data = {
+        "x": ak.Array([[1.0], [], [2.0, 3.0]]),
+        "name": ak.Array(["a", "b", "c"]),
+        "other": ak.Array([1, 2, 3]),
+    }
+    with uproot.recreate(tmp_path / "a.root") as file:
+        file.mktree("t", {name: array.type.content for name, array in data.items()}).extend(data)
+    with uproot.open(tmp_path / "a.root", object_cache=None, array_cache=None) as file:
+        tree = file["t"]
+        assert [len(branch.array()) for branch in tree.values()] == [3] * 4  # This fills uproot's caches.
+        other, (x, name) = weakref.ref(tree["other"]), detached(tree, ["x", "name"])
+        del tree
+        gc.collect()
+        assert other() is None
+        assert x.count_branch.array().tolist() == [1, 0, 2]
+        assert (x.array().tolist(), name.array().tolist()) == (data["x"].tolist(), ["a", "b", "c"])
 
 
 def test_the_header_of_each_vector_is_left_out(tmp_path, monkeypatch):
