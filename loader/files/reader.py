@@ -162,6 +162,10 @@ class Reader(ABC):
         """These columns, given `count` rows of their `inputs`."""
         return table
 
+    def index_of(self, names: Sequence[str]) -> str | None:
+        """If an index has picked the items of these list columns out of longer lists, its column."""
+        return None
+
     # What reading costs.
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:

@@ -8,7 +8,6 @@ from loader.columns import values
 from loader.columns.formulas import evaluated, named_by
 from loader.columns.items.columns import ItemColumn, find_member, valid_member
 from loader.columns.items.description import Collection
-from loader.columns.names import item_index
 from loader.errors import DataError
 from loader.fields.block import FEATURES
 from loader.files.reader import Reader
@@ -34,7 +33,7 @@ class Members:
         pairs: for edges whose ends are the two rows of one column, what each file calls that column.
         cut, sort: the columns that `where` names, and the one to sort by.
         valid: what each file calls the mask of the slots in use, if it has one.
-        keys: with an index, the column with each item's position in its event.
+        keys: for items that an index ties to jets, the column with each item's position in its event.
         positions: in a store, the column with each item's position before it was saved.
     """
 
@@ -67,9 +66,15 @@ class Members:
             self.positions = self._column(
                 POSITIONS, POSITIONS, [f"{self._saved_prefix}.{POSITIONS}"] * len(readers)
             )
-        elif index := collection._index:
-            self.keys = self._column(
-                LINKS, index, [item_index(reader, index, self._prefix) for reader in readers]
+        keys = [
+            reader.stored.index_of(reader.inputs([source]))
+            for reader, source in zip(readers, first, strict=True)
+        ]
+        if all(keys):
+            self.keys = self._column(LINKS, "", list(filter(None, keys)))
+        elif collection._index and not self._saved:
+            raise ValueError(
+                f"index={collection._index!r} ties items to jets: it needs a file of events, and jets="
             )
 
     def needs(self, file: int) -> list[str]:

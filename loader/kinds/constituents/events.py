@@ -73,6 +73,7 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
     whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
     nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2
     if not naming.jets:
+        naming = replace(naming, indexed=())
         return EventReader(reader, naming, reader.resolve(whole[0])) if whole and nested else reader
     if not naming.ties() and not nested:  # Formulas may yet make the momenta out of lists of lists.
         if not all(_depth(reader, name) for name in members(reader, naming.jets, required=True)):
@@ -164,6 +165,10 @@ class EventReader(Reader):
 
     def likeness(self, column: str) -> list[Hashable]:
         return self._events.likeness(column) if self.is_of_events(column) else super().likeness(column)
+
+    def index_of(self, names: Sequence[str]) -> str | None:
+        columns = map(self.resolve, names)
+        return next((self._ties[column].items for column in columns if column in self._ties), None)
 
     def is_of_events(self, column: str) -> bool:
         """Whether all jets of an event get the same entry of this column."""

@@ -95,8 +95,6 @@ class Naming:
             )
         described = check_collections(collections).items()
         indexed = tuple((each._prefix or name, each._index) for name, each in described if each._index)
-        if indexed and not names["jets"]:
-            raise ValueError('index needs a file of events, and its jets named as in jets="FatJet"')
         mass = 0.0
         if columns is not None:
             columns, formulas, mass = _checked(columns)
@@ -140,7 +138,7 @@ class Naming:
         return named
 
     def list_column(self, reader: Reader, names: Sequence[str], momentum: str) -> str | None:
-    """A user's `columns=` by standard names, the formulas in it, and any constant mass."""
+        """The first of these that holds lists, unless it is a short name in another collection."""
         lists = (
             name
             for name in names
