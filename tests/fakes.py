@@ -146,6 +146,8 @@ def contents(batches):
     """Every field of every batch as plain data, for comparing whole runs."""
 
     def plain(value):
+        if isinstance(value, loader.Batch):
+            return plain(vars(value))
         if isinstance(value, dict):
             return {name: plain(item) for name, item in value.items()}
         return (str(value.dtype), tuple(value.shape), value.tolist()) if hasattr(value, "tolist") else value

@@ -25,6 +25,7 @@ KINDS = (
     "general",
     "table",
     "categories",
+    "collections",
     "sparse",
     "series",
     "factors",
@@ -93,6 +94,10 @@ def open_cut(folder, kind):
         case "categories":
             options = {"categorical": ["town", "x"], "label": "label", "max_lengths": {"visits": 2}}
             return loader.Table(folder / "categories.parquet", **options).where(passes), "fixed"
+        case "collections":
+            visits = loader.Collection("visits", max_length=2)
+            options = {"columns": "x", "label": "label", "collections": {"visits": visits}}
+            return loader.Table(folder / "categories.parquet", **options).where(passes), "packed"
         case "sparse":
             return loader.Table(folder / "sparse.npz", label=PASSES).where(pc.field("label") == 1), "packed"
         case "series":

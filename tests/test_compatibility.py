@@ -45,6 +45,24 @@ def test_saved_trees_of_version_1():
     assert (second["content"].tolist(), second["label"], second["weight"]) == ([[0.5, -0.25]], 0, 2)
 
 
+def test_saved_collections_of_version_2():
+    batch = loader.Table(FIXTURES / "collections_v2").batch("packed")
+    assert (batch.features.tolist(), batch.links["best"].tolist()) == ([[0.5], [1.5]], [1, -1])
+    assert (batch.hits.features.tolist(), batch.hits.positions.tolist()) == ([[3], [1], [4]], [2, 0, 0])
+    assert (batch.hits.categories.tolist(), batch.hits.links["next"].tolist()) == (
+        [[2], [1], [1]],
+        [1, -1, -1],
+    )
+    assert batch.hits.columns["id"].tolist() == [2**60 + 2, 2**60, 7]
+    assert batch.pairs.edge_index.tolist() == [[1], [0]]
+
+
+def test_saved_particles_of_version_2():
+    batch = loader.Particles(FIXTURES / "particles_v2").batch()
+    assert (batch.vectors[..., 0].tolist(), batch.positions.tolist()) == ([[3, 1]], [[2, 0]])
+    assert (batch.labels.tolist(), batch.columns["part_id"].tolist()) == ([[6, 4]], [[2**60 + 2, 2**60]])
+
+
 def test_a_scaler_of_version_1():
     scaler = loader.Scaler.load(FIXTURES / "scaler_v1.json")
     assert (scaler.center.tolist(), scaler.scale.tolist()) == ([1.5, -2], [0.1, 4])
@@ -62,6 +80,7 @@ def test_batches_that_torch_saved_under_earlier_module_names_load(weights_only):
     saved = torch.load(FIXTURES / "batches_0.2.0.pt", weights_only=weights_only)
     made = recorded.small_batches()
     assert list(map(type, saved)) == [*map(type, made), type(saved[-1])]
+    assert saved[3].longest == made[3].longest == 2  # It was no field then, and is worked out now.
     assert contents(saved[:-1]) == contents(made)
     assert (type(saved[-1]).__name__, saved[-1].ids.tolist()) == ("FactorBatch", [0, 1])
 

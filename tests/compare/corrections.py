@@ -51,6 +51,12 @@ _SCALER_STEPS = r"^fitted$|^json.loads.*scaler.json"
 CORRECTIONS = [
     Correction(
         BOTH,
+        "Batches have new fields, which are empty unless something new is used, and outside their pytree.",
+        path=r"\.(collections|links|positions|jet_features|longest|cu_seqlens)(<keys>)?$",
+        check=_is_added,
+    ),
+    Correction(
+        BOTH,
         "A formula gets a column in the dataset's type, so it no longer overflows in a file of uint8.",
         path=r"features|^\[0\]$|^$|center|scale|doubled",
         program=r"loader.Table\('tables/floats'.*'doubled'",
