@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test compare bench gpu lowest
+.PHONY: demo test quick compare bench gpu lowest
 
 demo: .venv/installed
 	$(BIN)/python examples/train_top_tagger.py
@@ -11,6 +11,10 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# One case of each test that is not slow. It takes under a minute once the kernels are compiled.
+quick: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --quick --numprocesses 2 --dist worksteal
 
 # The working tree against each earlier release. ARGS=--help lists the options.
 compare: .venv/installed

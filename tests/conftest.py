@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,44 @@ def shared():
     return SHARED
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="run one case of each test, except those that are slow, start Python or read the reference data",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.quick:
+        return
+    first_cases = {}
+    for item in items:
+        if not item.get_closest_marker("slow") and "shared" not in item.fixturenames:
+            first_cases.setdefault(item.nodeid.partition("[")[0], item)
+    chosen = set(first_cases.values())
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = first_cases.values()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_processes_if_quick(pytestconfig):
+    """A new process takes seconds to import torch, so a test that starts one is slow without a marker."""
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.option.quick:
+            patch.setattr("tests.fakes.Popen", lambda *_, **__: pytest.skip("it starts a process"))
+        yield
+
+
 def pytest_ignore_collect(collection_path, config):
-    """`-m gpu` imports only the files that have such tests, as a GPU machine may lack the others' needs."""
-    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
-        return "mark.gpu" not in collection_path.read_text(encoding="utf-8") or None
+    """Skip files with no test to run: a GPU machine may lack their imports, and trainers load slowly."""
+    if not collection_path.match("test_*.py"):
+        return None
+    source = collection_path.read_text(encoding="utf-8")
+    if config.option.markexpr == "gpu" and "mark.gpu" not in source:
+        return True
+    if config.option.quick and re.search(r"(?m)^pytestmark = \[?\s*pytest\.mark\.slow", source):
+        return True
     return None
 
 

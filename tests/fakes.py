@@ -1,13 +1,13 @@
 """A tiny kind whose every value can be told from the id, and helpers for looking at loaders."""
 
 import os
-import subprocess
 import sys
 import textwrap
 import threading
 import time
 import weakref
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import pyarrow as pa
@@ -123,8 +123,7 @@ def python(*arguments, env=None, **options):
     paths = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
     environment = {**os.environ, "PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "", **(env or {})}
     command = [sys.executable, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=environment, text=True, **pipes, **options)
+    return Popen(command, env=environment, text=True, stdout=PIPE, stderr=PIPE, **options)
 
 
 def run_python(*arguments, **options):

@@ -8,6 +8,8 @@ from accelerate import Accelerator
 import loader
 from tests.fakes import ids_of, numbers
 
+pytestmark = pytest.mark.slow
+
 
 def prepared():
     accelerator = Accelerator(cpu=True)

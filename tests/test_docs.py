@@ -11,6 +11,7 @@ from tests.factors.graphs import write_random_graph
 from tests.fakes import ROOT
 from tests.trees.test_tree_files import LINES
 
+pytestmark = pytest.mark.slow
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

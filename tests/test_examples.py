@@ -17,6 +17,8 @@ import loader
 from tests.fakes import ROOT
 from tests.trees.plain import jet_table, random_particles
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def example(tmp_path, monkeypatch, capsys):

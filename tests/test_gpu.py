@@ -17,6 +17,7 @@ from tests.fakes import PATIENCE, contents, flat
 from tests.launching import example_on_two_ranks
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.gpu(standin=True),
 ]
 SLOW = 20_000_000  # GPU cycles, about 10 ms.

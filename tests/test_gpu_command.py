@@ -6,6 +6,7 @@ import torch
 from benchmarks import gpu, measure
 from tests.gpu import Jobs
 
+pytestmark = pytest.mark.slow
 HANG = ["-c", "import signal; signal.pause()"]
 
 

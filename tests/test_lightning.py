@@ -13,7 +13,7 @@ import loader
 from tests.fakes import flat, numbers
 from tests.launching import torchrun
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 STEPS = 5
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 

@@ -11,6 +11,8 @@ import loader
 from tests.fakes import flat
 from tests.soak import soak, soak_changing
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_id_is_accounted_for_and_threads_and_files_stay_flat(tmp_path):
     threads, files = threading.active_count(), psutil.Process().num_fds()

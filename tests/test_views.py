@@ -231,3 +231,8 @@ def test_validation_data_that_numbers_classes_or_categories_differently_is_refus
     same = table(["yes", "yes"], ["b", "c"], classes=train.classes, categorical=train.vocabulary)
     (batch,) = loader.BatchLoader(train, same).validation
     assert (batch.labels.tolist(), batch.categories.tolist()) == ([1, 1], [[2], [0]])
+
+
+def test_a_resampled_example_has_the_sign_of_its_weight():
+    (batch,) = loader.BatchLoader(loader.Dataset(Weighted([3], [2, -3, 0])).resampled(5), shuffle=False)
+    assert (batch.ids.tolist(), batch.weights.tolist()) == ([0, 0, 1, 1, 1], [1, 1, -1, -1, -1])

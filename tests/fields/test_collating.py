@@ -8,6 +8,7 @@ import loader
 from loader.fields.collating import Collator
 from loader.fields.schema import Axis, Field, Role, Schema
 from tests.fakes import contents, flat
+from tests.trees.plain import jet_table
 
 
 def random_case(seed):
@@ -125,3 +126,21 @@ def test_a_ragged_with_sliced_offsets_gives_each_example_its_own_values():
 def test_a_ragged_with_impossible_offsets_is_refused(offsets, cause):
     with pytest.raises(ValueError, match=cause):
         flat(loader.BatchLoader(loader.Dataset(Sliced(offsets))))
+
+
+def test_a_ragged_with_sliced_offsets_can_be_resampled():
+    twice = loader.Dataset(Sliced(range(2, 18, 2))).resampled(14)
+    batches = list(loader.BatchLoader(twice, batch_size=2, chunk_size=4, shuffle=False))
+    assert [first for batch in batches for first in batch.first.tolist()] == [
+        2 + 2 * i for i in flat(batches)
+    ]
+
+
+def test_a_jet_fits_like_up_to_its_last_slot():
+    def jet(count):
+        return loader.Particles(jet_table([np.tile([1.0, 0, 0, 1], (count, 1))]), max_particles=count)
+
+    like = jet(3).batch("fixed")
+    assert jet(3).batch(like=like).particle_mask.all()
+    with pytest.raises(loader.DataError, match="it has 4 particles, for 3 slots"):
+        jet(4).batch(like=like)

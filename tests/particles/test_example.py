@@ -12,6 +12,8 @@ import train_top_tagger
 import loader
 from tests.particles.plain import table
 
+pytestmark = pytest.mark.slow
+
 
 def test_both_networks_learn_on_one_split(tmp_path, monkeypatch, capsys):
     pq.write_table(pq.read_table(loader.sample_jets().locate(0)[0])[::5], tmp_path / "jets.parquet")

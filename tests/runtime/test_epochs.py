@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import loader
-from tests.fakes import PATIENCE, Numbers, flat, ids_of, numbers, our_threads, wait_until
+from tests.fakes import PATIENCE, Numbers, Streamed, flat, ids_of, numbers, our_threads, wait_until
 
 B = 8
 
@@ -214,3 +214,45 @@ def test_other_devices_get_every_tensor():
 def test_bad_arguments_are_refused_by_name(options, error, words):
     with pytest.raises(error, match=words):
         loader.BatchLoader(numbers(10), **options)
+
+
+def test_a_filler_has_zeros_for_a_label_of_several_numbers():
+    dataset = numbers(2, label=lambda ids: np.stack([ids + 1, ids + 5], axis=1))
+    (batch,) = loader.BatchLoader(dataset, batch_size=3, layout="fixed", shuffle=False)
+    assert batch.labels.tolist() == [[1, 5], [2, 6], [0, 0]]
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize("move", ["set_epoch", "load_state_dict"])
+def test_moving_the_position_ends_an_open_loop(move, threads):
+    with loader.BatchLoader(numbers(40), batch_size=B, threads=threads) as batches:
+        start, loop = batches.state_dict(), iter(batches)
+        next(loop)
+        getattr(batches, move)(0 if move == "set_epoch" else start)
+        with pytest.raises(RuntimeError, match=move):
+            next(loop)
+        assert sorted(flat(batches)) == list(range(40))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_file_whose_end_was_dropped_is_read_from_its_start_in_the_next_epoch(shuffle):
+    options = {"batch_size": B, "chunk_size": 2 * B, "drop_last": True, "shuffle": shuffle}
+    with loader.BatchLoader(loader.Dataset(Streamed([4 * B + 3])), **options) as batches:
+        assert [len(set(flat(batches))) for _ in range(3)] == [4 * B] * 3
+
+
+def test_a_large_chunk_may_follow_smaller_ones():
+    class Growing(Numbers):
+        """Example i has i + 1 times 256 KiB of the byte i."""
+
+        def read(self, segment, rows):
+            lengths = (rows + 1) * 2**18
+            return {"x": loader.Ragged(rows.astype(np.uint8).repeat(lengths), np.r_[0, lengths.cumsum()])}
+
+        def build(self, chunk, request):
+            values, offsets = chunk["x"]
+            return loader.Batch(last=values[offsets[request.rows + 1] - 1])
+
+    dataset = loader.Dataset(Growing([16], block_size=1))
+    batches = loader.BatchLoader(dataset, batch_size=2, chunk_size=2, shuffle=False, threads=0)
+    assert torch.cat([batch.last for batch in batches]).tolist() == list(range(16))

@@ -225,3 +225,12 @@ def test_a_label_past_int64_is_refused_and_not_wrapped():
     assert dataset.head(2).batch().labels.tolist() == [2**63 - 2, 2**63 - 1]
     with pytest.raises(loader.DataError, match="too large for int64"):
         dataset.batch()
+
+
+def test_features_whose_type_changes_between_blocks_are_refused_and_not_cast():
+    class Fickle(Numbers):
+        def read(self, segment, rows):
+            return {"features": rows[:, None] + (0.5 if segment else 0)}
+
+    with pytest.raises(ValueError, match="must have one type"):
+        list(loader.BatchLoader(loader.Dataset(Fickle([5, 5]))))

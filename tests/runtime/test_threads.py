@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -155,3 +156,23 @@ def test_a_transform_may_replace_the_batch_and_its_error_comes_in_its_place():
         next(loop)
     with pytest.raises(TypeError, match="transform"):
         loader.BatchLoader(numbers(4), transform="flip")
+
+
+def test_batch_numbers_and_a_transforms_noise_go_on_after_resuming_with_another_batch_size():
+    class Numbered(Numbers):
+        def build(self, chunk, request):
+            return loader.Batch(number=request.number)
+
+    def make(batch_size):
+        return loader.BatchLoader(
+            loader.Dataset(Numbered([40])),
+            batch_size=batch_size,
+            transform=lambda batch, rng: (batch.number, rng.random()),
+        )
+
+    with make(4) as whole, make(4) as before, make(7) as after:
+        seen = list(islice(before, 3))
+        after.load_state_dict(before.state_dict())
+        seen += after
+        assert [number for number, _ in seen] == list(range(3 + 4))
+        assert seen == list(whole)[:7]

@@ -4,6 +4,8 @@ import pytest
 
 import loader
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_forecaster_beats_repeating_the_last_value():
     ours, last_value = forecast_graph.main(["--epochs", "2"])

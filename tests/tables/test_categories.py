@@ -221,3 +221,9 @@ def test_too_many_values_are_refused_unless_they_are_listed():
 def test_a_bad_argument_is_named(categorical, message):
     with pytest.raises((ValueError, TypeError), match=message):
         loader.Table({"x": [1], "c": ["a"], "list": [[1]]}, columns="x", categorical=categorical)
+
+
+@pytest.mark.parametrize("count", [2**8, 2**16])
+def test_the_last_of_a_power_of_two_values_does_not_wrap_to_unknown(count):
+    table = loader.Table({"shop": np.arange(count)}, categorical="shop")
+    assert table.batch().categories[:, 0].tolist() == list(range(1, count + 1))

@@ -126,3 +126,37 @@ def test_a_kept_time_keeps_its_zone(tmp_path):
     times = pa.array([0, 1, None], pa.timestamp("s", "Asia/Tokyo"))
     loader.Table({"x": [1.0, 2.0, 3.0], "time": times}, keep="time").save(tmp_path / "store")
     assert loader.Table(tmp_path / "store").where(pc.field("time") == times[1]).ids.tolist() == [1]
+
+
+def test_overwrite_does_not_save_among_other_files(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="holds other files"):
+        loader.Table({"x": [1.0]}).save(tmp_path, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_several_stores_keep_the_columns_that_all_have(tmp_path):
+    data = {"x": [1.0], "event": [7], "run": [8]}
+    loader.Table(data, columns="x", keep=["event", "run"]).save(tmp_path / "a")
+    loader.Table(data, columns="x", keep="event").save(tmp_path / "b")
+    columns = loader.Table([tmp_path / "a", tmp_path / "b"]).batch().columns
+    assert {name: values.tolist() for name, values in columns.items()} == {"event": [7, 7]}
+
+
+def test_stores_with_and_without_weights_are_not_mixed(tmp_path):
+    loader.Table({"x": [1.0]}).save(tmp_path / "a")
+    loader.Table({"x": [1.0]}, weight=[2.0]).save(tmp_path / "b")
+    with pytest.raises(loader.DataError, match="disagree on having weights"):
+        loader.Table([tmp_path / "a", tmp_path / "b"])
+
+
+@pytest.mark.parametrize("column", [3, -1])
+def test_a_sparse_store_with_a_column_number_just_out_of_range_is_refused(tmp_path, column):
+    loader.Table(scipy.sparse.csr_array(np.eye(3))).save(tmp_path)
+    stored = pa.ipc.open_file((tmp_path / "table.arrow").read_bytes()).read_all()
+    place = stored.schema.get_field_index("indices")
+    field = stored.field(place)
+    with pa.ipc.new_file(tmp_path / "table.arrow", stored.schema) as writer:
+        writer.write(stored.set_column(place, field, pa.array([[0], [column], [2]], field.type)))
+    with pytest.raises(loader.DataError, match=r"row 1.*out of range"):
+        loader.Table(tmp_path).batch()

@@ -252,3 +252,16 @@ def test_a_cut_that_fails_on_a_value_names_it():
     table = loader.Table({"x": [1.0, 2], "text": ["1", "many"]}, columns=["x"])
     with pytest.raises(loader.DataError, match=r"cannot cut on .*'many'"):
         table.where(pc.field("text").cast("float64") > 0)
+
+
+def test_an_error_counts_rows_from_the_start_of_their_file(tmp_path):
+    for name, last in (("a", 1.0), ("b", np.nan)):
+        pq.write_table(pa.table({"x": [1.0] * 7 + [last]}), tmp_path / f"{name}.parquet", row_group_size=3)
+    with pytest.raises(loader.DataError, match=r"b\.parquet.* row 7\b"):
+        loader.Table(tmp_path).batch()
+
+
+@pytest.mark.parametrize("weight", [np.nan, np.inf, 1e300])
+def test_a_weight_that_is_not_finite_in_float32_is_refused(weight):
+    with pytest.raises(loader.DataError, match=r"row 1.*the weight"):
+        loader.Table({"x": [1.0, 2.0], "w": [1, weight]}, weight="w").batch()

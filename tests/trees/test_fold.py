@@ -182,6 +182,7 @@ def test_it_compiles_as_one_graph_that_serves_other_trees(make):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.slow
 def test_an_exported_model_agrees_on_other_general_trees_also_under_onnxruntime(tmp_path):
     """The test of predict.py does the same for the tagger."""
 

@@ -10,6 +10,7 @@ import loader
 from tests.trees.padded_model import padded_logits
 from tests.trees.plain import jet_table, random_particles, random_tree
 
+pytestmark = pytest.mark.slow
 PUBLISHED_NAMES = {
     "embed_inner": "fc_u_inner", "embed_leaf": "fc_u_outer", "merge": "fc_h",
     "refine_left.0": "fc_N3", "refine_left.2": "fc_N7", "refine_right.0": "fc_N4", "refine_right.2": "fc_N8",
