@@ -100,6 +100,7 @@ def test_no_correction_explains_other_values_in_a_resumed_epoch(release):
                 assert not correction_for(release, program, changed)
 
 
+@pytest.mark.slow
 def test_a_worker_runs_the_tree_that_it_is_given_and_a_crash_is_reported(tmp_path):
     tree = tmp_path / "tree"
     shutil.copytree(ROOT / "loader", tree / "loader", ignore=shutil.ignore_patterns("*.nb?", "*.parquet"))

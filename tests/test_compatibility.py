@@ -79,6 +79,7 @@ def test_a_state_of_version_1_is_followed_by_the_batches_that_followed_it_then(n
     ("fixture", "make"),
     [("orders_v1.json", recorded.random_loader), ("orders_v2.json", recorded.resumed_loader)],
 )
+@pytest.mark.slow
 def test_recorded_states_go_on_in_the_recorded_order_into_the_next_epoch(fixture, make):
     for seed, saved in enumerate(json.loads((FIXTURES / fixture).read_text())):
         with make(seed) as batches:

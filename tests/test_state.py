@@ -56,6 +56,7 @@ def test_what_follows_a_state_equals_the_uninterrupted_run(every_kind, kind):
     )
 
 
+@pytest.mark.slow
 def test_so_it_does_in_a_new_process_with_other_threads_and_copied_files(every_kind, tmp_path):
     cases = [(kind, *case) for kind in KINDS for case in checkpoints(every_kind, kind)]
     (tmp_path / "states.json").write_text(json.dumps([case[:2] for case in cases]))

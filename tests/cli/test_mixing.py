@@ -64,6 +64,7 @@ def test_classes_that_appear_late_are_counted(monkeypatch):
 
 
 @pytest.mark.parametrize("chunk", [2**16, 2**22])
+@pytest.mark.slow
 def test_it_holds_a_few_bytes_an_example(monkeypatch, capsys, chunk):
     monkeypatch.setattr(selection, "_STEP", 2**15)  # So that the fixed costs are small beside this table.
 

@@ -164,6 +164,7 @@ def one_thread():
     torch.set_num_threads(before)
 
 
+@pytest.mark.slow
 def test_the_example_learns_the_closed_form_weight_of_its_own_coin(capsys, one_thread):
     learn_factor_weights.main([])
     learned = float(re.search(r"weight 0: (\S+)", capsys.readouterr().out)[1])

@@ -190,6 +190,7 @@ def test_a_graph_opens_by_url_with_or_without_domains(tmp_path, served, domains)
         assert_reads_as(loader.FactorGraph(f"{served}/{ending}"), plain)
 
 
+@pytest.mark.slow
 def test_a_server_error_is_not_taken_for_absent_domains(tmp_path, served):
     Graph([Variable(1, 1, 1, 2)], [], {0: [1, 0]}).write(tmp_path)
     (tmp_path / "graph.domains.broken").touch()

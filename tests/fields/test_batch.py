@@ -52,6 +52,7 @@ def test_to_reaches_tensors_in_containers():
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_an_exported_program_is_saved_and_takes_other_batches_of_its_shape(strict):
     saved, exported = io.BytesIO(), torch.export.export(Model(), (tokens(0),), strict=strict)
     assert torch.equal(exported.module()(tokens(1)), Model()(tokens(1)))

@@ -236,9 +236,11 @@ def test_moving_the_position_ends_an_open_loop(move, threads):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_file_whose_end_was_dropped_is_read_from_its_start_in_the_next_epoch(shuffle):
-    options = {"batch_size": B, "chunk_size": 2 * B, "drop_last": True, "shuffle": shuffle}
-    with loader.BatchLoader(loader.Dataset(Streamed([4 * B + 3])), **options) as batches:
-        assert [len(set(flat(batches))) for _ in range(3)] == [4 * B] * 3
+    """One rank has a fourth full batch, and so a chunk that it never reads."""
+    options = {"batch_size": B, "chunk_size": B, "drop_last": True, "shuffle": shuffle, "world_size": 2}
+    for rank in (0, 1):
+        with loader.BatchLoader(loader.Dataset(Streamed([8 * B - 1])), rank=rank, **options) as batches:
+            assert [len(set(flat(batches))) for _ in range(3)] == [3 * B] * 3
 
 
 def test_a_large_chunk_may_follow_smaller_ones():

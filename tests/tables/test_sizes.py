@@ -64,6 +64,7 @@ def test_recent_values_are_bounded_in_bytes_and_go_with_their_owner():
     assert recent.held == 0
 
 
+@pytest.mark.slow
 def test_a_huge_row_group_is_read_in_a_few_windows(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_MOST_BYTES", 2**20)
     monkeypatch.setattr(parquet, "_WINDOW_BYTES", 2**20)

@@ -172,6 +172,7 @@ def test_a_captured_step_replays_as_the_eager_one(make, device, graph_log):
 
 
 @both_sorts
+@pytest.mark.slow
 def test_it_compiles_as_one_graph_that_serves_other_trees(make):
     like, network, graphs = loader.Trees(make(0, 9, 4)).batch("fixed"), Network(), []
     compiled = torch.compile(network, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
