@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import loader
 from loader.cli.call import KINDS
 from loader.cli.terminal import visible
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 from loader.kinds.particles.features import SETS
 from loader.kinds.trees.building import LAYOUTS
 from loader.kinds.trees.clustering import POWERS
@@ -89,8 +89,8 @@ def _word_or_number(text: str) -> str | float:
 
 def _csv_option(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
-    if not equals or key not in Stated._fields:
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE with one of {', '.join(Stated._fields)}")
+    if not equals or key not in CsvOptions._fields:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE with one of {', '.join(CsvOptions._fields)}")
     if key == "header":
         return key, {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
     if key in ("names", "nulls"):
@@ -121,7 +121,7 @@ def _data_options() -> _Parser:
         type=_csv_option,
         action="append",
         metavar="KEY=VALUE",
-        help=f"how CSV files are written: {', '.join(Stated._fields)}. Repeat it for each",
+        help=f"how CSV files are written: {', '.join(CsvOptions._fields)}. Repeat it for each",
     )
 
     add = data.add_argument_group("jets, particles and trees").add_argument

@@ -11,7 +11,7 @@ from loader.files import buffers
 from loader.files.file import File
 from loader.files.memory import from_table, pandas_index
 from loader.files.reader import Reader, Scan, shared, windows
-from loader.files.records import Fields
+from loader.files.records import NestedColumns
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -89,7 +89,7 @@ class ArrowReader(Reader):
         super().__init__(file)
         self._stored, self._layout, self._stream = shared(stored), layout, stream
         self.incidental = pandas_index(stored)
-        self._fields = Fields(self, stored)
+        self._nested = NestedColumns(self, stored)
         self.sequential = layout is None
         if layout is None:
             with file.native() as source:
@@ -101,7 +101,7 @@ class ArrowReader(Reader):
         self.segments = [sum(self._sizes)] if stream else self._sizes
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
-        names = self._fields.tops(columns)
+        names = self._nested.tops(columns)
         indices = [self._stored.get_field_index(name) for name in names]
         with self.file.native() as source:
             for batch, first, part in self._stretches(segment, rows):
@@ -156,7 +156,7 @@ class ArrowReader(Reader):
 
     def _checked(self, table: pa.Table, columns: list[str]) -> pa.Table:
         table.validate(full=True)
-        return self._fields.pick(table, columns)
+        return self._nested.pick(table, columns)
 
     def _whole(self, source: pa.NativeFile, batch: int, indices: list[int]) -> pa.Table:
         source.seek(0)

@@ -8,7 +8,7 @@ from loader.errors import DataError
 from loader.files.arrays import open_filetensor, open_npy, open_npz, open_sparse_pickle
 from loader.files.arrow import open_arrow
 from loader.files.csv.dialect import is_table
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 from loader.files.csv.reader import CsvReader
 from loader.files.file import File
 from loader.files.hdf5.reader import Hdf5Reader
@@ -51,11 +51,11 @@ _ADVICE = {
 _SEEKING = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)
 
 
-def with_csv(formats: Formats, options: Mapping[str, Any] | None) -> Formats:
+def with_csv(formats: Formats, csv: Mapping[str, Any] | None) -> Formats:
     """The formats, with CSV files read as the user's `csv=` says."""
-    if options is None:
+    if csv is None:
         return formats
-    return {**formats, **dict.fromkeys([".csv", ".tsv"], partial(CsvReader, stated=Stated.of(options)))}
+    return {**formats, **dict.fromkeys([".csv", ".tsv"], partial(CsvReader, options=CsvOptions.of(csv)))}
 
 
 def open_file(file: File, member: str | None, formats: Formats, named: Sequence[str] = ()) -> Reader:
@@ -86,6 +86,6 @@ def _suffix_for(file: File, formats: Formats) -> str:
         raise DataError(f"{file.name}: {_ADVICE[file.suffix]}")
     with file.contents() as stream:
         head = stream.read(_HEAD_BYTES)
-    stated = formats.get(".csv") is not CsvReader
-    text = ".csv" if stated or is_table(head) else ""
+    has_options = formats.get(".csv") is not CsvReader
+    text = ".csv" if has_options or is_table(head) else ""
     return next((known for magic, known in _MAGIC.items() if head.startswith(magic)), text)

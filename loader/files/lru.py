@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Recent:
+class LruCache:
     """Keeps the values that were used last, and none for longer than its owner lives."""
 
     def __init__(self, limit: int) -> None:
@@ -62,5 +62,5 @@ class Recent:
             del self._owners[owner]
 
 
-METADATA = Recent(2**27)
-DECODED = Recent(2**28)
+METADATA = LruCache(2**27)
+DECODED = LruCache(2**28)

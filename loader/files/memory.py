@@ -11,7 +11,7 @@ import pyarrow as pa
 from loader.errors import DataError, require
 from loader.files.file import File, blamed_on
 from loader.files.reader import IN_MEMORY, Reader, Scan, windows
-from loader.files.records import Fields
+from loader.files.records import NestedColumns
 
 # The column that an array without names becomes.
 UNNAMED = "features"
@@ -55,12 +55,12 @@ class MemoryReader(Reader):
         faults = {name: no_column(kind) for name, kind in types.items() if isinstance(kind, Exception)}
         lengths = {name: len(values) for name, values in columns.items() if name not in faults}
         self.settle(types, faults, lengths)
-        self._fields = Fields(self, self.schema)
-        self.lengths = {**lengths, **{name: lengths[path[0]] for name, path in self._fields.paths.items()}}
+        self._nested = NestedColumns(self, self.schema)
+        self.lengths = {**lengths, **{name: lengths[path[0]] for name, path in self._nested.paths.items()}}
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         for start, stop in windows(rows):
-            yield start, self._fields.pick(self._slice(self._fields.tops(columns), start, stop), columns)
+            yield start, self._nested.pick(self._slice(self._nested.tops(columns), start, stop), columns)
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         return 0

@@ -12,7 +12,7 @@ from loader.files.file import File
 from loader.files.lru import METADATA
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan, shared
-from loader.files.records import Fields, record_in, storage
+from loader.files.records import NestedColumns, record_in, storage
 
 _PAGE_BYTES = 2**20  # Where the usual writers end a page.
 _PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
@@ -60,7 +60,7 @@ class ParquetReader(Reader):
         schema = _leaves_of(footer).to_arrow_schema()
         self.incidental = pandas_index(schema)
         self._stored = shared(schema.remove_metadata())
-        self._fields = Fields(self, self._stored)
+        self._nested = NestedColumns(self, self._stored)
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         # Some old writers leave the total at 0.
         if min(self.segments, default=0) < 0 or footer.num_rows not in (0, sum(self.segments)):
@@ -76,7 +76,7 @@ class ParquetReader(Reader):
             widths = [
                 0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
             ]
-            places = {name: spans[self._fields.paths.get(name, (name,))] for name in self.schema.names}
+            places = {name: spans[self._nested.paths.get(name, (name,))] for name in self.schema.names}
             return (places, np.array(widths)), 200 * len(places)
 
         return METADATA.get(self._stored, "leaves", find)
@@ -164,7 +164,7 @@ class ParquetReader(Reader):
         """
         found = []
         for name in columns:
-            top, *path = self._fields.paths.get(name, (name,))
+            top, *path = self._nested.paths.get(name, (name,))
             if path and not _has_extension(self._stored.field(top).type):
                 found += [_leaves_of(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]]
             else:
@@ -172,7 +172,7 @@ class ParquetReader(Reader):
         return list(dict.fromkeys(found))
 
     def _picked(self, table: pa.Table, columns: list[str]) -> pa.Table:
-        table = self._fields.pick(table, columns)
+        table = self._nested.pick(table, columns)
         return table if table.column_names == columns else table.select(columns)
 
     def _plan(self, segment: int, columns: list[str], step: int) -> tuple[float, int | None]:

@@ -14,7 +14,7 @@ _WRAPPERS = (*_LISTS, pa.StructType, pa.DictionaryType, pa.BaseExtensionType)
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
-class Fields:
+class NestedColumns:
     """Gives a reader the columns of a stored schema, and makes them out of stored tables."""
 
     def __init__(self, reader: Reader, stored: pa.Schema) -> None:

@@ -37,7 +37,7 @@ def some_columns(reader):
 
 
 def uproots(reader, tree, name, stop):
-    top, *members = reader._fields.paths.get(name, [name])
+    top, *members = reader._nested.paths.get(name, [name])
     array = tree[reader._paths[top] if hasattr(tree, "branches") else top].array(entry_stop=stop)
     return array[tuple(members)] if members else array
 

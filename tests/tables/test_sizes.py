@@ -14,7 +14,7 @@ import uproot
 import loader
 from loader.files import parquet
 from loader.files.cursor import Cursor
-from loader.files.lru import Recent
+from loader.files.lru import LruCache
 
 
 def kind_of(dataset):
@@ -52,16 +52,16 @@ def test_kept_columns_and_wide_labels_count_in_chunks_and_reads(column, role, si
     assert kind.block_size == plain.block_size
 
 
-def test_recent_values_are_bounded_in_bytes_and_go_with_their_owner():
+def test_cached_values_are_bounded_in_bytes_and_go_with_their_owner():
     class Owner:
         pass
 
-    recent, owner, made = Recent(25), Owner(), []
+    cache, owner, made = LruCache(25), Owner(), []
     for key in "abacab":
-        assert recent.get(owner, key, lambda key=key: (made.append(key) or key.upper(), 10)) == key.upper()
-    assert (made, recent.held) == (list("abcb"), 20)
+        assert cache.get(owner, key, lambda key=key: (made.append(key) or key.upper(), 10)) == key.upper()
+    assert (made, cache.held) == (list("abcb"), 20)
     del owner
-    assert recent.held == 0
+    assert cache.held == 0
 
 
 def test_a_huge_row_group_is_read_in_a_few_windows(tmp_path, monkeypatch):

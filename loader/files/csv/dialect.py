@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from loader.errors import DataError
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 
 # In order of preference, because a file with semicolons or tabs may have commas in its numbers.
 _SEPARATORS = "\t;|,"
@@ -45,13 +45,13 @@ def is_table(head: bytes) -> bool:
     return b"\0" not in head and agreeing > max(1, sum(map(bool, map(str.strip, lines))) / 2)
 
 
-def sniff(origin: str, head: bytes, stated: Stated) -> Dialect:
+def sniff(origin: str, head: bytes, options: CsvOptions) -> Dialect:
     """Work out the dialect from whole lines at the start of a file.
 
     With `header=None` there must be a header that cannot be taken for data. With true the first row is
     the header whatever it holds, and with false the columns are named by number.
     """
-    header = stated.header
+    header = options.header
     raw = head.splitlines(keepends=True)
     try:
         lines = [line.decode("utf-8-sig") for line in raw]
@@ -59,7 +59,7 @@ def sniff(origin: str, head: bytes, stated: Stated) -> Dialect:
         lines = ["\0"]
     if any("\0" in line for line in lines):
         raise DataError(f"{origin}: {NOT_UTF8}")
-    readings = {mark: _records(lines, mark, stated.escape) for mark in stated.delimiter or _SEPARATORS}
+    readings = {mark: _records(lines, mark, options.escape) for mark in options.delimiter or _SEPARATORS}
     separator = max(
         readings, key=lambda s: (_agreement(readings[s]), s == "," and not _agreement(readings[s]))
     )
@@ -87,13 +87,13 @@ def sniff(origin: str, head: bytes, stated: Stated) -> Dialect:
             )
     start = sum(map(len, raw[:skipped])) or (len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
     body = records[header is not False :]
-    if stated.names is not None and len(stated.names) != len(names):
+    if options.names is not None and len(options.names) != len(names):
         raise DataError(
-            f"{origin}: csv= has {len(stated.names)} names, but the file has {len(names)} columns"
+            f"{origin}: csv= has {len(options.names)} names, but the file has {len(names)} columns"
         )
-    decimal = stated.decimal or _decimal_mark(origin, body, stated.thousands)
+    decimal = options.decimal or _decimal_mark(origin, body, options.thousands)
     return Dialect(
-        separator, decimal, list(stated.names or names), start, skipped + 1, [r.cells for r in body]
+        separator, decimal, list(options.names or names), start, skipped + 1, [r.cells for r in body]
     )
 
 

@@ -1,4 +1,4 @@
-"""`csv=`: what the user states about CSV files, in place of what would be told from their first lines."""
+"""`csv=`: the user's settings for CSV files, which override what is detected from their first lines."""
 
 import codecs
 import io
@@ -11,7 +11,7 @@ from loader.errors import listing
 _MARKS = ("delimiter", "decimal", "thousands", "escape")
 
 
-class Stated(NamedTuple):
+class CsvOptions(NamedTuple):
     header: bool | None = None
     names: tuple[str, ...] | None = None
     encoding: str | None = None
@@ -22,7 +22,7 @@ class Stated(NamedTuple):
     escape: str | None = None
 
     @classmethod
-    def of(cls, options: Any) -> "Stated":
+    def of(cls, options: Any) -> "CsvOptions":
         if not isinstance(options, Mapping) or not set(options) <= set(cls._fields):
             raise ValueError(
                 f"csv must be a dict with some of the keys {listing(cls._fields)}, not {options!r}"

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from loader.errors import DataError, warn
-from loader.files.csv import warnings as doubts
 from loader.files.csv.dialect import NOT_UTF8, is_number, sniff
-from loader.files.csv.options import Recoded, Stated
+from loader.files.csv.options import CsvOptions, Recoded
+from loader.files.csv.warnings import TotalsRow, head_warnings
 from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN, Reader, Scan
 
@@ -25,7 +25,7 @@ _QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
 _NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d+)?")
 _WHOLE_OR_EMPTY = (pa.int64(), pa.uint64(), pa.null())
-_NOTHING_STATED = Stated()
+_NO_OPTIONS = CsvOptions()
 _ESCAPE_ADVICE = '. If backslashes escape its quotes, as Spark writes them, pass csv={"escape": "\\\\"}'
 
 
@@ -40,20 +40,20 @@ class CsvReader(Reader):
         file: File,
         member: str | None = None,
         header: bool | None = None,
-        stated: Stated = _NOTHING_STATED,
+        options: CsvOptions = _NO_OPTIONS,
     ) -> None:
         super().__init__(file)
-        header = stated.header if header is None else header
-        self._given = stated != _NOTHING_STATED
-        self._stated = stated._replace(header=header)
-        self._nulls = _NULLS if stated.nulls is None else [*_NULLS[:2], *stated.nulls]
-        totals = doubts.Totals()
+        header = options.header if header is None else header
+        self._given = options != _NO_OPTIONS
+        self._options = options._replace(header=header)
+        self._nulls = _NULLS if options.nulls is None else [*_NULLS[:2], *options.nulls]
+        totals = TotalsRow()
         with self._contents() as stream:
             head = _head(stream)
-            dialect = sniff(self.name, head, self._stated)
-            said = doubts.of_head(dialect, self._stated)
-            if stated.escape is None and _has_escaped_quote(head, dialect.separator):
-                said.append(f"its text has backslashes before quotes{_ESCAPE_ADVICE}")
+            dialect = sniff(self.name, head, self._options)
+            messages = head_warnings(dialect, self._options)
+            if options.escape is None and _has_escaped_quote(head, dialect.separator):
+                messages.append(f"its text has backslashes before quotes{_ESCAPE_ADVICE}")
             self._dialect = dialect._replace(rows=[])
             self._keys = [str(i) for i in range(len(dialect.names))]
             self._blank = _blank_rows(dialect.separator, len(self._keys))
@@ -63,7 +63,7 @@ class CsvReader(Reader):
             stream.seek(0)
             stream.read(self._length(head[: dialect.start]))
             start, line = stream.tell(), dialect.line
-            for data in _whole_records(stream, self._stated):
+            for data in _whole_records(stream, self._options):
                 self._pieces.append((start, self._length(data), line))
                 self._check_quotes(data, line)
                 table = self._parse(data, line)
@@ -72,8 +72,8 @@ class CsvReader(Reader):
                 found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
                 types = list(map(_wider, types, found))
                 start, line = stream.tell(), line + len(data.splitlines())
-        for doubt in [*said, *(totals.doubts() if header is not False else ())]:
-            warn(f"{self.name}: {doubt}.")
+        for message in [*messages, *(totals.warnings() if header is not False else ())]:
+            warn(f"{self.name}: {message}.")
         self.segments = [sum(self._sizes)] if file.gzipped else self._sizes
         self._whole = {key for key, kind in zip(self._keys, types, strict=True) if kind in _WHOLE_OR_EMPTY}
         self._types = {
@@ -90,7 +90,7 @@ class CsvReader(Reader):
             for i, name in enumerate(self._dialect.names)
             if types[i] != pa.null()
             or first_row[i].strip()
-            or (name and (header is not False or stated.names))
+            or (name and (header is not False or options.names))
         ]
         kept = list(range(max(kept, default=-1) + 1)) if header is False else kept
         self._key_of = {names[i]: self._keys[i] for i in kept}
@@ -145,17 +145,17 @@ class CsvReader(Reader):
         return ""
 
     def digest(self) -> str:
-        """What was stated may change which rows there are."""
-        return super().digest() + (repr(tuple(self._stated)) if self._given else "")
+        """The options are part of it, since they can change which rows there are."""
+        return super().digest() + (repr(tuple(self._options)) if self._given else "")
 
     @contextmanager
     def _contents(self) -> Iterator[Any]:
         with self.file.contents() as stream:
-            yield Recoded(stream, self._stated.encoding) if self._stated.encoding else stream
+            yield Recoded(stream, self._options.encoding) if self._options.encoding else stream
 
     def _length(self, data: bytes) -> int:
         """What to ask the stream for, to get this."""
-        return len(data.decode() if self._stated.encoding else data)
+        return len(data.decode() if self._options.encoding else data)
 
     def _bytes_from(self, piece: int) -> Iterator[bytes]:
         with self._contents() as stream:
@@ -174,14 +174,14 @@ class CsvReader(Reader):
 
     def _records_in(self, data: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
         lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))
-        reader = csv.reader(lines, delimiter=self._dialect.separator, escapechar=self._stated.escape)
+        reader = csv.reader(lines, delimiter=self._dialect.separator, escapechar=self._options.escape)
         for cells in reader:
             if any(cell.strip() for cell in cells) or (cells == [""] and len(self._keys) == 1):
                 yield line + reader.line_num - 1, cells
 
     def _check_quotes(self, data: bytes, line: int) -> None:
         """pyarrow would take all that follows an unclosed quote for one cell."""
-        data = self._stated.quotes(data)
+        data = self._options.quotes(data)
         if data.count(b'"') % 2:
             separator = re.escape(self._dialect.separator).encode()
             for cell in re.finditer(_QUOTED % separator + b'("?)', data):
@@ -192,7 +192,7 @@ class CsvReader(Reader):
                     )
 
     def _advice(self, data: bytes) -> str:
-        return _ESCAPE_ADVICE if self._stated.escape is None and b'\\"' in data else ""
+        return _ESCAPE_ADVICE if self._options.escape is None and b'\\"' in data else ""
 
     def _parse(
         self, data: bytes, line: int, types: dict[str, pa.DataType] | None = None, expected: int | None = None
@@ -213,20 +213,20 @@ class CsvReader(Reader):
             raise
 
     def _read_csv(self, data: bytes, types: dict[str, pa.DataType] | None) -> pa.Table:
-        data = self._stated.ungrouped(data, self._dialect.separator)
+        data = self._options.ungrouped(data, self._dialect.separator)
         return pyarrow.csv.read_csv(
             pa.BufferReader(data or b"\n"),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=self._keys, block_size=len(data) + 2),
             pyarrow.csv.ParseOptions(
                 delimiter=self._dialect.separator,
                 newlines_in_values=True,
-                escape_char=self._stated.escape or False,
+                escape_char=self._options.escape or False,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types or ()),
                 null_values=self._nulls,
-                strings_can_be_null=self._stated.nulls is not None,
+                strings_can_be_null=self._options.nulls is not None,
                 decimal_point=self._dialect.decimal,
             ),
         )
@@ -273,15 +273,15 @@ def _is_full_of_numbers(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.int64(), pa.float64()) and not column.null_count
 
 
-def _whole_records(stream: IO[bytes], stated: Stated) -> Iterator[bytes]:
+def _whole_records(stream: IO[bytes], options: CsvOptions) -> Iterator[bytes]:
     """Pieces that end at the end of a line, and not inside quotes."""
     while data := stream.read(_SEGMENT_BYTES):
         parts = [data, stream.readline()]
         parts += [stream.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
-        quotes = stated.quotes(b"".join(parts)).count(b'"')
+        quotes = options.quotes(b"".join(parts)).count(b'"')
         while quotes % 2 and parts[-1]:
             parts.append(stream.readline())
-            quotes += stated.quotes(parts[-1]).count(b'"')
+            quotes += options.quotes(parts[-1]).count(b'"')
         yield b"".join(parts)
 
 

@@ -8,23 +8,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.files.csv.dialect import Dialect, is_number
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 _SUMMED_COLUMNS = 8
 
 
-def of_head(dialect: Dialect, stated: Stated) -> list[str]:
+def head_warnings(dialect: Dialect, options: CsvOptions) -> list[str]:
     """What the first lines give cause to say."""
     found = []
     cells = [cell.strip() for row in dialect.rows for cell in row]
     dotted = [cell for cell in cells if "." in cell and (is_number(cell) or _GROUPED.fullmatch(cell))]
-    if dialect.separator == ";" and not stated.decimal and dotted and all(map(_GROUPED.fullmatch, dotted)):
+    if dialect.separator == ";" and not options.decimal and dotted and all(map(_GROUPED.fullmatch, dotted)):
         found.append(
             f"the point in {dotted[0]!r} is read as a decimal point, but may mark thousands. "
             'Say which, with csv={"thousands": "."} or csv={"decimal": "."}'
         )
-    if stated.header is None and _is_data(dialect.names, dialect.rows):
+    if options.header is None and _is_data(dialect.names, dialect.rows):
         found.append(
             "the first row is read as the header, but looks like data. "
             'Say which, with csv={"header": False} or csv={"header": True}'
@@ -48,7 +48,7 @@ def _is_data(header: list[str], rows: list[list[str]]) -> bool:
     return 2 * sum(name in column for name, column in pairs) > len(pairs)
 
 
-class Totals:
+class TotalsRow:
     """Sums a few columns piece by piece, to see whether the last row is the total of the others."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Totals:
                 self._sums[index] = self._sums.get(index, 0) + (pc.sum(column).as_py() or 0)
                 self._last[index] = column[-1].as_py()
 
-    def doubts(self) -> Sequence[str]:
+    def warnings(self) -> Sequence[str]:
         totals = [
             math.isclose(2 * last, self._sums[i], rel_tol=1e-4) for i, last in self._last.items() if last
         ]

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, require
 from loader.files.file import File, NoSuchMember
-from loader.files.hdf5 import columns as survey
 from loader.files.hdf5 import pandas as hdf5_pandas
-from loader.files.hdf5.columns import Column, Place
+from loader.files.hdf5.columns import Column, Place, is_group, located, members, other_files, plain_columns
 from loader.files.lru import DECODED
 from loader.files.memory import no_column
 from loader.files.naming import aliases_of, name_columns
@@ -51,13 +50,13 @@ class Hdf5Reader(Reader):
         self._by_name = False
         with self._guarded(), self._open() as root:
             links = _external_links(root)
-            nodes = dict(survey.members(root, links))
-            self._by_name = bool(links) or any(map(survey.other_files, nodes.values()))
+            nodes = dict(members(root, links))
+            self._by_name = bool(links) or any(map(other_files, nodes.values()))
             if not (self._by_name and file.local):
                 self._survey(root, nodes, member)
                 return
         with self._open() as root:
-            self._survey(root, dict(survey.members(root)), member)
+            self._survey(root, dict(members(root)), member)
 
     def narrow(self, named: Sequence[str]) -> None:
         """Of several groups, that of the first column to be named has the default columns."""
@@ -180,7 +179,7 @@ class Hdf5Reader(Reader):
         self, nodes: dict[str, Any], own: set[str], member: str | None
     ) -> tuple[list[Column], list[Column]]:
         """All columns, and those that may be features by default."""
-        groups = (path for path, node in nodes.items() if path in own and survey.is_group(node))
+        groups = (path for path, node in nodes.items() if path in own and is_group(node))
         frames = [path for path in groups if "pandas_type" in nodes[path].attrs and "/meta/" not in path]
         if member is not None and member not in nodes:
             raise NoSuchMember.of(self.name, "key", member, nodes)
@@ -193,15 +192,15 @@ class Hdf5Reader(Reader):
                 f"{self.name}: the file holds {len(frames)} tables; "
                 f"choose one of {listing(frames)} as {self.name}:KEY"
             )
-        columns = [column for path, node in nodes.items() for column in survey.plain_columns(path, node)]
+        columns = [column for path, node in nodes.items() for column in plain_columns(path, node)]
         if member is None:
             places = [(c.group, c.place.dataset) for c in columns if isinstance(c.place, Place)]
             holders = {group for group, dataset in places if dataset in own} or {group for group, _ in places}
             self._choices = sorted(f"/{group}" for group in holders)
             return columns, [column for column in columns if column.group in holders or not holders]
-        if survey.is_group(nodes[member]):
+        if is_group(nodes[member]):
             return columns, [column for column in columns if column.group == member]
-        return columns, survey.plain_columns(member, nodes[member])
+        return columns, plain_columns(member, nodes[member])
 
     def _declare(self, root: Any, columns: dict[str, Column]) -> None:
         self._groups = {name: column.group for name, column in columns.items()}
@@ -232,13 +231,13 @@ class Hdf5Reader(Reader):
 
     def _gap(self, node: Any) -> str:
         """Why a dataset in other files cannot be read. HDF5 would give zeros for what is missing."""
-        sources = survey.other_files(node) if self._by_name else []
+        sources = other_files(node) if self._by_name else []
         if sources and not self.file.local:
             return _REMOTE_LINK
         if self._by_name and self.file.local:
             self._others.setdefault(node.file.filename, File(node.file.filename))
         for name, path in sources:
-            found = survey.located(name, node.file.filename) if path else name
+            found = located(name, node.file.filename) if path else name
             if "%b" in name:  # A pattern, for as many files as there are.
                 continue
             if found is None or not os.path.isfile(found):

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, require
 from loader.files.file import File, NoSuchMember, read_exactly
-from loader.files.lru import METADATA, Recent
+from loader.files.lru import METADATA, LruCache
 from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
-from loader.files.records import Fields
+from loader.files.records import NestedColumns
 from loader.files.root import branches
 from loader.files.root.baskets import Baskets, unpacked
 from loader.files.root.pruning import detached
@@ -22,7 +22,7 @@ from loader.files.root.pruning import detached
 _SEGMENTS = 32
 # uproot's objects for a branch and for each basket, and what is left of a branch in a detached tree.
 _BRANCH_BYTES, _BASKET_BYTES, _STUB_BYTES = 12_000, 60, 400
-_WHOLE_TREES = Recent(2**26)
+_WHOLE_TREES = LruCache(2**26)
 
 
 class _Source:
@@ -75,7 +75,7 @@ class RootReader(Reader):
             self.incidental |= {"index"}
             self.demoted |= {"index"}
         self.demoted -= usual
-        self._fields = Fields(self, stored)
+        self._nested = NestedColumns(self, stored)
         self._clusters = np.unique([0, *edges, tree.num_entries]).astype(np.int64)
         marks = np.linspace(0, self._clusters[-1], _SEGMENTS + 1)
         self._starts = np.unique(self._clusters[np.searchsorted(self._clusters, marks)])
@@ -95,7 +95,7 @@ class RootReader(Reader):
         for start, stop in windows(range(origin + rows.start, origin + rows.stop, rows.step)):
             with self.file.open(exact=True) as stream:
                 table = pa.table([baskets.entries(stream, start, stop) for baskets in held], names)
-            yield start - origin, self._fields.pick(table, columns) if self._is_ttree else table
+            yield start - origin, self._nested.pick(table, columns) if self._is_ttree else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         """A step, and the rest of the baskets or clusters that it ends in."""
@@ -106,7 +106,7 @@ class RootReader(Reader):
 
     def _sources(self, columns: list[str]) -> list[str]:
         """A TTree stores the fields of a leaf list together. An RNTuple stores each by itself."""
-        return self._fields.tops(columns) if self._is_ttree else columns
+        return self._nested.tops(columns) if self._is_ttree else columns
 
     def _parts(self, names: list[str]) -> dict[str, _Part]:
         if not self._is_ttree:

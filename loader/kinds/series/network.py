@@ -14,7 +14,7 @@ from loader.columns.values import is_list, numbers, ragged
 from loader.errors import DataError, warn
 from loader.files import pickles
 from loader.files.csv.dialect import is_number
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 from loader.files.cursor import whole
 from loader.files.file import File
 from loader.files.finding import find, is_path
@@ -68,7 +68,7 @@ class Network:
         if not isinstance(graph, File):
             return _from_array(graph, nodes, "graph")
         if graph.suffix in tabular.CSV_SUFFIXES:
-            reader, headed = tabular.open_guessing_header(graph, partial(_is_header, nodes), Stated())
+            reader, headed = tabular.open_guessing_header(graph, partial(_is_header, nodes), CsvOptions())
             return _from_table(reader, nodes, headed)
         if graph.suffix in PICKLE_SUFFIXES:
             with graph.reading(), graph.contents() as handle:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from loader.columns.values import is_numeric, is_text, numbers, numeric_field, plain
 from loader.errors import DataError, RowError, listing, warn
 from loader.files.csv.dialect import is_number
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 from loader.files.csv.reader import CsvReader
 from loader.files.cursor import whole
 from loader.files.file import File
@@ -26,15 +26,15 @@ def is_table(data: Any) -> bool:
 
 
 def open_guessing_header(
-    file: File, is_header: Callable[[list[str]], bool], stated: Stated
+    file: File, is_header: Callable[[list[str]], bool], options: CsvOptions
 ) -> tuple[Reader, bool]:
     """A CSV file, and whether it has a header. `is_header` judges the first row below any title."""
     with file.reading():
-        reader = CsvReader(file, header=True, stated=stated)
+        reader = CsvReader(file, header=True, options=options)
         row = [
             "" if name in (INDEX_COLUMN, f"column {i}") else name for i, name in enumerate(reader.names, 1)
         ]
-        return (reader, True) if is_header(row) else (CsvReader(file, header=False, stated=stated), False)
+        return (reader, True) if is_header(row) else (CsvReader(file, header=False, options=options), False)
 
 
 def data_columns(reader: Reader) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from loader.columns.values import fixed_shape, is_list, numeric_field
 from loader.errors import DataError
 from loader.files.csv.dialect import is_number
-from loader.files.csv.options import Stated
+from loader.files.csv.options import CsvOptions
 from loader.files.cursor import tables
 from loader.files.file import File, format_suffix
 from loader.files.finding import Entry, find, labelled
@@ -76,10 +76,10 @@ def _open(entry: Entry, csv: Mapping[str, Any] | None) -> Reader:
     file = entry.data
     if not isinstance(file, File):
         return from_object(file)
-    stated = Stated.of({} if csv is None else csv)
-    if file.suffix not in CSV_SUFFIXES or stated.header is not None:
+    options = CsvOptions.of({} if csv is None else csv)
+    if file.suffix not in CSV_SUFFIXES or options.header is not None:
         return open_file(file, entry.member, with_csv(_FORMATS, csv), [_ARRAY])
-    return open_guessing_header(file, partial(_is_header, file), stated)[0]
+    return open_guessing_header(file, partial(_is_header, file), options)[0]
 
 
 def _is_header(file: File, cells: list[str]) -> bool:

@@ -5,7 +5,6 @@ import warnings
 import pytest
 
 import loader
-from loader.files.csv import reader as delimited
 from tests.fakes import one_batch
 
 
@@ -38,15 +37,15 @@ def opened(tmp_path):
     ],
 )
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
-def test_what_is_stated_is_how_the_file_is_read(opened, text, csv, names, name):
+def test_the_options_decide_how_the_file_is_read(opened, text, csv, names, name):
     table = opened(text, name, csv=csv, nan=4)
     assert (table.feature_names, one_batch(table).features.tolist()) == (names, [[1200, 0.5], [3, 4]])
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
-def test_a_stated_encoding_and_escape_hold_across_segments(opened, monkeypatch, encoding):
-    monkeypatch.setattr(delimited, "_SEGMENT_BYTES", 40)
-    monkeypatch.setattr(delimited, "_SEGMENT_LINES", 2)
+def test_a_given_encoding_and_escape_hold_across_segments(opened, monkeypatch, encoding):
+    monkeypatch.setattr("loader.files.csv.reader._SEGMENT_BYTES", 40)
+    monkeypatch.setattr("loader.files.csv.reader._SEGMENT_LINES", 2)
     text = "größe,note\r\n" + "".join(f'{i},"é \\"{i},\nand"\r\n' for i in range(40))
     table = opened(text, encoding=encoding, keep="note", csv={"encoding": encoding, "escape": "\\"})
     assert (table.feature_names, len(table._selection.kind.segment_sizes) > 5) == (["größe"], True)
@@ -62,7 +61,7 @@ def test_a_stated_encoding_and_escape_hold_across_segments(opened, monkeypatch, 
         ('x,note\n1,"say \\"hi\\" twice"\n', '"escape"'),
     ],
 )
-def test_a_doubtful_file_gets_a_warning_that_names_the_cause(opened, text, message):
+def test_an_ambiguous_file_gets_a_warning_that_names_the_cause(opened, text, message):
     with pytest.warns(UserWarning, match=message):
         opened(text, columns=text[: len(text.replace(";", ",").split(",")[0])])
 
@@ -91,6 +90,6 @@ def test_options_that_make_no_sense_are_refused(opened, csv, message):
         opened("1,2\n", csv=csv)
 
 
-def test_thousands_marks_that_are_not_stated_are_named_as_the_cause(opened):
+def test_thousands_marks_that_are_not_given_are_named_as_the_cause(opened):
     with pytest.raises(loader.DataError, match=r"line 2 has '1,200\.5'; .* csv=\{'thousands': ','\}"):
         opened('a,b\n"1,200.5",0.5\n')

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 
 from loader import DataError, Table
-from loader.files.csv import reader as delimited
 from loader.files.csv.reader import CsvReader
 from loader.files.cursor import Cursor, whole
 from loader.files.file import File
@@ -51,8 +50,8 @@ def opened(tmp_path):
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    monkeypatch.setattr(delimited, "_SEGMENT_BYTES", 40)
-    monkeypatch.setattr(delimited, "_SEGMENT_LINES", 2)
+    monkeypatch.setattr("loader.files.csv.reader._SEGMENT_BYTES", 40)
+    monkeypatch.setattr("loader.files.csv.reader._SEGMENT_LINES", 2)
 
 
 @pytest.mark.parametrize("header", [None, True, False])
