@@ -27,6 +27,7 @@ _FILETENSOR_TYPES = {
 _FILETENSOR_PACKED = 0x1E3D4C52
 _MAX_RANK = 32
 _MAX_DEFLATION = 1032  # No deflate stream expands further.
+_HOLDS_OBJECTS = "holds Python objects, which are never loaded"
 
 
 class _Stored(NamedTuple):
@@ -39,12 +40,16 @@ class _Stored(NamedTuple):
     member: str | None = None
 
     @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
     def check(self, available: int) -> "_Stored":
         if self.dtype.hasobject:
-            raise ValueError("it holds Python objects, which are never loaded")
+            raise ValueError(f"it {_HOLDS_OBJECTS}")
         if min(self.shape, default=0) < 0 or 0 in self.shape[1:] or not self.dtype.itemsize:
             raise ValueError(f"its header gives the impossible shape {self.shape}")
         if self.end > available:
@@ -54,9 +59,8 @@ class _Stored(NamedTuple):
         return self
 
     def rows(self, stream: IO[bytes], start: int, stop: int) -> np.ndarray:
-        size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        stream.seek(self.offset + start * size)
-        flat = np.frombuffer(read_exactly(stream, (stop - start) * size), self.dtype)
+        stream.seek(self.offset + start * self.row_bytes)
+        flat = np.frombuffer(read_exactly(stream, (stop - start) * self.row_bytes), self.dtype)
         return flat.reshape((stop - start, *self.shape[1:]), order="F" if self.fortran else "C")
 
 
@@ -96,8 +100,7 @@ class RawReader(Reader):
                 yield start, pa.table([to_arrow(self._values(found, column)) for column in columns], columns)
 
     def row_bytes(self, columns: list[str]) -> int:
-        arrays = (self._arrays[name] for name in {self._places[column][0] for column in columns})
-        return sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
+        return sum(self._arrays[name].row_bytes for name in {self._places[column][0] for column in columns})
 
     def loaded(self) -> Reader:
         """The arrays in memory, where one is in Fortran order and so has no rows to seek to."""
@@ -183,11 +186,10 @@ def open_npz(file: File, member: str | None = None) -> Reader:
                     continue
                 inner.seek(0)
                 array = _npy_header(inner)
+            name = info.filename.removesuffix(".npy")
             if array.dtype.hasobject or 0 in array.shape[1:] or not array.dtype.itemsize:
-                cause = (
-                    "holds Python objects, which are never loaded" if array.dtype.hasobject else "is empty"
-                )
-                faults |= {info.filename.removesuffix(".npy"): cause} if array.shape else {}
+                if array.shape:
+                    faults[name] = _HOLDS_OBJECTS if array.dtype.hasobject else "is empty"
                 continue
             array.check(min(info.file_size, file.size * _MAX_DEFLATION))
             if info.compress_type == zipfile.ZIP_STORED:
@@ -196,7 +198,7 @@ def open_npz(file: File, member: str | None = None) -> Reader:
                 array = array._replace(offset=start + array.offset)
             else:
                 array = array._replace(member=info.filename)
-            arrays[info.filename.removesuffix(".npy")] = array
+            arrays[name] = array
         if not arrays and not faults:
             raise ValueError(f"it is a zip archive of {listing(archive.namelist())}; unpack it, or use gzip")
         if {"format", "shape", "data"} <= arrays.keys():

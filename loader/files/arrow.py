@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loader.fields.block import offsets_of, owner
 from loader.files import buffers
 from loader.files.file import File
 from loader.files.memory import from_table, pandas_index
@@ -60,7 +61,7 @@ class _Layout:
             if ((spans[:, 0] < 0) | (spans.sum(axis=1) > file.size)).any() or not (number or spans.any()):
                 return None
             layout.sizes.append(len(batch))
-            layout._places.append((spans, np.cumsum([0, *map(len, found)]) // 2))
+            layout._places.append((spans, offsets_of(list(map(len, found))) // 2))
             for index, column in enumerate(batch.columns):
                 if isinstance(column, pa.DictionaryArray) and layout.known[index]:
                     words = column.dictionary
@@ -93,33 +94,20 @@ class ArrowReader(Reader):
         self.sequential = layout is None
         if layout is None:
             with file.native() as source:
-                batches = self._batches(source, list(range(len(stored)))[-1:])
+                batches = _open_columns(source, list(range(len(stored)))[-1:])
                 self._sizes = [len(batches.get_batch(index)) for index in range(batches.num_record_batches)]
         else:
             self._sizes = layout.sizes
-        self._firsts = np.cumsum([0, *self._sizes])
+        self._firsts = offsets_of(self._sizes)
         self.segments = [sum(self._sizes)] if stream else self._sizes
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         names = self._nested.tops(columns)
-        indices = [self._stored.get_field_index(name) for name in names]
         with self.file.native() as source:
-            for batch, first, part in self._stretches(segment, rows):
-                if self._layout and all(self._layout.known[index] for index in indices):
-                    for start, stop in windows(part):
-                        arrays = [
-                            self._layout.read(
-                                source, batch, i, self._stored.field(i).type, range(start, stop)
-                            )
-                            for i in indices
-                        ]
-                        yield first + start, self._checked(pa.table(arrays, names), columns)
-                else:
-                    table = self._whole(source, batch, indices).select(names)
-                    yield (
-                        first + part.start,
-                        self._checked(table.slice(part.start, part.stop - part.start), columns),
-                    )
+            for batch, first, part in self._batch_ranges(segment, rows):
+                for start, table in self._scan_batch(source, batch, names, part):
+                    table.validate(full=True)
+                    yield first + start, self._nested.pick(table, columns)
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         return super().cursor_bytes(segment, columns, self.segments[segment] if self.sequential else step)
@@ -132,42 +120,44 @@ class ArrowReader(Reader):
 
     def _value_range(self, segment: int, column: str) -> Hashable:
         size = self.segments[segment]
-        chunks = (
-            [table.column(0).chunk(0) for _, table in self.scan(segment, [column], range(0, size, size))]
-            if size
-            else []
-        )
-        return tuple(pc.min_max(pa.chunked_array(chunks, self.schema.field(column).type)).as_py().values())
+        if not size:
+            return None, None
+        [(_, table)] = self.scan(segment, [column], range(0, size, size))
+        return tuple(pc.min_max(table.column(0)).as_py().values())
 
-    def _stretches(self, segment: int, rows: range) -> Iterator[tuple[int, int, range]]:
+    def _batch_ranges(self, segment: int, rows: range) -> Iterator[tuple[int, int, range]]:
         """For each batch with some of these rows: its number, its first row, and those rows within it."""
         if not self._stream:
             yield segment, 0, rows
             return
-        for batch in range(int(np.searchsorted(self._firsts, rows.start, "right")) - 1, len(self._sizes)):
+        for batch in range(owner(self._firsts, rows.start), len(self._sizes)):
             first = int(self._firsts[batch])
             if first >= rows.stop:
                 return
-            yield (
-                batch,
-                first,
-                range(max(rows.start - first, 0), min(rows.stop - first, self._sizes[batch]), rows.step),
-            )
+            stop = min(rows.stop - first, self._sizes[batch])
+            yield batch, first, range(max(rows.start - first, 0), stop, rows.step)
 
-    def _checked(self, table: pa.Table, columns: list[str]) -> pa.Table:
-        table.validate(full=True)
-        return self._nested.pick(table, columns)
+    def _scan_batch(self, source: pa.NativeFile, batch: int, names: list[str], rows: range) -> Scan:
+        """Rows of stored columns, not yet validated: in steps if the layout allows, or else all at once."""
+        layout, indices = self._layout, [self._stored.get_field_index(name) for name in names]
+        if layout and all(layout.known[index] for index in indices):
+            columns = [(index, self._stored.field(index).type) for index in indices]
+            for start, stop in windows(rows):
+                arrays = [layout.read(source, batch, i, kind, range(start, stop)) for i, kind in columns]
+                yield start, pa.table(arrays, names)
+        else:
+            table = self._whole(source, batch, indices).select(names)
+            yield rows.start, table.slice(rows.start, rows.stop - rows.start)
 
     def _whole(self, source: pa.NativeFile, batch: int, indices: list[int]) -> pa.Table:
         source.seek(0)
         if self._stream:
             found = next(islice(pa.ipc.open_stream(source, options=_OPTIONS), batch, None))
         else:
-            found = self._batches(source, indices).get_batch(batch)
+            found = _open_columns(source, indices).get_batch(batch)
         found.validate()
         return pa.Table.from_batches([found])
 
-    def _batches(self, source: pa.NativeFile, indices: list[int]) -> pa.ipc.RecordBatchFileReader:
-        return pa.ipc.open_file(
-            source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices)
-        )
+
+def _open_columns(source: pa.NativeFile, indices: list[int]) -> pa.ipc.RecordBatchFileReader:
+    return pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from loader.files.records import storage
+from loader.files.records import children, storage
 
 _OFFSETS = {
     pa.string().id: np.int32,
@@ -32,7 +32,7 @@ def is_sliceable(kind: pa.DataType) -> bool:
 def _is_plain(kind: pa.DataType) -> bool:
     kind = storage(kind)
     if kind.id in _OFFSETS or isinstance(kind, pa.StructType | pa.FixedSizeListType):
-        return all(_is_plain(kind.field(index).type) for index in range(kind.num_fields))
+        return all(map(_is_plain, children(kind)))
     return bool(pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType) or kind == pa.null())
 
 
@@ -53,28 +53,28 @@ def read(
         return pa.nulls(stop - start)
     first = start - start % 8 if validity[1] or kind == pa.bool_() else start  # Bits are read in whole bytes.
     buffers = [_bytes(source, validity, first // 8, (stop + 7) // 8) if validity[1] else None]
-    children = None
+    inner = None
     if kind.id in _OFFSETS:
         width = np.dtype(_OFFSETS[kind.id]).itemsize
-        found = _bytes(
-            source, next(spans), first * width, (stop + 1) * width if stop > first else first * width
-        )
-        offsets = np.frombuffer(found if stop > first else bytes(width), _OFFSETS[kind.id])
+        span = next(spans)
+        # An array without rows need not store any offset.
+        found = _bytes(source, span, first * width, (stop + 1) * width) if stop > first else bytes(width)
+        offsets = np.frombuffer(found, _OFFSETS[kind.id])
         buffers.append(pa.py_buffer(offsets - offsets[0]))
         if kind.num_fields:
-            children = [read(source, kind.value_type, spans, int(offsets[0]), int(offsets[-1]))]
+            inner = [read(source, kind.value_type, spans, int(offsets[0]), int(offsets[-1]))]
         else:
             buffers.append(_bytes(source, next(spans), int(offsets[0]), int(offsets[-1])))
     elif isinstance(kind, pa.FixedSizeListType):
-        children = [read(source, kind.value_type, spans, first * kind.list_size, stop * kind.list_size)]
+        inner = [read(source, kind.value_type, spans, first * kind.list_size, stop * kind.list_size)]
     elif isinstance(kind, pa.StructType):
-        children = [read(source, field.type, spans, first, stop) for field in kind]
+        inner = [read(source, field.type, spans, first, stop) for field in kind]
     elif kind.id in _VIEWS:
         buffers += _views(source, spans, first, stop)
     else:
         bits = kind.bit_width
         buffers.append(_bytes(source, next(spans), first * bits // 8, (stop * bits + 7) // 8))
-    return pa.Array.from_buffers(kind, stop - start, buffers, offset=start - first, children=children)
+    return pa.Array.from_buffers(kind, stop - start, buffers, offset=start - first, children=inner)
 
 
 def _views(source: pa.NativeFile, spans: Iterator[list[int]], start: int, stop: int) -> list[pa.Buffer]:

@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -48,13 +49,14 @@ def _are_paths(source: Any) -> bool:
     )
 
 
+def _maps_all(source: Any, test: Callable[[Any, Any], bool]) -> bool:
+    """Whether the source is a mapping that is not empty, and each key and value pass the test."""
+    return isinstance(source, Mapping) and bool(source) and all(test(*item) for item in source.items())
+
+
 def labelled(source: Any) -> list[tuple[Any, Any]]:
     """Each path, or the data in memory, with its label from a mapping or `None`."""
-    if (
-        isinstance(source, Mapping)
-        and source
-        and all(_are_paths(k) and np.isscalar(v) for k, v in source.items())
-    ):
+    if _maps_all(source, lambda paths, label: _are_paths(paths) and np.isscalar(label)):
         for name, label in source.items():
             if np.asarray(label).dtype.kind not in "biuf" or not np.isfinite(label):
                 hint = (
@@ -94,11 +96,7 @@ def find(source: Any, suffixes: Collection[str]) -> list[Entry]:
 
 def find_with_constants(source: Any, suffixes: Collection[str]) -> list[Found]:
     """The same, where a mapping's values may be dicts of constant columns."""
-    if (
-        isinstance(source, Mapping)
-        and source
-        and all(_is_file_with_list(*item, suffixes) for item in source.items())
-    ):
+    if _maps_all(source, partial(_is_file_with_list, suffixes=suffixes)):
         warn(
             "The source is read as a dict of columns, though its keys look like files. To give files several "
             "constants, write a dict for each, such as {'label': 1, 'weight': 0.1}."
@@ -190,9 +188,9 @@ def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
     with blamed_on(url):
         system, path = remote(url)
         found = patiently(lambda: sorted(system.glob(path)) if "*" in url else system.find(path))
-    if "*" not in url and found == [path]:  # A file with a suffix of its own, such as x.root.1.
-        return [url]
     if "*" not in url:
+        if found == [path]:  # A file with a suffix of its own, such as x.root.1.
+            return [url]
         inside = [name.removeprefix(path.rstrip("/") + "/") for name in found]
         found = [f"{path.rstrip('/')}/{name}" for name in _data_files(url, inside, suffixes)]
     if not found:

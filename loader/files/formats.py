@@ -48,6 +48,7 @@ _ADVICE = {
         [".json", ".jsonl"], "JSON is not read here; pass pandas.read_json(...), or save as Parquet"
     ),
 }
+_CSV_HINT = '. If it is CSV, pass csv={} or its details, as in csv={"delimiter": " "}'
 _SEEKING = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)
 
 
@@ -68,9 +69,7 @@ def open_file(file: File, member: str | None, formats: Formats, named: Sequence[
             raise ValueError("the file is empty")
         suffix = file.suffix if file.suffix in formats else _suffix_for(file, formats)
         if suffix not in formats:
-            hint = '. If it is CSV, pass csv={} or its details, as in csv={"delimiter": " "}' * (
-                ".csv" in formats
-            )
+            hint = _CSV_HINT if ".csv" in formats else ""
             raise DataError(
                 f"{file.name}: not a format that is read here: {', '.join(sorted(formats))}{hint}"
             )

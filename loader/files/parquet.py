@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from loader.files.file import File
 from loader.files.lru import METADATA
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan, shared
-from loader.files.records import NestedColumns, record_in, storage
+from loader.files.records import FieldPath, NestedColumns, children, record_in
 
 _PAGE_BYTES = 2**20  # Where the usual writers end a page.
 _PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
@@ -71,12 +72,12 @@ class ParquetReader(Reader):
         """The positions in a row group of each column's chunks, and the bytes of a row in each, or 0."""
 
         def find() -> tuple[tuple[dict[str, range], np.ndarray], int]:
-            spans, schema = dict(_spans((), list(self._stored), 0)), _leaves_of(_footer(self.file))
+            spans, schema = dict(_spans((), self._stored, 0)), _leaves_of(_footer(self.file))
             leaves = map(schema.column, range(len(schema)))
             widths = [
                 0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
             ]
-            places = {name: spans[self._nested.paths.get(name, (name,))] for name in self.schema.names}
+            places = {name: spans[self._nested.path(name)] for name in self.schema.names}
             return (places, np.array(widths)), 200 * len(places)
 
         return METADATA.get(self._stored, "leaves", find)
@@ -84,8 +85,8 @@ class ParquetReader(Reader):
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         _, window = self._plan(segment, columns, rows.step)
         if window is None:
-            with self.file.native() as source:
-                yield from self._steps(self._open(source), segment, columns, rows.step)
+            with self._open() as parquet:
+                yield from self._steps(parquet, segment, columns, rows.step)
         elif window >= self.segments[segment]:
             yield 0, self._whole(segment, columns)
         else:
@@ -106,8 +107,7 @@ class ParquetReader(Reader):
 
     def _try_chunks(self, column: str) -> None:
         """Read a value of each row group. That raises where asking the footer would abort the process."""
-        with self.file.native() as source:
-            parquet = self._open(source)
+        with self._open() as parquet:
             for group in range(len(self.segments)):
                 next(parquet.iter_batches(1, [group], [column], use_threads=False), None)
 
@@ -115,15 +115,17 @@ class ParquetReader(Reader):
     def _buffer_bytes(self) -> int:
         return 2**16 if self.file.local else 2**20
 
-    def _open(self, source: pa.NativeFile) -> pq.ParquetFile:
-        return pq.ParquetFile(
-            source,
-            metadata=_footer(self.file),
-            read_dictionary=[name for name in self.coded if self._is_plain_text(name)],
-            buffer_size=self._buffer_bytes,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with self.file.native() as source:
+            yield pq.ParquetFile(
+                source,
+                metadata=_footer(self.file),
+                read_dictionary=[name for name in self.coded if self._is_plain_text(name)],
+                buffer_size=self._buffer_bytes,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
 
     def _is_plain_text(self, name: str) -> bool:
         index = self._stored.get_field_index(name)
@@ -131,14 +133,11 @@ class ParquetReader(Reader):
 
     def _whole(self, segment: int, columns: list[str]) -> pa.Table:
         """A few columns at a time, because pyarrow frees their pages only at the end of a call."""
-        with self.file.native() as source:
-            parquet = self._open(source)
-            parts = [
-                self._picked(
-                    parquet.read_row_group(segment, self._selectors(group), use_threads=False), group
-                )
-                for group in _groups(columns, _COLUMNS_AT_ONCE)
-            ]
+        parts = []
+        with self._open() as parquet:
+            for group in _groups(columns, _COLUMNS_AT_ONCE):
+                table = parquet.read_row_group(segment, self._selectors(group), use_threads=False)
+                parts.append(self._picked(table, group))
         return _side_by_side(parts)
 
     def _steps(self, parquet: pq.ParquetFile, segment: int, columns: list[str], step: int) -> Scan:
@@ -150,8 +149,7 @@ class ParquetReader(Reader):
     def _window(self, segment: int, columns: list[str], rows: range) -> Scan:
         """A few columns at a time, each decoded from its start, since pyarrow cannot seek in a row group."""
         held = []
-        with self.file.native() as source:
-            parquet = self._open(source)
+        with self._open() as parquet:
             for group in _groups(columns, _COLUMNS_IN_A_PASS):
                 held.append(deque(_cut(self._steps(parquet, segment, group, rows.step), rows)))
         for first in rows[: len(held[0])]:
@@ -164,7 +162,7 @@ class ParquetReader(Reader):
         """
         found = []
         for name in columns:
-            top, *path = self._nested.paths.get(name, (name,))
+            top, *path = self._nested.path(name)
             if path and not _has_extension(self._stored.field(top).type):
                 found += [_leaves_of(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]]
             else:
@@ -231,26 +229,18 @@ def _cut(scan: Scan, rows: range) -> Iterator[pa.Table]:
         yield pa.concat_tables(parts)
 
 
-def _children(kind: pa.DataType) -> list[pa.Field]:
-    return [storage(kind).field(index) for index in range(storage(kind).num_fields)]
-
-
 def _leaf_count(kind: pa.DataType) -> int:
-    return sum(_leaf_count(child.type) for child in _children(kind)) or 1
+    return sum(map(_leaf_count, children(kind))) or 1
 
 
 def _has_extension(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.BaseExtensionType) or any(
-        _has_extension(child.type) for child in _children(kind)
-    )
+    return isinstance(kind, pa.BaseExtensionType) or any(map(_has_extension, children(kind)))
 
 
-def _spans(
-    path: tuple[str, ...], fields: list[pa.Field], first: int
-) -> Iterator[tuple[tuple[str, ...], range]]:
+def _spans(path: FieldPath, fields: Iterable[pa.Field], first: int) -> Iterator[tuple[FieldPath, range]]:
     """The path of each field and of all below it, with the positions of its leaves."""
     for field in fields:
         span = range(first, first + _leaf_count(field.type))
         yield (*path, field.name), span
-        yield from _spans((*path, field.name), list(record_in(field.type) or ()), first)
+        yield from _spans((*path, field.name), record_in(field.type) or (), first)
         first = span.stop

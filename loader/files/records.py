@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from loader.files.reader import Reader, shared
 
-_Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _WRAPPERS = (*_LISTS, pa.StructType, pa.DictionaryType, pa.BaseExtensionType)
 # Few of pyarrow's functions take these, which polars writes.
@@ -18,7 +18,7 @@ class NestedColumns:
     """Gives a reader the columns of a stored schema, and makes them out of stored tables."""
 
     def __init__(self, reader: Reader, stored: pa.Schema) -> None:
-        self.paths: dict[str, _Path] = {}  # Of the columns that are not just as stored.
+        self.paths: dict[str, FieldPath] = {}  # Of the columns that are not just as stored.
         self._casts: dict[str, pa.DataType] = {}
         reader.schema = stored = shared(stored)
         if not any(isinstance(kind, _WRAPPERS) or kind.id in _VIEWS for kind in stored.types):
@@ -28,33 +28,38 @@ class NestedColumns:
         for top in stored:
             for path, kind in _members((top.name,), top.type):
                 name = ".".join(filter(None, path))
-                if len(path) > 1 and name in taken:
+                nested, usable = len(path) > 1, _without_views(kind)
+                if nested and name in taken:
                     continue
-                fields.append(pa.field(name, _without_views(kind), top.nullable or len(path) > 1))
-                if len(path) > 1 or fields[-1].type != kind:
+                fields.append(pa.field(name, usable, top.nullable or nested))
+                if nested or usable != kind:
                     self.paths[name] = path
-                if fields[-1].type != kind:
-                    self._casts[name] = fields[-1].type
-                if record_in(kind) or (len(path) > 1 and top.name in incidental):
+                if usable != kind:
+                    self._casts[name] = usable
+                if record_in(kind) or (nested and top.name in incidental):
                     reader.incidental |= {name}
-                if top.name in unlisted and len(path) > 1:
+                if nested and top.name in unlisted:
                     reader.unlisted = reader.unlisted - {top.name} | {name}
-                if len(path) > 1 and path[-1] != name:
+                if nested and path[-1] != name:
                     aliases.setdefault(path[-1], []).append(name)
         reader.schema = shared(pa.schema(fields, stored.metadata))
         known = {name.casefold() for name in taken}
         reader.aliases = {**{k: v for k, v in aliases.items() if k.casefold() not in known}, **reader.aliases}
 
+    def path(self, name: str) -> FieldPath:
+        """The stored column that holds a column, followed by the fields that lead to it."""
+        return self.paths.get(name, (name,))
+
     def tops(self, columns: Sequence[str]) -> list[str]:
         """The stored columns that hold these."""
-        return list(dict.fromkeys(self.paths.get(name, (name,))[0] for name in columns))
+        return list(dict.fromkeys(self.path(name)[0] for name in columns))
 
     def pick(self, table: pa.Table, columns: list[str]) -> pa.Table:
         if self.paths.keys().isdisjoint(columns):
             return table
         found = []
         for name in columns:
-            top, *path = self.paths.get(name, (name,))
+            top, *path = self.path(name)
             column = table[top]
             if path:
                 column = pa.chunked_array([_member(chunk, path) for chunk in column.chunks])
@@ -66,6 +71,12 @@ def storage(kind: pa.DataType) -> pa.DataType:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
+def children(kind: pa.DataType) -> list[pa.DataType]:
+    """The types directly inside a list or record."""
+    kind = storage(kind)
+    return [kind.field(index).type for index in range(kind.num_fields)]
+
+
 def record_in(kind: pa.DataType) -> pa.StructType | None:
     """The record at the bottom of any lists."""
     kind = storage(kind)
@@ -74,7 +85,7 @@ def record_in(kind: pa.DataType) -> pa.StructType | None:
     return kind if isinstance(kind, pa.StructType) else None
 
 
-def _members(path: _Path, kind: pa.DataType) -> Iterator[tuple[_Path, pa.DataType]]:
+def _members(path: FieldPath, kind: pa.DataType) -> Iterator[tuple[FieldPath, pa.DataType]]:
     yield path, kind
     for field in record_in(kind) or ():
         yield from _members((*path, field.name), _wrapped_as(kind, field.type))
@@ -83,12 +94,12 @@ def _members(path: _Path, kind: pa.DataType) -> Iterator[tuple[_Path, pa.DataTyp
 def _wrapped_as(outer: pa.DataType, item: pa.DataType) -> pa.DataType:
     """`item` in the lists that `outer` has around its record."""
     outer = storage(outer)
-    if not isinstance(outer, _LISTS):
-        return item
-    inner = _wrapped_as(outer.value_type, item)
-    return (
-        pa.list_(inner, outer.list_size) if isinstance(outer, pa.FixedSizeListType) else pa.large_list(inner)
-    )
+    return _list_like(outer, _wrapped_as(outer.value_type, item)) if isinstance(outer, _LISTS) else item
+
+
+def _list_like(kind: pa.DataType, item: pa.DataType) -> pa.DataType:
+    """A list of `item`, with the fixed size of the list `kind` if that has one."""
+    return pa.list_(item, kind.list_size) if isinstance(kind, pa.FixedSizeListType) else pa.large_list(item)
 
 
 def _member(array: pa.Array, path: Sequence[str]) -> pa.Array:
@@ -112,7 +123,5 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.DictionaryType) and kind.value_type.id in _VIEWS:
         return pa.dictionary(kind.index_type, _VIEWS[kind.value_type.id], kind.ordered)
     if isinstance(kind, _LISTS) and (item := _without_views(kind.value_type)) != kind.value_type:
-        return (
-            pa.list_(item, kind.list_size) if isinstance(kind, pa.FixedSizeListType) else pa.large_list(item)
-        )
+        return _list_like(kind, item)
     return _VIEWS.get(kind.id, kind)

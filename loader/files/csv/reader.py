@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,9 +24,18 @@ _HEAD_BYTES = 2**17
 _QUOTED = rb'(?<![^\r\n%s])"(?:[^"]+|"")*+'
 _NULLS = ["", " ", "NA", "N/A", "n/a", "#N/A", "NULL", "null"]
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d+)?")
-_WHOLE_OR_EMPTY = (pa.int64(), pa.uint64(), pa.null())
+_INTEGER_OR_EMPTY = (pa.int64(), pa.uint64(), pa.null())
 _NO_OPTIONS = CsvOptions()
 _ESCAPE_ADVICE = '. If backslashes escape its quotes, as Spark writes them, pass csv={"escape": "\\\\"}'
+
+
+class _Piece(NamedTuple):
+    """Whole rows that are parsed together. `start` and `length` are for the file's `seek` and `read`."""
+
+    start: int
+    length: int
+    line: int
+    rows: int
 
 
 class CsvReader(Reader):
@@ -47,83 +56,87 @@ class CsvReader(Reader):
         self._given = options != _NO_OPTIONS
         self._options = options._replace(header=header)
         self._nulls = _NULLS if options.nulls is None else [*_NULLS[:2], *options.nulls]
-        totals = TotalsRow()
-        with self._contents() as stream:
-            head = _head(stream)
+        with self._contents() as handle:
+            head = _head(handle)
             dialect = sniff(self.name, head, self._options)
             messages = head_warnings(dialect, self._options)
             if options.escape is None and _has_escaped_quote(head, dialect.separator):
                 messages.append(f"its text has backslashes before quotes{_ESCAPE_ADVICE}")
             self._dialect = dialect._replace(rows=[])
+            # pyarrow knows the columns by position, since their names may be empty or repeated.
             self._keys = [str(i) for i in range(len(dialect.names))]
             self._blank = _blank_rows(dialect.separator, len(self._keys))
-            self._pieces: list[tuple[int, int, int]] = []  # The position, length and line of each.
-            self._sizes: list[int] = []
-            types = [pa.null()] * len(self._keys)
-            stream.seek(0)
-            stream.read(self._length(head[: dialect.start]))
-            start, line = stream.tell(), dialect.line
-            for data in _whole_records(stream, self._options):
-                self._pieces.append((start, self._length(data), line))
-                self._check_quotes(data, line)
-                table = self._parse(data, line)
-                self._sizes.append(len(table))
-                totals.add(table)
-                found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
-                types = list(map(_wider, types, found))
-                start, line = stream.tell(), line + len(data.splitlines())
-        for message in [*messages, *(totals.warnings() if header is not False else ())]:
+            handle.seek(0)
+            handle.read(self._length(head[: dialect.start]))
+            totals = TotalsRow()
+            self._pieces, types = self._index(handle, totals)
+        if header is not False:
+            messages += totals.warnings()
+        for message in messages:
             warn(f"{self.name}: {message}.")
-        self.segments = [sum(self._sizes)] if file.gzipped else self._sizes
-        self._whole = {key for key, kind in zip(self._keys, types, strict=True) if kind in _WHOLE_OR_EMPTY}
-        self._types = {
-            key: pa.float64() if kind == pa.null() else kind
-            for key, kind in zip(self._keys, types, strict=True)
-        }
+        sizes = [piece.rows for piece in self._pieces]
+        self.segments = [sum(sizes)] if file.gzipped else sizes
+        self._set_schema(types)
+
+    def _index(self, handle: IO[bytes], totals: TotalsRow) -> tuple[list[_Piece], list[pa.DataType]]:
+        """Parse all rows. Returns the pieces, and for each column the type that holds all its values."""
+        pieces, types = [], [pa.null()] * len(self._keys)
+        start, line = handle.tell(), self._dialect.line
+        for data in _whole_records(handle, self._options):
+            self._check_quotes(data, line)
+            table = self._parse(data, line)
+            pieces.append(_Piece(start, self._length(data), line, len(table)))
+            totals.add(table)
+            found = [self._exact_type(data, line, key, table[key]) for key in self._keys]
+            types = list(map(_wider, types, found))
+            start, line = handle.tell(), line + len(data.splitlines())
+        return pieces, types
+
+    def _set_schema(self, types: list[pa.DataType]) -> None:
         # A nameless first column is an index. A nameless empty one comes from separators that end the lines.
-        names = [
-            name or (f"column {i + 1}" if i else INDEX_COLUMN) for i, name in enumerate(self._dialect.names)
-        ]
+        given, headless = self._dialect.names, self._options.header is False
+        names = [name or (f"column {i + 1}" if i else INDEX_COLUMN) for i, name in enumerate(given)]
         _, first_row = next(self._records(), (0, [""] * len(names)))
         kept = [
             i
-            for i, name in enumerate(self._dialect.names)
+            for i, name in enumerate(given)
             if types[i] != pa.null()
             or first_row[i].strip()
-            or (name and (header is not False or options.names))
+            or (name and (not headless or self._options.names))
         ]
-        kept = list(range(max(kept, default=-1) + 1)) if header is False else kept
+        kept = list(range(max(kept, default=-1) + 1)) if headless else kept
         self._key_of = {names[i]: self._keys[i] for i in kept}
-        self.schema = pa.schema([(names[i], self._types[self._keys[i]]) for i in kept])
+        self._integer_keys = {self._keys[i] for i in kept if types[i] in _INTEGER_OR_EMPTY}
+        self.schema = pa.schema(
+            [(names[i], pa.float64() if types[i] == pa.null() else types[i]) for i in kept]
+        )
         self.incidental = frozenset([INDEX_COLUMN])
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
-        types = {self._key_of[name]: self._types[self._key_of[name]] for name in columns}
+        types = {self._key_of[name]: self.schema.field(name).type for name in columns}
         first = 0
-        for piece, data in enumerate(self._bytes_from(segment), segment):
-            if first + self._sizes[piece] > rows.start:
-                table = self._parse(data, self._pieces[piece][2], types, self._sizes[piece])
+        for piece, data in self._read_pieces(segment):
+            if first + piece.rows > rows.start:
+                table = self._parse(data, piece.line, types, piece.rows)
                 yield first, table.select(list(types)).rename_columns(columns)
-            first += self._sizes[piece]
+            first += piece.rows
 
     def to_text(self, columns: list[str], pattern: str) -> None:
         """Make text of those columns of integers, or of no values, in which a cell has this pattern."""
-        left = {self._key_of[name]: name for name in columns if self._key_of[name] in self._whole}
-        for piece, data in enumerate(self._bytes_from(0) if left and self._pieces else ()):
-            table = self._parse(
-                data, self._pieces[piece][2], dict.fromkeys(left, pa.string()), self._sizes[piece]
-            )
+        left = {self._key_of[name]: name for name in columns if self._key_of[name] in self._integer_keys}
+        for piece, data in self._read_pieces() if left else ():
+            table = self._parse(data, piece.line, dict.fromkeys(left, pa.string()), piece.rows)
             for key in [key for key in left if pc.any(pc.match_substring_regex(table[key], pattern)).as_py()]:
-                name, self._types[key] = left.pop(key), pa.string()
-                self._whole.remove(key)
+                name = left.pop(key)
+                self._integer_keys.remove(key)
                 self.schema = self.schema.set(self.schema.get_field_index(name), pa.field(name, pa.string()))
             if not left:
                 break
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
-        """A piece of the text, and its values."""
-        piece = 0 if self.file.gzipped else segment
-        return self._pieces[piece][1] + super().cursor_bytes(segment, columns, self._sizes[piece])
+        """A scan holds one piece, both as text and parsed."""
+        piece = self._pieces[segment]
+        return piece.length + super().cursor_bytes(segment, columns, piece.rows)
 
     def place(self, row: int) -> str:
         for number, (line, _) in enumerate(self._records()):
@@ -157,20 +170,22 @@ class CsvReader(Reader):
         """What to ask the stream for, to get this."""
         return len(data.decode() if self._options.encoding else data)
 
-    def _bytes_from(self, piece: int) -> Iterator[bytes]:
-        with self._contents() as stream:
-            stream.seek(self._pieces[piece][0])
-            for _, size, _ in self._pieces[piece:]:
-                data = stream.read(size)
-                if len(data) < size:
+    def _read_pieces(self, first: int = 0) -> Iterator[tuple[_Piece, bytes]]:
+        if not self._pieces:
+            return
+        with self._contents() as handle:
+            handle.seek(self._pieces[first].start)
+            for piece in self._pieces[first:]:
+                data = handle.read(piece.length)
+                if len(data) < piece.length:
                     raise EOFError("the file ends early")
-                yield data
+                yield piece, data
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line and cells of each row: slow, and only for error messages. A very long cell ends them."""
         with suppress(csv.Error):
-            for (_, _, line), data in zip(self._pieces, self._bytes_from(0), strict=False):
-                yield from self._records_in(data, line)
+            for piece, data in self._read_pieces():
+                yield from self._records_in(data, piece.line)
 
     def _records_in(self, data: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
         lines = (raw.decode(errors="replace") for raw in data.splitlines(keepends=True))

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -67,7 +66,7 @@ class TotalsRow:
                 self._sums[index] = self._sums.get(index, 0) + (pc.sum(column).as_py() or 0)
                 self._last[index] = column[-1].as_py()
 
-    def warnings(self) -> Sequence[str]:
+    def warnings(self) -> list[str]:
         totals = [
             math.isclose(2 * last, self._sums[i], rel_tol=1e-4) for i, last in self._last.items() if last
         ]

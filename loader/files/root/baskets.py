@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.errors import require
+from loader.fields.block import offsets_of
 from loader.files.file import read_exactly
 from loader.files.memory import to_arrow
 from loader.files.root import branches
@@ -94,7 +95,7 @@ class Baskets:
         if counter is None:
             raise ValueError("a basket of lists has neither offsets nor a counter")
         counts = counter.array(entry_start=self._first, entry_stop=self._end, library="np")
-        return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]) * dtype.itemsize
+        return offsets_of(counts) * dtype.itemsize
 
 
 def _lists(data: np.ndarray, places: np.ndarray, dtype: np.dtype, header: int) -> pa.Array:

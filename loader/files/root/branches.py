@@ -63,22 +63,22 @@ def _tried(find: Any, branch: Any) -> pa.DataType | None:
         return None
 
 
-def _items(branch: Any) -> tuple[np.dtype | None, bool]:
-    """The type of a branch's numbers, and whether an entry is a list of them."""
+def _item(branch: Any) -> tuple[Any, bool]:
+    """uproot's interpretation of a branch's items, or `None` unless they are numerical; and if in lists."""
     uproot = require("uproot", "root")
     jagged = isinstance(branch.interpretation, uproot.AsJagged)
     item = branch.interpretation.content if jagged else branch.interpretation
-    return item.to_dtype if isinstance(item, uproot.interpretation.numerical.Numerical) else None, jagged
+    return item if isinstance(item, uproot.interpretation.numerical.Numerical) else None, jagged
 
 
 def _plain_type(branch: Any) -> pa.DataType | None:
     """Numbers, lists of numbers, or text."""
     if isinstance(branch.interpretation, require("uproot", "root").AsStrings):
         return pa.large_string()
-    dtype, jagged = _items(branch)
-    if dtype is None or dtype.base.names:
+    item, jagged = _item(branch)
+    if item is None or item.to_dtype.base.names:
         return None
-    kind = to_arrow(np.empty(0, dtype)).type
+    kind = to_arrow(np.empty(0, item.to_dtype)).type
     return pa.large_list(kind) if jagged else kind
 
 
@@ -97,11 +97,9 @@ def _record(meaning: Any) -> pa.DataType:
 
 def _nested_type(branch: Any) -> pa.DataType | None:
     """A leaf list, objects of fixed size such as TLorentzVector, or vectors of vectors."""
-    dtype, jagged = _items(branch)
-    if dtype is not None and dtype.names:
-        meaning = branch.interpretation.content if jagged else branch.interpretation
-        record = _record(meaning)
-        return pa.large_list(record) if jagged else record
+    item, jagged = _item(branch)
+    if item is not None and item.to_dtype.names:
+        return pa.large_list(_record(item)) if jagged else _record(item)
     if not (match := _NESTED_VECTOR.fullmatch(branch.typename.replace(" ", ""))):
         return None
     kind = pa.large_string() if match[2] == "std::string" else pa.type_for_alias(match[2].removesuffix("_t"))

@@ -99,9 +99,8 @@ class RootReader(Reader):
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         """A step, and the rest of the baskets or clusters that it ends in."""
-        longest = max(
-            (np.diff(part.edges).max() for part in self._parts(self._sources(columns)).values()), default=0
-        )
+        parts = self._parts(self._sources(columns)).values()
+        longest = max((np.diff(part.edges).max() for part in parts), default=0)
         return super().cursor_bytes(segment, columns, step + int(longest)) + _BRANCH_BYTES * len(columns)
 
     def _sources(self, columns: list[str]) -> list[str]:
@@ -143,9 +142,8 @@ class RootReader(Reader):
             raise NoSuchMember.of(self.name, "tree", self._key, trees)
         if self._key is None and len(trees) != 1:
             advice = f"choose one of {listing(trees)} as {self.name}:TREE"
-            advice = (
-                advice if trees else "to skip such files, name the tree with a question mark: *.root:Events?"
-            )
+            if not trees:
+                advice = "to skip such files, name the tree with a question mark: *.root:Events?"
             raise DataError(f"{self.name}: the file holds {len(trees)} trees; {advice}")
         return self._key or trees[0]
 
@@ -156,9 +154,8 @@ class RootReader(Reader):
                 stream.seek(link.locator.offset)
                 stored = np.frombuffer(read_exactly(stream, link.locator.num_bytes), np.uint8)
                 data = unpacked(tree.file, stored, link.env_uncomp_size).tobytes()
-                if require("xxhash", "root").xxh3_64_intdigest(data[:-8]) != int.from_bytes(
-                    data[-8:], "little"
-                ):
+                checksum = int.from_bytes(data[-8:], "little")
+                if require("xxhash", "root").xxh3_64_intdigest(data[:-8]) != checksum:
                     raise ValueError("its list of pages is damaged")
 
     def _survey_fields(self, tree: Any) -> pa.Schema:
