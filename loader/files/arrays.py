@@ -26,11 +26,11 @@ _FILETENSOR_TYPES = {
 }
 _FILETENSOR_PACKED = 0x1E3D4C52
 _MAX_RANK = 32
-_MAX_DEFLATION = 1032  # No deflate stream expands further.
+_MAX_DEFLATE_RATIO = 1032  # The highest compression ratio that deflate can reach.
 _HOLDS_OBJECTS = "holds Python objects, which are never loaded"
 
 
-class _Stored(NamedTuple):
+class _RawArray(NamedTuple):
     """An array at `offset` of the file, or of the compressed zip member `member`."""
 
     dtype: np.dtype
@@ -47,7 +47,7 @@ class _Stored(NamedTuple):
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
-    def check(self, available: int) -> "_Stored":
+    def check(self, available: int) -> "_RawArray":
         if self.dtype.hasobject:
             raise ValueError(f"it {_HOLDS_OBJECTS}")
         if min(self.shape, default=0) < 0 or 0 in self.shape[1:] or not self.dtype.itemsize:
@@ -58,18 +58,20 @@ class _Stored(NamedTuple):
             )
         return self
 
-    def rows(self, stream: IO[bytes], start: int, stop: int) -> np.ndarray:
-        stream.seek(self.offset + start * self.row_bytes)
-        flat = np.frombuffer(read_exactly(stream, (stop - start) * self.row_bytes), self.dtype)
+    def rows(self, handle: IO[bytes], start: int, stop: int) -> np.ndarray:
+        handle.seek(self.offset + start * self.row_bytes)
+        flat = np.frombuffer(read_exactly(handle, (stop - start) * self.row_bytes), self.dtype)
         return flat.reshape((stop - start, *self.shape[1:]), order="F" if self.fortran else "C")
 
 
 class RawReader(Reader):
-    """Reads rows straight from their place. Compressed ones are streamed."""
+    """Seeks to the rows that are asked for. A compressed array is read from its start."""
 
     file: File
 
-    def __init__(self, file: File, arrays: dict[str, _Stored], faults: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, file: File, arrays: dict[str, _RawArray], faults: dict[str, str] | None = None
+    ) -> None:
         super().__init__(file)
         self._arrays = arrays
         self.sequential = file.gzipped or any(array.member for array in arrays.values())
@@ -88,28 +90,28 @@ class RawReader(Reader):
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         with ExitStack() as stack:
-            holders = {self._places[column][0] for column in columns}
-            streams = {name: stack.enter_context(self._open(name)) for name in holders}
+            names_in_use = {self._places[column][0] for column in columns}
+            handles = {name: stack.enter_context(self._open(name)) for name in names_in_use}
             for start, stop in windows(rows):
                 found = {
-                    name: self._arrays[name].rows(stream, start, stop) for name, stream in streams.items()
+                    name: self._arrays[name].rows(handle, start, stop) for name, handle in handles.items()
                 }
                 if self.sequential and stop == self.segments[0]:
-                    for stream in streams.values():
-                        stream.read(1)  # The checksum is tested at the end of the stream.
+                    for handle in handles.values():
+                        handle.read(1)  # gzip and zip verify their checksum only at the end of the data.
                 yield start, pa.table([to_arrow(self._values(found, column)) for column in columns], columns)
 
     def row_bytes(self, columns: list[str]) -> int:
         return sum(self._arrays[name].row_bytes for name in {self._places[column][0] for column in columns})
 
     def loaded(self) -> Reader:
-        """The arrays in memory, where one is in Fortran order and so has no rows to seek to."""
+        """This reader, or one in memory if an array is in Fortran order, whose rows are not contiguous."""
         if not any(array.fortran for array in self._arrays.values()):
             return self
         found = {}
         for name, array in self._arrays.items():
-            with self._open(name) as stream:
-                found[name] = array.rows(stream, 0, array.shape[0])
+            with self._open(name) as handle:
+                found[name] = array.rows(handle, 0, array.shape[0])
         reader = MemoryReader({column: self._values(found, column) for column in self._places}, self.file)
         reader.aliases, reader.unlisted = self.aliases, self.unlisted
         return reader
@@ -122,47 +124,47 @@ class RawReader(Reader):
     def _open(self, name: str) -> Iterator[IO[bytes]]:
         member = self._arrays[name].member
         exact = member is None and not self.file.gzipped and not self.file.local
-        with self.file.open(exact=True) if exact else self.file.contents() as stream:
+        with self.file.open(exact=True) if exact else self.file.contents() as handle:
             if member is None:
-                yield stream
+                yield handle
             else:
-                with zipfile.ZipFile(stream) as archive, archive.open(member) as inner:
+                with zipfile.ZipFile(handle) as archive, archive.open(member) as inner:
                     yield inner
 
 
-def _npy_header(stream: IO[bytes]) -> _Stored:
+def _npy_header(handle: IO[bytes]) -> _RawArray:
     formats = np.lib.format
-    old = formats.read_magic(stream) == (1, 0)
-    shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(stream)
-    return _Stored(dtype, shape, stream.tell(), fortran)
+    old = formats.read_magic(handle) == (1, 0)
+    shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(handle)
+    return _RawArray(dtype, shape, handle.tell(), fortran)
 
 
-def _single(file: File, array: _Stored) -> Reader:
+def _single(file: File, array: _RawArray) -> Reader:
     """A reader for a file that is one array, once the header is known to fit the file."""
-    array.check(file.size * _MAX_DEFLATION if file.gzipped else file.size)
+    array.check(file.size * _MAX_DEFLATE_RATIO if file.gzipped else file.size)
     if not array.shape:
         raise ValueError("it holds a single number, not rows")
     if file.gzipped:
         with file.open() as stored:
             stored.seek(-4, 2)
-            last_member = int.from_bytes(stored.read(4), "little")
-        if last_member != array.end % 2**32:  # Cut short, or made of several members: count to be sure.
-            with file.contents() as stream:
-                array.check(sum(map(len, iter(lambda: stream.read(2**20), b""))))
+            last_size = int.from_bytes(stored.read(4), "little")  # gzip's ISIZE: the size, modulo 2**32.
+        if last_size != array.end % 2**32:  # Truncated, or of several gzip members: count to be sure.
+            with file.contents() as handle:
+                array.check(sum(map(len, iter(lambda: handle.read(2**20), b""))))
     return RawReader(file, {UNNAMED: array}).loaded()
 
 
 def open_npy(file: File, member: str | None = None) -> Reader:
-    with file.contents() as stream:
-        if stream.read(6) != np.lib.format.MAGIC_PREFIX:  # The sparse UTLC sets are pickles by this name.
+    with file.contents() as handle:
+        if handle.read(6) != np.lib.format.MAGIC_PREFIX:  # The sparse UTLC sets are pickles by this name.
             return open_sparse_pickle(file)
-        stream.seek(0)
-        return _single(file, _npy_header(stream))
+        handle.seek(0)
+        return _single(file, _npy_header(handle))
 
 
 def open_filetensor(file: File, member: str | None = None) -> Reader:
-    with file.contents() as stream:
-        magic, rank = struct.unpack("<ii", read_exactly(stream, 8))
+    with file.contents() as handle:
+        magic, rank = struct.unpack("<ii", read_exactly(handle, 8))
         if magic not in _FILETENSOR_TYPES:
             cause = (
                 "packed filetensors are not supported" if magic == _FILETENSOR_PACKED else "not a filetensor"
@@ -170,14 +172,14 @@ def open_filetensor(file: File, member: str | None = None) -> Reader:
             raise ValueError(f"{cause} (magic number {magic & 0xFFFFFFFF:#010x})")
         if not 0 <= rank <= _MAX_RANK:
             raise ValueError(f"its header gives the impossible rank {rank}")
-        sizes = struct.unpack(f"<{max(rank, 3)}i", read_exactly(stream, 4 * max(rank, 3)))
-        return _single(file, _Stored(np.dtype(_FILETENSOR_TYPES[magic]), sizes[:rank], stream.tell()))
+        sizes = struct.unpack(f"<{max(rank, 3)}i", read_exactly(handle, 4 * max(rank, 3)))
+        return _single(file, _RawArray(np.dtype(_FILETENSOR_TYPES[magic]), sizes[:rank], handle.tell()))
 
 
 def open_npz(file: File, member: str | None = None) -> Reader:
     arrays = {}
     faults: dict[str, str] = {}
-    with file.contents() as stream, zipfile.ZipFile(stream) as archive:
+    with file.contents() as handle, zipfile.ZipFile(handle) as archive:
         if "[Content_Types].xml" in archive.namelist():
             raise ValueError("it is a spreadsheet or document; save the sheet as CSV")
         for info in archive.infolist():
@@ -191,10 +193,10 @@ def open_npz(file: File, member: str | None = None) -> Reader:
                 if array.shape:
                     faults[name] = _HOLDS_OBJECTS if array.dtype.hasobject else "is empty"
                 continue
-            array.check(min(info.file_size, file.size * _MAX_DEFLATION))
+            array.check(min(info.file_size, file.size * _MAX_DEFLATE_RATIO))
             if info.compress_type == zipfile.ZIP_STORED:
-                stream.seek(info.header_offset + 26)  # The lengths of the name and the extra field.
-                start = info.header_offset + 30 + sum(struct.unpack("<HH", read_exactly(stream, 4)))
+                handle.seek(info.header_offset + 26)  # The lengths of the name and the extra field.
+                start = info.header_offset + 30 + sum(struct.unpack("<HH", read_exactly(handle, 4)))
                 array = array._replace(offset=start + array.offset)
             else:
                 array = array._replace(member=info.filename)
@@ -204,16 +206,16 @@ def open_npz(file: File, member: str | None = None) -> Reader:
         if {"format", "shape", "data"} <= arrays.keys():
             import scipy.sparse
 
-            stream.seek(0)
-            return from_sparse(scipy.sparse.load_npz(stream), file)
+            handle.seek(0)
+            return from_sparse(scipy.sparse.load_npz(handle), file)
     return RawReader(file, {name: array for name, array in arrays.items() if array.shape}, faults).loaded()
 
 
 def open_sparse_pickle(file: File, member: str | None = None) -> Reader:
     import scipy.sparse
 
-    with file.contents() as stream:
-        found: list[Any] = list(pickles.load_all(stream, file.name))
+    with file.contents() as handle:
+        found: list[Any] = list(pickles.load_all(handle, file.name))
     if len(found) == 1 and isinstance(found[0], np.ndarray) and not found[0].dtype.hasobject:
         return MemoryReader({UNNAMED: np.asarray(found[0])}, file)
     if len(found) != 1 or not isinstance(found[0], pickles.SparseState):

@@ -1,4 +1,4 @@
-"""Arrow IPC files (Feather 2) and streams. A file is mapped only while it is opened, to find its buffers."""
+"""Arrow IPC, in its file (Feather 2) and streaming formats. Files are mapped only to find their buffers."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
@@ -19,15 +19,17 @@ _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 def open_arrow(file: File, member: str | None = None) -> Reader:
     with file.native(mapped=True) as source:
-        stream = source.read(6) != b"ARROW1"
+        is_stream = source.read(6) != b"ARROW1"
         source.seek(0)
-        if not stream:
+        if not is_stream:
             opened = pa.ipc.open_file(source, options=_OPTIONS)
             batches = map(opened.get_batch, range(opened.num_record_batches))
-            return ArrowReader(file, opened.schema, _Layout.of(file, source, opened.schema, batches), stream)
+            return ArrowReader(
+                file, opened.schema, _Layout.of(file, source, opened.schema, batches), is_stream
+            )
         opened = pa.ipc.open_stream(source, options=_OPTIONS)
         if layout := _Layout.of(file, source, opened.schema, opened):
-            return ArrowReader(file, opened.schema, layout, stream)
+            return ArrowReader(file, opened.schema, layout, is_stream)
     with file.native() as source:
         table = pa.ipc.open_stream(source, options=_OPTIONS).read_all()  # It has no index to seek by.
     table.validate(full=True)
@@ -39,7 +41,7 @@ class _Layout:
 
     def __init__(self, schema: pa.Schema) -> None:
         self.sizes: list[int] = []
-        self.known = [buffers.is_sliceable(kind) for kind in schema.types]
+        self.sliceable = [buffers.is_sliceable(kind) for kind in schema.types]
         self._places: list[tuple[np.ndarray, np.ndarray]] = []
         self._dictionaries: dict[tuple[int, int], pa.Array] = {}
 
@@ -47,6 +49,7 @@ class _Layout:
     def of(
         cls, file: File, mapped: pa.NativeFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
     ) -> "_Layout | None":
+        """`None` if the file is remote or empty, or compressed, which puts its buffers outside the map."""
         if not file.local:
             return None
         position = mapped.tell()
@@ -63,12 +66,12 @@ class _Layout:
             layout.sizes.append(len(batch))
             layout._places.append((spans, offsets_of(list(map(len, found))) // 2))
             for index, column in enumerate(batch.columns):
-                if isinstance(column, pa.DictionaryArray) and layout.known[index]:
-                    words = column.dictionary
-                    key = (index, len(words), *buffers.places(words, base))
+                if isinstance(column, pa.DictionaryArray) and layout.sliceable[index]:
+                    dictionary = column.dictionary
+                    key = (index, len(dictionary), *buffers.places(dictionary, base))
                     if key not in copies or not all(0 <= n <= file.size for n in key[2:]):
-                        words.validate(full=True)
-                        copies[key] = pa.array(words.to_pylist(), words.type)
+                        dictionary.validate(full=True)
+                        copies[key] = pa.array(dictionary.to_pylist(), dictionary.type)
                     layout._dictionaries[number, index] = copies[key]
         return layout if layout.sizes else None
 
@@ -82,13 +85,13 @@ class _Layout:
 
 
 class ArrowReader(Reader):
-    """With a layout any rows can be read. Without, a batch is read whole. A stream is one segment."""
+    """Reads any rows if there is a layout, or else whole batches. The streaming format is one segment."""
 
     file: File
 
-    def __init__(self, file: File, stored: pa.Schema, layout: _Layout | None, stream: bool) -> None:
+    def __init__(self, file: File, stored: pa.Schema, layout: _Layout | None, is_stream: bool) -> None:
         super().__init__(file)
-        self._stored, self._layout, self._stream = shared(stored), layout, stream
+        self._stored, self._layout, self._is_stream = shared(stored), layout, is_stream
         self.incidental = pandas_index(stored)
         self._nested = NestedColumns(self, stored)
         self.sequential = layout is None
@@ -99,7 +102,7 @@ class ArrowReader(Reader):
         else:
             self._sizes = layout.sizes
         self._firsts = offsets_of(self._sizes)
-        self.segments = [sum(self._sizes)] if stream else self._sizes
+        self.segments = [sum(self._sizes)] if is_stream else self._sizes
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         names = self._nested.tops(columns)
@@ -113,7 +116,7 @@ class ArrowReader(Reader):
         return super().cursor_bytes(segment, columns, self.segments[segment] if self.sequential else step)
 
     def likeness(self, column: str) -> list[Hashable]:
-        if self._stream or not pa.types.is_primitive(self.schema.field(column).type):
+        if self._is_stream or not pa.types.is_primitive(self.schema.field(column).type):
             return super().likeness(column)
         with self.reading():
             return [self._value_range(segment, column) for segment in range(len(self.segments))]
@@ -127,7 +130,7 @@ class ArrowReader(Reader):
 
     def _batch_ranges(self, segment: int, rows: range) -> Iterator[tuple[int, int, range]]:
         """For each batch with some of these rows: its number, its first row, and those rows within it."""
-        if not self._stream:
+        if not self._is_stream:
             yield segment, 0, rows
             return
         for batch in range(owner(self._firsts, rows.start), len(self._sizes)):
@@ -140,7 +143,7 @@ class ArrowReader(Reader):
     def _scan_batch(self, source: pa.NativeFile, batch: int, names: list[str], rows: range) -> Scan:
         """Rows of stored columns, not yet validated: in steps if the layout allows, or else all at once."""
         layout, indices = self._layout, [self._stored.get_field_index(name) for name in names]
-        if layout and all(layout.known[index] for index in indices):
+        if layout and all(layout.sliceable[index] for index in indices):
             columns = [(index, self._stored.field(index).type) for index in indices]
             for start, stop in windows(rows):
                 arrays = [layout.read(source, batch, i, kind, range(start, stop)) for i, kind in columns]
@@ -151,7 +154,7 @@ class ArrowReader(Reader):
 
     def _whole(self, source: pa.NativeFile, batch: int, indices: list[int]) -> pa.Table:
         source.seek(0)
-        if self._stream:
+        if self._is_stream:
             found = next(islice(pa.ipc.open_stream(source, options=_OPTIONS), batch, None))
         else:
             found = _open_columns(source, indices).get_batch(batch)

@@ -20,7 +20,7 @@ _OFFSETS = {
     pa.large_list(pa.null()).id: np.int64,
 }
 _VIEWS = (pa.string_view().id, pa.binary_view().id)
-_INLINE_BYTES = 12  # A view holds a value up to this length itself.
+_INLINE_BYTES = 12  # A value up to this length is stored inside its view.
 
 
 def is_sliceable(kind: pa.DataType) -> bool:
@@ -37,7 +37,7 @@ def _is_plain(kind: pa.DataType) -> bool:
 
 
 def places(array: pa.Array, base: int) -> list[int]:
-    """The position and size of each buffer of an array, in a file mapped at `base`. None is touched."""
+    """The position and size of each buffer of an array, in a file mapped at `base`. No data is read."""
     spans = ((b.address - base, b.size) if b is not None and b.size else (0, 0) for b in array.buffers())
     return [number for span in spans for number in span]
 

@@ -1,4 +1,4 @@
-"""One local or remote file, and the promise that it is still the file that was opened."""
+"""One local or remote file, and the check that it has not changed since it was opened."""
 
 import gzip
 import hashlib
@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 from loader.errors import DataError, RowError, missing_name
-from loader.files.remote import EXIT, Ranges, patiently, remote
+from loader.files.remote import EXIT, Ranges, remote, with_retries
 
 _DIGEST_BYTES = 4096
 _REMOTE_BUFFER = 2**18
@@ -39,10 +39,10 @@ def is_url(path: str) -> bool:
 
 def format_suffix(path: str) -> str:
     """The ending that tells the format, in lower case and without ".gz"."""
-    return PurePosixPath(_bare(path).removesuffix(".gz")).suffix
+    return PurePosixPath(_lower_path(path).removesuffix(".gz")).suffix
 
 
-def _bare(path: str) -> str:
+def _lower_path(path: str) -> str:
     return (urlsplit(path).path if is_url(path) else path).lower()
 
 
@@ -64,7 +64,7 @@ class File:
     def __init__(self, name: str) -> None:
         self.name = name
         self.suffix = format_suffix(name)
-        self.gzipped = _bare(name).endswith(".gz")
+        self.gzipped = _lower_path(name).endswith(".gz")
         self.local = not is_url(name)
         self.path = os.path.abspath(name) if self.local else name
         with blamed_on(name):
@@ -76,7 +76,7 @@ class File:
     def reading(self) -> Iterator[None]:
         """Wrap every read in this. It names the file in errors, and refuses a file that has changed."""
         with blamed_on(self.name), nullcontext() if self.local else EXIT.reading():
-            if self.local:  # A server is asked once, afterwards.
+            if self.local:  # A remote file is checked only afterwards, to save a request.
                 self.check()
             try:
                 yield
@@ -86,7 +86,7 @@ class File:
             self.check()
 
     def open(self, exact: bool = False) -> IO[bytes]:
-        """The bytes as stored. `exact` is for readers that jump about, and ask for just what they need."""
+        """The bytes as stored. `exact` turns read-ahead off, for readers that seek a lot."""
         if self.local:
             return open(self.path, "rb", buffering=0 if exact else 2**16)
         if exact:
@@ -113,13 +113,14 @@ class File:
             return hashlib.sha256(b"%d" % self.size + head + stored.read(_DIGEST_BYTES)).hexdigest()
 
     def _current_stamp(self) -> tuple[Any, ...]:
+        """The size, followed by whatever else changes when the file is rewritten."""
         if self.local:
             status = os.stat(self.path)
             return status.st_size, status.st_mtime_ns, status.st_ino
         system, path = remote(self.path)
         system.invalidate_cache(path)
         try:
-            info = EXIT.call(lambda: patiently(lambda: system.info(path)))
+            info = EXIT.call(lambda: with_retries(lambda: system.info(path)))
         except FileNotFoundError as error:
             raise OSError(f"it is missing or out of reach ({error.__cause__ or 'not found'})") from error
         if info.get("size") is None:
@@ -131,8 +132,8 @@ class File:
             raise DataError(f"{self.name}: the file has changed since the dataset was opened")
 
 
-def read_exactly(stream: IO[bytes], size: int) -> bytes:
-    data = stream.read(size)
+def read_exactly(handle: IO[bytes], size: int) -> bytes:
+    data = handle.read(size)
     if len(data) != size:
         raise EOFError("the file ends early")
     return data

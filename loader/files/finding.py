@@ -12,11 +12,11 @@ import numpy as np
 
 from loader.errors import DataError, listing, warn
 from loader.files.file import File, blamed_on, format_suffix, is_url
-from loader.files.remote import patiently, remote, url_of
+from loader.files.remote import remote, url_of, with_retries
 
-# Grid tools number their copies: x.root.1.
+# file.root:tree or file.h5:key, and an optional "?". Grid tools number their copies: x.root.1.
 _WITH_MEMBER = re.compile(r"(.+\.(?:root|h5|hdf5|hdf)(?:\.?[\d*]+|\.\*)?):(.+?)(\??)", re.IGNORECASE)
-_NOTE = re.compile(r"_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+|\..*\.crc")
+_MARKER_FILE = re.compile(r"_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+|\..*\.crc")
 _SPARK_PART = re.compile(r"part-\d{5}[^/\\]*\.csv$")
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -95,7 +95,7 @@ def find(source: Any, suffixes: Collection[str]) -> list[Entry]:
 
 
 def find_with_constants(source: Any, suffixes: Collection[str]) -> list[Found]:
-    """The same, where a mapping's values may be dicts of constant columns."""
+    """As `find`, but a mapping's values may be dicts of constant columns."""
     if _maps_all(source, partial(_is_file_with_list, suffixes=suffixes)):
         warn(
             "The source is read as a dict of columns, though its keys look like files. To give files several "
@@ -111,7 +111,7 @@ def _is_file_with_list(key: Any, value: Any, suffixes: Collection[str]) -> bool:
 def _expanded(items: list[tuple[Any, Any]], suffixes: Collection[str]) -> list[Found]:
     entries, repeats = [], []
     labels: dict[tuple[str, str | None], Any] = {}
-    met: dict[Any, File] = {}
+    seen: dict[Any, File] = {}
     for item, given in items:
         if not isinstance(item, str):
             entries.append(Found(item))
@@ -124,7 +124,7 @@ def _expanded(items: list[tuple[Any, Any]], suffixes: Collection[str]) -> list[F
             if labels.setdefault((os.path.realpath(path), member), given) != given:
                 what = "constants" if columns else "labels"
                 raise DataError(f"{path}: the file is matched twice, with different {what}")
-            if (first := met.setdefault((file.identity, member), file)) is not file:
+            if (first := seen.setdefault((file.identity, member), file)) is not file:
                 repeats.append(path if path == first.name else f"{path} (also as {first.name})")
             entries.append(Found(file, label, member, bool(optional), columns))
     if repeats:
@@ -162,7 +162,7 @@ def matches(pattern: str) -> list[str]:
 def _local_paths(pattern: str, suffixes: Collection[str]) -> list[str]:
     paths = []
     for path in matches(pattern):
-        if _is_note(path, pattern):
+        if _is_marker_file(path, pattern):
             continue
         if os.path.isdir(path):
             inside = glob.glob("**", root_dir=path, recursive=True)
@@ -177,9 +177,9 @@ def _local_paths(pattern: str, suffixes: Collection[str]) -> list[str]:
     return list(dict.fromkeys(filled or paths))
 
 
-def _is_note(path: str, pattern: str) -> bool:
-    """Whether a wildcard has caught a writer's note, such as Spark's `_SUCCESS`."""
-    return path != pattern and bool(_NOTE.fullmatch(os.path.basename(path)))
+def _is_marker_file(path: str, pattern: str) -> bool:
+    """Whether a wildcard has matched a writer's bookkeeping file, such as Spark's `_SUCCESS`."""
+    return path != pattern and bool(_MARKER_FILE.fullmatch(os.path.basename(path)))
 
 
 def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
@@ -187,7 +187,7 @@ def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
         return [url]
     with blamed_on(url):
         system, path = remote(url)
-        found = patiently(lambda: sorted(system.glob(path)) if "*" in url else system.find(path))
+        found = with_retries(lambda: sorted(system.glob(path)) if "*" in url else system.find(path))
     if "*" not in url:
         if found == [path]:  # A file with a suffix of its own, such as x.root.1.
             return [url]
@@ -195,11 +195,11 @@ def _remote_paths(url: str, suffixes: Collection[str]) -> list[str]:
         found = [f"{path.rstrip('/')}/{name}" for name in _data_files(url, inside, suffixes)]
     if not found:
         raise DataError(f"{url}: no file matches this pattern")
-    return [url_of(name, system, url) for name in found if not _is_note(name, url)]
+    return [url_of(name, system, url) for name in found if not _is_marker_file(name, url)]
 
 
 def _data_files(folder: str, names: list[str], suffixes: Collection[str]) -> list[str]:
-    """Names that start with "." or "_" are other programs' notes, as in Spark's and Arrow's folders."""
+    """Names that start with "." or "_" are bookkeeping files, as in Spark's and Arrow's folders."""
     chosen = [
         name for name in names if format_suffix(name) in suffixes and not re.search(r"(^|[/\\])[._]", name)
     ]

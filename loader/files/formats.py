@@ -35,21 +35,21 @@ FLAT: Formats = {
 }
 
 _HEAD_BYTES = 2**16
-# The old text pickles start with a bracket, and then an opcode for a list, dict or nested object.
+# Pickles of protocols 0 and 1 start with a bracket, and then an opcode for a list, dict or nested object.
 _MAGIC = {b"PAR1": ".parquet", b"ARROW1": ".arrow", b"root\0": ".root", b"\x89HDF": ".h5", b"PK\3\4": ".npz",
           b"\x93NUMPY": ".npy", b"\x80": ".pkl", b"(l": ".pkl", b"(d": ".pkl", b"((": ".pkl", b"(c": ".pkl",
           b"(]": ".pkl", b"(}": ".pkl"}  # fmt: skip
 _SPREADSHEET = "a spreadsheet is not read here; save the sheet as CSV, or pass pandas.read_excel(...)"
-_PACKED = "of packed files only .gz is read here; unpack it first"
+_COMPRESSED = "of packed files only .gz is read here; unpack it first"
 _ADVICE = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _SPREADSHEET),
-    **dict.fromkeys([".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"], _PACKED),
+    **dict.fromkeys([".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"], _COMPRESSED),
     **dict.fromkeys(
         [".json", ".jsonl"], "JSON is not read here; pass pandas.read_json(...), or save as Parquet"
     ),
 }
 _CSV_HINT = '. If it is CSV, pass csv={} or its details, as in csv={"delimiter": " "}'
-_SEEKING = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)
+_NEED_SEEK = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)
 
 
 def with_csv(formats: Formats, csv: Mapping[str, Any] | None) -> Formats:
@@ -73,7 +73,7 @@ def open_file(file: File, member: str | None, formats: Formats, named: Sequence[
             raise DataError(
                 f"{file.name}: not a format that is read here: {', '.join(sorted(formats))}{hint}"
             )
-        if file.gzipped and formats[suffix] in _SEEKING:
+        if file.gzipped and formats[suffix] in _NEED_SEEK:
             raise DataError(f"{file.name}: this format must be able to seek, so unpack the file first")
         reader = formats[suffix](file, member)
         reader.narrow(named)
@@ -83,8 +83,8 @@ def open_file(file: File, member: str | None, formats: Formats, named: Sequence[
 def _suffix_for(file: File, formats: Formats) -> str:
     if file.suffix in _ADVICE:
         raise DataError(f"{file.name}: {_ADVICE[file.suffix]}")
-    with file.contents() as stream:
-        head = stream.read(_HEAD_BYTES)
+    with file.contents() as handle:
+        head = handle.read(_HEAD_BYTES)
     has_options = formats.get(".csv") is not CsvReader
     text = ".csv" if has_options or is_table(head) else ""
     return next((known for magic, known in _MAGIC.items() if head.startswith(magic)), text)

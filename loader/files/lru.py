@@ -1,4 +1,4 @@
-"""What is costly to read again (footers, trees, compressed chunks), kept within a number of bytes."""
+"""Caches for what is costly to read again: footers, ROOT trees and decompressed chunks."""
 
 import threading
 import weakref
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class LruCache:
-    """Keeps the values that were used last, and none for longer than its owner lives."""
+    """A least-recently-used cache of at most `limit` bytes. A value is also dropped when its owner is."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -22,20 +22,20 @@ class LruCache:
 
     def get(self, owner: object, key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
         """The value under `key`. `make` gives it and its bytes, and may run in several threads at once."""
-        place = (id(owner), key)
+        slot = (id(owner), key)
         with self._lock:
             self._sweep()
-            if place in self._values:
-                self._values.move_to_end(place)
-                return self._values[place][0]
+            if slot in self._values:
+                self._values.move_to_end(slot)
+                return self._values[slot][0]
         value, size = make()
         with self._lock:
             if id(owner) not in self._owners:
                 self._owners[id(owner)] = set()
                 weakref.finalize(owner, self._forget, id(owner)).atexit = False
-            if place not in self._values:
+            if slot not in self._values:
                 self._owners[id(owner)].add(key)
-                self._values[place] = (value, size)
+                self._values[slot] = (value, size)
                 self.held += size
             while self.held > self.limit and len(self._values) > 1:
                 self._drop(*next(iter(self._values)))

@@ -7,10 +7,11 @@ from loader.files.reader import Reader
 
 
 def name_columns(reader: Reader, columns: Sequence[tuple[str, str]]) -> dict[str, int]:
-    """Given each column's path and short name, the names for the schema, each with its column's position.
+    """Choose the schema's names, given each column's path and short name. Returns each name's position.
 
-    A column goes by its short name if it alone has it. Of those that share one, the last is the default
-    feature, in the place of the first. The reader gets every other name as an alias.
+    A column goes by its short name if that is unique, and otherwise by its path. Of columns that share a
+    short name, only the last is a default feature, and it is listed where the first would be. The other
+    names become the reader's aliases.
     """
     counts = Counter(short for _, short in columns)
     named = {short if counts[short] == 1 else path: index for index, (path, short) in enumerate(columns)}
@@ -21,7 +22,7 @@ def name_columns(reader: Reader, columns: Sequence[tuple[str, str]]) -> dict[str
 
 
 def aliases_of(columns: dict[str, tuple[str, str]]) -> dict[str, list[str]]:
-    """Every ending of each column's path, with slashes or with a point before the last part."""
+    """Every suffix of each column's path: for `a/b/pt`, `pt`, `b/pt`, `b.pt`, `a/b/pt` and `a/b.pt`."""
     aliases: dict[str, list[str]] = {}
     for name, (path, short) in columns.items():
         parts = path.removesuffix(short).split("/")[:-1]

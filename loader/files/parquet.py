@@ -20,9 +20,9 @@ _PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
 _READER_BYTES = 6000  # pyarrow's own objects for a column that is being read.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _COLUMNS_AT_ONCE = 64
-_MOST_BYTES = 2**28  # What all cursors may hold together. Past it, passes over the file are worth their time.
+_MOST_BYTES = 2**28  # A scan that would hold more is made in several passes over the row group.
 _WINDOW_BYTES = 160 * 2**20
-_MOST_PASSES = 8
+_MAX_PASSES = 8
 _COLUMNS_IN_A_PASS = 16
 
 
@@ -36,7 +36,7 @@ def _footer(file: File) -> pq.FileMetaData:
     return METADATA.get(file, "footer", parse)
 
 
-def _leaves_of(footer: pq.FileMetaData) -> pq.ParquetSchema:
+def _leaf_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
     """`footer.schema` would make a cycle, which keeps a dropped footer until a full collection."""
     return pq.ParquetSchema(footer)
 
@@ -45,7 +45,7 @@ def _value_range(footer: pq.FileMetaData, group: int, leaf: int) -> Hashable:
     if not footer.row_group(group).num_rows:
         return None
     chunk = footer.row_group(group).column(leaf)
-    if chunk.physical_type != _leaves_of(footer).column(leaf).physical_type:  # Its statistics would abort.
+    if chunk.physical_type != _leaf_schema(footer).column(leaf).physical_type:  # pyarrow would abort below.
         raise ValueError("the footer is damaged: it gives a column two types")
     stats = chunk.statistics
     return (stats.min, stats.max) if stats and stats.has_min_max else None
@@ -58,7 +58,7 @@ class ParquetReader(Reader):
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
         footer = _footer(file)
-        schema = _leaves_of(footer).to_arrow_schema()
+        schema = _leaf_schema(footer).to_arrow_schema()
         self.incidental = pandas_index(schema)
         self._stored = shared(schema.remove_metadata())
         self._nested = NestedColumns(self, self._stored)
@@ -69,10 +69,10 @@ class ParquetReader(Reader):
 
     @property
     def _leaves(self) -> tuple[dict[str, range], np.ndarray]:
-        """The positions in a row group of each column's chunks, and the bytes of a row in each, or 0."""
+        """Each column's leaves (Parquet's physical columns), and each leaf's bytes a row: 0 if they vary."""
 
         def find() -> tuple[tuple[dict[str, range], np.ndarray], int]:
-            spans, schema = dict(_spans((), self._stored, 0)), _leaves_of(_footer(self.file))
+            spans, schema = dict(_spans((), self._stored, 0)), _leaf_schema(_footer(self.file))
             leaves = map(schema.column, range(len(schema)))
             widths = [
                 0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
@@ -99,14 +99,14 @@ class ParquetReader(Reader):
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading():
             footer, leaves = _footer(self.file), self._leaves[0].get(column, ())
-            if len(leaves) != 1 or _leaves_of(footer).column(leaves[0]).path != column:
+            if len(leaves) != 1 or _leaf_schema(footer).column(leaves[0]).path != column:
                 return super().likeness(column)
             if self.file.local:  # It would cost a server a request for each row group.
                 self._try_chunks(column)
             return [_value_range(footer, group, leaves[0]) for group in range(len(self.segments))]
 
     def _try_chunks(self, column: str) -> None:
-        """Read a value of each row group. That raises where asking the footer would abort the process."""
+        """Read a value of each row group. Damage then raises, while reading statistics would abort."""
         with self._open() as parquet:
             for group in range(len(self.segments)):
                 next(parquet.iter_batches(1, [group], [column], use_threads=False), None)
@@ -132,7 +132,7 @@ class ParquetReader(Reader):
         return index >= 0 and self._stored.field(index).type in (pa.string(), pa.large_string())
 
     def _whole(self, segment: int, columns: list[str]) -> pa.Table:
-        """A few columns at a time, because pyarrow frees their pages only at the end of a call."""
+        """Read a row group, a few columns a call, since pyarrow frees their pages only when a call ends."""
         parts = []
         with self._open() as parquet:
             for group in _groups(columns, _COLUMNS_AT_ONCE):
@@ -147,7 +147,7 @@ class ParquetReader(Reader):
             first += len(batch)
 
     def _window(self, segment: int, columns: list[str], rows: range) -> Scan:
-        """A few columns at a time, each decoded from its start, since pyarrow cannot seek in a row group."""
+        """Read part of a row group. pyarrow cannot seek in one, so each column is decoded from its start."""
         held = []
         with self._open() as parquet:
             for group in _groups(columns, _COLUMNS_IN_A_PASS):
@@ -164,7 +164,9 @@ class ParquetReader(Reader):
         for name in columns:
             top, *path = self._nested.path(name)
             if path and not _has_extension(self._stored.field(top).type):
-                found += [_leaves_of(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]]
+                found += [
+                    _leaf_schema(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]
+                ]
             else:
                 found.append(top)
         return list(dict.fromkeys(found))
@@ -184,6 +186,7 @@ class ParquetReader(Reader):
         group, (places, widths) = _footer(self.file).row_group(segment), self._leaves
         rows, total = max(group.num_rows, 1), max(group.total_byte_size, 1)
         fixed, varying = float(widths.sum()) * rows, int((widths == 0).sum())
+        # Estimates: the bytes of a leaf of variable width, then each used leaf's decoded and stored bytes.
         share = max((total - fixed) / max(varying, 1), total / len(widths)) if varying else 0
         used = widths[[leaf for name in columns for leaf in places[name]]]
         decoded = np.where(used, used * float(rows), share)
@@ -197,7 +200,7 @@ class ParquetReader(Reader):
         best = (whole, rows) if whole <= streamed else (streamed, None)
         if best[0] <= _MOST_BYTES:
             return best
-        steps = math.ceil(rows / step / min(math.ceil(decoded.sum() / _WINDOW_BYTES), _MOST_PASSES))
+        steps = math.ceil(rows / step / min(math.ceil(decoded.sum() / _WINDOW_BYTES), _MAX_PASSES))
         windowed = decoded.sum() * steps * step / rows + pages.mean() * _COLUMNS_IN_A_PASS
         windowed += len(used) * steps * _READER_BYTES / 8
         return (windowed, steps * step) if windowed < 2 / 3 * best[0] else best
@@ -213,7 +216,7 @@ def _side_by_side(parts: list[pa.Table]) -> pa.Table:
 
 
 def _cut(scan: Scan, rows: range) -> Iterator[pa.Table]:
-    """Exactly the steps of `rows`, as far as there are any. pyarrow's batches may be shorter than asked."""
+    """Regroup a scan into the steps of `rows`, since pyarrow's batches may be shorter than asked."""
     parts: list[pa.Table] = []
     reached = rows.start
     for first, table in scan:

@@ -103,30 +103,30 @@ _RENAMED = {"__builtin__.": "builtins.", "copy_reg.": "copyreg.", "numpy._core."
             "itertools.izip": "builtins.zip"}  # fmt: skip
 
 
-class _SteppedStream:
-    """Takes memory as bytes arrive, so a damaged length costs no more than the file holds."""
+class _SteppedFile:
+    """Reads in bounded steps, so a damaged length cannot allocate more memory than the file holds."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
+    def __init__(self, handle: IO[bytes]) -> None:
+        self._handle = handle
 
     def read(self, size: int) -> bytes:
         if size <= _READ_STEP:
-            return read_exactly(self._stream, size)
+            return read_exactly(self._handle, size)
         return b"".join(self.read(min(left, _READ_STEP)) for left in range(size, 0, -_READ_STEP))
 
     def readline(self) -> bytes:
-        return self._stream.readline()
+        return self._handle.readline()
 
 
 class _Unpickler(pickle._Unpickler):
-    """The one written in Python. One damaged memo index makes the compiled one fill gigabytes."""
+    """The pure-Python unpickler. With one damaged memo index, the C unpickler allocates gigabytes."""
 
-    # A bytearray would be filled with zeros to its stated length before it is read, so it is read as bytes.
+    # A bytearray would be filled with zeros to its declared length before it is read, so it is read as bytes.
     dispatch = pickle._Unpickler.dispatch.copy()
     dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]
 
-    def __init__(self, stream: IO[bytes], origin: str) -> None:
-        super().__init__(_SteppedStream(stream), encoding="latin1")
+    def __init__(self, handle: IO[bytes], origin: str) -> None:
+        super().__init__(_SteppedFile(handle), encoding="latin1")
         self._origin = origin
 
     def find_class(self, module: str, name: str) -> Any:
@@ -157,9 +157,9 @@ class _CallUnpickler(_Unpickler):
         return lambda *arguments: Call(f"{module}.{name}", arguments)
 
 
-def load_all(stream: Any, origin: str) -> Iterator[Any]:
-    """Each of the pickles that lie end to end in a stream."""
-    buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
+def load_all(handle: Any, origin: str) -> Iterator[Any]:
+    """Each of the pickles that lie end to end in a file."""
+    buffered = handle if hasattr(handle, "peek") else io.BufferedReader(handle)
     while buffered.peek(1):
         yield _Unpickler(buffered, origin).load()
 

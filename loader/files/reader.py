@@ -18,12 +18,12 @@ IN_MEMORY = "data in memory"
 INDEX_COLUMN = "__index_level_0__"
 
 _OPEN_FILE_BYTES = 2**17
-_EXPANSION = 2  # Of compressed numbers, as a rule.
+_EXPANSION = 2  # The typical compression ratio of numbers.
 _SCHEMAS: WeakValueDictionary[bytes, pa.Schema] = WeakValueDictionary()
 
 
 class Reader(ABC):
-    """One file, or one table in memory. Whatever is wrong with a column matters only once it is named.
+    """One file, or one table in memory. A column that cannot be read is an error only once it is used.
 
     Attributes:
         schema: every column, those with a fault too.
@@ -31,7 +31,7 @@ class Reader(ABC):
         sequential: whether a segment has to be read from its start.
         aliases: other names, each with the columns that it fits: short names of fields, and full paths.
         incidental: columns that are no features unless the user names them, such as an index.
-        unlisted: the same, for columns that a user may well expect among the features, and is told of.
+        unlisted: as `incidental`, but the user may expect them among the features, and is told of them.
         demoted: the incidental columns that were default features in release 0.1.0.
         coded: columns of few distinct values, which `scan` may give as dictionaries where that is faster.
         faults: the columns that cannot be read, each with the cause.
@@ -72,7 +72,7 @@ class Reader(ABC):
         self.schema = pa.schema({**types, **dict.fromkeys(faults, pa.null())})
 
     def narrow(self, named: Sequence[str]) -> None:
-        """Take the rows of the first of these columns that exists. Columns of other lengths get a fault."""
+        """Take the row count from the first of these columns that exists. Other lengths become faults."""
         if len(set(self.lengths.values())) < 2:
             return
         chosen = self.first_of(named)
@@ -101,7 +101,7 @@ class Reader(ABC):
         return self.schema.names
 
     def field(self, name: str) -> pa.Field:
-        """The column of this name or alias, in any letter case if that leaves no doubt."""
+        """The column of this name or alias, in any letter case if that is unambiguous."""
         column = self.resolve(name)
         if column in self.faults:
             raise DataError(f"{self.name}: column {column!r} {self.faults[column]}")
@@ -118,8 +118,9 @@ class Reader(ABC):
         return found[0]
 
     def fitting(self, name: str) -> Sequence[str]:
+        """The columns that a name matches: exactly, or else as an alias, or else in any letter case."""
         exact = [name] * len(self.schema.get_all_field_indices(name))
-        return exact or self.aliases.get(name) or self._in_any_case(name.casefold())
+        return exact or self.aliases.get(name) or self._fitting_any_case(name.casefold())
 
     def has(self, *names: str) -> bool:
         return all(map(self.fitting, names))
@@ -135,7 +136,7 @@ class Reader(ABC):
             (columns[0] for columns in found if len(columns) == 1 and columns[0] in self.lengths), None
         )
 
-    def _in_any_case(self, folded: str) -> Sequence[str]:
+    def _fitting_any_case(self, folded: str) -> Sequence[str]:
         columns = METADATA.get(self.schema, "folded", partial(_folded_names, self.schema)).get(folded)
         return columns or self._folded_aliases.get(folded, ())
 
@@ -174,18 +175,21 @@ class Reader(ABC):
         size = sum(width or 0 for width in widths)
         if None in widths and self.file:
             size += (
-                _EXPANSION * self.file.size * widths.count(None) // (self._varying * sum(self.segments) or 1)
+                _EXPANSION
+                * self.file.size
+                * widths.count(None)
+                // (self._variable_width_columns * sum(self.segments) or 1)
             )
         return size
 
     @cached_property
-    def _varying(self) -> int:
+    def _variable_width_columns(self) -> int:
         return sum(_width(kind) is None for kind in self.schema.types)
 
     # The rest.
 
     def likeness(self, column: str) -> list[Hashable]:
-        """For each segment, what the metadata says of a column's values."""
+        """For each segment, a summary of a column's values, such as their range. `None` if unknown."""
         return [None] * len(self.segments)
 
     def place(self, row: int) -> str:
@@ -193,7 +197,7 @@ class Reader(ABC):
         return f"{self.name}, row {row}"
 
     def first_text(self, column: str) -> str:
-        """Where a column that should hold numbers first does not, if the format can tell."""
+        """For error messages, the first cell of a column that is no number, if the format can tell."""
         return ""
 
     def digest(self) -> str:

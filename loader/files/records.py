@@ -10,15 +10,15 @@ from loader.files.reader import Reader, shared
 FieldPath = tuple[str, ...]
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _WRAPPERS = (*_LISTS, pa.StructType, pa.DictionaryType, pa.BaseExtensionType)
-# Few of pyarrow's functions take these, which polars writes.
+# polars writes view types, which few of pyarrow's functions take. They are cast to these.
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 class NestedColumns:
-    """Gives a reader the columns of a stored schema, and makes them out of stored tables."""
+    """Sets a reader's schema, with a column for each nested field, and extracts those from tables."""
 
     def __init__(self, reader: Reader, stored: pa.Schema) -> None:
-        self.paths: dict[str, FieldPath] = {}  # Of the columns that are not just as stored.
+        self.paths: dict[str, FieldPath] = {}  # Only of the columns that must be extracted or cast.
         self._casts: dict[str, pa.DataType] = {}
         reader.schema = stored = shared(stored)
         if not any(isinstance(kind, _WRAPPERS) or kind.id in _VIEWS for kind in stored.types):

@@ -16,8 +16,8 @@ from loader.files.lru import DECODED
 
 T = TypeVar("T")
 
-_PAUSES = (0.1, 0.5, 2.0)  # Seconds before each further try.
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, ImportError, TypeError, ValueError)
+_PAUSES = (0.1, 0.5, 2.0)  # Seconds before each retry.
+_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, ImportError, TypeError, ValueError)
 _SMALL_READ = 2**12
 _EXIT_SECONDS = 5
 
@@ -37,13 +37,13 @@ def url_of(path: str, system: Any, like: str) -> str:
     return system.unstrip_protocol(path)
 
 
-def patiently(request: Callable[[], T]) -> T:
-    """Ask a server, and ask again a few times if it is busy or the connection breaks."""
+def with_retries(request: Callable[[], T]) -> T:
+    """Make a request, and retry a few times if the server is busy or the connection breaks."""
     for pause in _PAUSES:
         try:
             return request()
         except Exception as error:
-            if not _may_pass(error):
+            if not _is_transient(error):
                 raise
             # fsspec's frames refer to the error. That cycle would keep every caller's variables alive.
             error.__traceback__ = None
@@ -51,18 +51,18 @@ def patiently(request: Callable[[], T]) -> T:
     return request()
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     """fsspec reports any HTTP failure as a missing file, with the real one as its cause."""
     status = getattr(error, "status", None)
     if isinstance(status, int):
         return status in (408, 429) or status >= 500
     if type(error) is FileNotFoundError and error.__cause__ and "aiohttp" in type(error.__cause__).__module__:
-        return _may_pass(error.__cause__)
-    return not isinstance(error, _LASTING)
+        return _is_transient(error.__cause__)
+    return not isinstance(error, _PERMANENT)
 
 
 def _uncompressed(system: Any) -> dict[str, Any]:
-    """Options that ask an HTTP server for the bytes as stored. A range would count those it compresses to."""
+    """Options that turn HTTP compression off, since a byte range would refer to the compressed bytes."""
     if "http" not in system.protocol:
         return {}
     configured = system.kwargs.get("headers", {})
@@ -70,11 +70,11 @@ def _uncompressed(system: Any) -> dict[str, Any]:
     return {"headers": {**others, "Accept-Encoding": "identity"}}
 
 
-class _Exit:
-    """Gets other threads out of remote files before the interpreter ends.
+class _ExitGuard:
+    """Interrupts daemon threads' remote reads before the interpreter exits.
 
     Python ends a daemon thread when it next asks for the GIL, and under pyarrow or HDF5 that aborts the
-    process. So each request runs on a thread of its own, and whoever waits for it can be sent away.
+    process. So each request runs on a helper thread, and at exit its caller gets an error instead.
     """
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class _Exit:
     @contextmanager
     def reading(self) -> Iterator[None]:
         with self._change:
-            if not self._registered:  # Only now, so that it runs before the wait for the loaders' threads.
+            if not self._registered:  # atexit runs the latest first, so this precedes joining the loaders.
                 self._registered = True
                 atexit.register(self._end)
             self._refuse_if_ending()
@@ -137,15 +137,15 @@ def _answer(request: Callable[[], Any], answers: "queue.SimpleQueue[Any]") -> No
         answers.put(error)
 
 
-EXIT = _Exit()
+EXIT = _ExitGuard()
 
 
 class Ranges(io.RawIOBase):
     """A remote file that delivers every byte asked for, or raises.
 
     A dropped connection can look like a short answer, which some readers would take for the end of the
-    file, or fill up with zeros. Small reads are mostly of a format's own structure, which is read again
-    at each opening, so they are kept for `owner`, if there is one.
+    file, or fill up with zeros. Small reads are mostly of a format's metadata, which is read again
+    at each opening, so they are cached for as long as `owner` lives, if there is one.
     """
 
     def __init__(self, url: str, size: int, owner: object = None) -> None:
@@ -183,11 +183,11 @@ class Ranges(io.RawIOBase):
         if self._whole:
             return self._whole[start:stop]
         system, path = remote(self._url)  # fsspec gives each thread a connection of its own.
-        return EXIT.call(partial(patiently, partial(self._fetch, system, path, start, stop)))
+        return EXIT.call(partial(with_retries, partial(self._fetch, system, path, start, stop)))
 
     def _fetch(self, system: Any, path: str, start: int, stop: int) -> bytes:
         data = system.cat_file(path, start=start, end=stop, **_uncompressed(system))
-        if len(data) == self._size:  # A server that knows no ranges sends everything.
+        if len(data) == self._size:  # A server without range requests sends everything.
             self._whole, data = data, data[start:stop]
         if len(data) != stop - start:
             raise OSError(f"the connection gave {len(data):,} bytes, not the {stop - start:,} asked for")

@@ -115,9 +115,9 @@ def test_configured_headers_are_still_sent(server, monkeypatch):
     headers = {"X-Project": "jets", "accept-encoding": "gzip"}
     monkeypatch.setitem(fsspec.config.conf, "http", {"headers": headers})
     (server.folder / "a.bin").write_bytes(bytes(range(200)))
-    stream = remote.Ranges(f"{server.url}/a.bin", 200)
-    stream.seek(10)
-    assert stream.read(5) == bytes(range(10, 15))
+    handle = remote.Ranges(f"{server.url}/a.bin", 200)
+    handle.seek(10)
+    assert handle.read(5) == bytes(range(10, 15))
     assert server.last_headers["X-Project"] == "jets"
 
 

@@ -59,11 +59,9 @@ def sniff(origin: str, head: bytes, options: CsvOptions) -> Dialect:
         lines = ["\0"]
     if any("\0" in line for line in lines):
         raise DataError(f"{origin}: {NOT_UTF8}")
-    readings = {mark: _records(lines, mark, options.escape) for mark in options.delimiter or _SEPARATORS}
-    separator = max(
-        readings, key=lambda s: (_agreement(readings[s]), s == "," and not _agreement(readings[s]))
-    )
-    records = readings[separator]
+    splits = {mark: _records(lines, mark, options.escape) for mark in options.delimiter or _SEPARATORS}
+    separator = max(splits, key=lambda s: (_agreement(splits[s]), s == "," and not _agreement(splits[s])))
+    records = splits[separator]
     if not records and len(head) > csv.field_size_limit():
         raise DataError(
             f"{origin}: a cell in the first lines has more than {csv.field_size_limit():,} characters, "
@@ -122,11 +120,11 @@ def _agreement(records: list[_Record]) -> int:
 
 
 def _is_title(cells: list[str], following: list[str], width: int, header: bool | None) -> bool:
-    """Text above the table: no number, and too few cells, or just one beside a spreadsheet's padding."""
+    """Whether a row is text above the table: no numbers, and too few cells or only the first filled."""
     filled = [cell for cell in cells if cell.strip()]
     if any(map(is_number, filled)):
         return False
-    if len(cells) == width == 1:  # In a single column, only a mark tells a title from a header or text.
+    if len(cells) == width == 1:  # In a single column, only a "#" tells a title from a header or text.
         return cells[0].startswith("#") and not is_number(following[0])
     if len(cells) == width:
         return filled == cells[:1] and (

@@ -51,13 +51,13 @@ class CsvOptions(NamedTuple):
             raise ValueError("csv['thousands'] and csv['decimal'] must differ")
         return cls(**given)
 
-    def quotes(self, data: bytes) -> bytes:
+    def without_escapes(self, data: bytes) -> bytes:
         """The same text with its escaped characters blanked, so that the quotes left are real ones."""
         if self.escape is None or self.escape.encode() not in data:
             return data
         return re.sub(re.escape(self.escape).encode() + rb"[^\r\n]", b"__", data)
 
-    def ungrouped(self, data: bytes, separator: str) -> bytes:
+    def without_thousands(self, data: bytes, separator: str) -> bytes:
         """Numbers without their thousands marks, which pyarrow cannot read."""
         if self.thousands is None:
             return data
@@ -73,10 +73,10 @@ class CsvOptions(NamedTuple):
 
 
 class Recoded:
-    """A stream in another encoding, read as UTF-8. Sizes count characters, and positions are `tell`'s."""
+    """A file in another encoding, read as UTF-8. Sizes count characters, and positions are `tell`'s."""
 
-    def __init__(self, stream: IO[bytes], encoding: str) -> None:
-        self._text = io.TextIOWrapper(stream, encoding, newline="")
+    def __init__(self, handle: IO[bytes], encoding: str) -> None:
+        self._text = io.TextIOWrapper(handle, encoding, newline="")
         self.seek, self.tell = self._text.seek, self._text.tell
 
     def read(self, size: int) -> bytes:

@@ -53,7 +53,7 @@ class CsvReader(Reader):
     ) -> None:
         super().__init__(file)
         header = options.header if header is None else header
-        self._given = options != _NO_OPTIONS
+        self._has_options = options != _NO_OPTIONS
         self._options = options._replace(header=header)
         self._nulls = _NULLS if options.nulls is None else [*_NULLS[:2], *options.nulls]
         with self._contents() as handle:
@@ -159,15 +159,15 @@ class CsvReader(Reader):
 
     def digest(self) -> str:
         """The options are part of it, since they can change which rows there are."""
-        return super().digest() + (repr(tuple(self._options)) if self._given else "")
+        return super().digest() + (repr(tuple(self._options)) if self._has_options else "")
 
     @contextmanager
     def _contents(self) -> Iterator[Any]:
-        with self.file.contents() as stream:
-            yield Recoded(stream, self._options.encoding) if self._options.encoding else stream
+        with self.file.contents() as handle:
+            yield Recoded(handle, self._options.encoding) if self._options.encoding else handle
 
     def _length(self, data: bytes) -> int:
-        """What to ask the stream for, to get this."""
+        """The size to pass to `read` to get this data: in characters if the file is recoded."""
         return len(data.decode() if self._options.encoding else data)
 
     def _read_pieces(self, first: int = 0) -> Iterator[tuple[_Piece, bytes]]:
@@ -196,24 +196,26 @@ class CsvReader(Reader):
 
     def _check_quotes(self, data: bytes, line: int) -> None:
         """pyarrow would take all that follows an unclosed quote for one cell."""
-        data = self._options.quotes(data)
+        data = self._options.without_escapes(data)
         if data.count(b'"') % 2:
             separator = re.escape(self._dialect.separator).encode()
             for cell in re.finditer(_QUOTED % separator + b'("?)', data):
                 if not cell[1]:
                     number = line + len(data[: cell.start() + 1].splitlines()) - 1
-                    raise DataError(
-                        f"{self.name}, line {number}: a quote opens and is never closed{self._advice(data)}"
-                    )
+                    cause = f"a quote opens and is never closed{self._escape_advice(data)}"
+                    raise DataError(f"{self.name}, line {number}: {cause}")
 
-    def _advice(self, data: bytes) -> str:
+    def _escape_advice(self, data: bytes) -> str:
         return _ESCAPE_ADVICE if self._options.escape is None and b'\\"' in data else ""
 
     def _parse(
         self, data: bytes, line: int, types: dict[str, pa.DataType] | None = None, expected: int | None = None
     ) -> pa.Table:
-        """Rows of nothing but separators and spaces count as blank lines. The search for them is slow,
-        so it is left out where the number of rows, or a full column of numbers, shows that there is none."""
+        """Parse a piece, skipping rows of nothing but separators and spaces.
+
+        Searching for those is slow. It is left out if the table has the `expected` number of rows, or a
+        column of numbers without nulls, since there are none then.
+        """
         with suppress(pa.ArrowInvalid):
             table = self._read_csv(data, types)
             if len(table) == expected or any(map(_is_full_of_numbers, table.itercolumns())):
@@ -223,12 +225,12 @@ class CsvReader(Reader):
         except pa.ArrowInvalid as error:
             for number, cells in self._records_in(data, line):
                 if len(cells) != len(self._keys):
-                    cause = f"expected {len(self._keys)} cells, found {len(cells)}{self._advice(data)}"
+                    cause = f"expected {len(self._keys)} cells, found {len(cells)}{self._escape_advice(data)}"
                     raise DataError(f"{self.name}, line {number}: {cause}") from error
             raise
 
     def _read_csv(self, data: bytes, types: dict[str, pa.DataType] | None) -> pa.Table:
-        data = self._options.ungrouped(data, self._dialect.separator)
+        data = self._options.without_thousands(data, self._dialect.separator)
         return pyarrow.csv.read_csv(
             pa.BufferReader(data or b"\n"),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=self._keys, block_size=len(data) + 2),
@@ -262,11 +264,11 @@ class CsvReader(Reader):
         )
 
 
-def _head(stream: IO[bytes]) -> bytes:
-    """The lines that the dialect is told from: fewer where they are long."""
-    lines = [stream.readline() for _ in range(8)]
+def _head(handle: IO[bytes]) -> bytes:
+    """The lines that the dialect is detected from: 8 to 64, depending on their length."""
+    lines = [handle.readline() for _ in range(8)]
     while len(lines) < 64 and sum(map(len, lines)) < _HEAD_BYTES:
-        lines.append(stream.readline())
+        lines.append(handle.readline())
     return b"".join(lines)
 
 
@@ -288,15 +290,15 @@ def _is_full_of_numbers(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.int64(), pa.float64()) and not column.null_count
 
 
-def _whole_records(stream: IO[bytes], options: CsvOptions) -> Iterator[bytes]:
+def _whole_records(handle: IO[bytes], options: CsvOptions) -> Iterator[bytes]:
     """Pieces that end at the end of a line, and not inside quotes."""
-    while data := stream.read(_SEGMENT_BYTES):
-        parts = [data, stream.readline()]
-        parts += [stream.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
-        quotes = options.quotes(b"".join(parts)).count(b'"')
+    while data := handle.read(_SEGMENT_BYTES):
+        parts = [data, handle.readline()]
+        parts += [handle.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
+        quotes = options.without_escapes(b"".join(parts)).count(b'"')
         while quotes % 2 and parts[-1]:
-            parts.append(stream.readline())
-            quotes += options.quotes(parts[-1]).count(b'"')
+            parts.append(handle.readline())
+            quotes += options.without_escapes(parts[-1]).count(b'"')
         yield b"".join(parts)
 
 

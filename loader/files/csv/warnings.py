@@ -14,7 +14,7 @@ _SUMMED_COLUMNS = 8
 
 
 def head_warnings(dialect: Dialect, options: CsvOptions) -> list[str]:
-    """What the first lines give cause to say."""
+    """The warnings about a file's first lines."""
     found = []
     cells = [cell.strip() for row in dialect.rows for cell in row]
     dotted = [cell for cell in cells if "." in cell and (is_number(cell) or _GROUPED.fullmatch(cell))]
@@ -32,14 +32,14 @@ def head_warnings(dialect: Dialect, options: CsvOptions) -> list[str]:
 
 
 def _is_data(header: list[str], rows: list[list[str]]) -> bool:
-    """Whether it has a number wherever the rows have numbers or, among text alone, words that recur."""
+    """Whether a header looks like data: numbers above the numeric columns, or else words that recur."""
     columns = [
         [cell.strip() for cell in column]
         for column in zip(*(r for r in rows if len(r) == len(header)), strict=True)
     ]
     pairs = [(name, column) for name, column in zip(header, columns, strict=False) if name]
     numeric = [name for name, column in pairs if 2 * sum(map(is_number, column)) > len(column)]
-    if numeric:  # Years, and the like, count up.
+    if numeric:  # Ascending integers, such as years, are plausible column names.
         counting = (
             all(map(str.isdigit, numeric)) and len(numeric) > 2 and numeric == sorted(set(numeric), key=int)
         )

@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 class Column(NamedTuple):
-    """`short` is its name within `group`, and `place` the cause if it cannot be read."""
+    """`short` is its name within `group`. If the column cannot be read, `place` is the reason."""
 
     group: str
     path: str
@@ -42,15 +42,15 @@ class Column(NamedTuple):
 
 
 def members(
-    group: Any, shunned: Collection[str] = (), prefix: str = "", above: tuple[Any, ...] = ()
+    group: Any, skipped: Collection[str] = (), prefix: str = "", above: tuple[Any, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """The path and node of all that is below a group. A link that is shunned or broken gives `None`."""
+    """The path and node of all that is below a group. A link that is skipped or broken gives `None`."""
     for name in group:
         if not name.startswith("_i_"):  # PyTables' indexes.
-            node = None if prefix + name in shunned else group.get(name)
+            node = None if prefix + name in skipped else group.get(name)
             yield prefix + name, node
             if is_group(node) and node not in (group, *above):
-                yield from members(node, shunned, f"{prefix}{name}/", (group, *above))
+                yield from members(node, skipped, f"{prefix}{name}/", (group, *above))
 
 
 def is_group(node: Any) -> bool:
@@ -69,7 +69,7 @@ def other_files(node: Any) -> list[tuple[str, str | None]]:
 
 
 def located(name: str, beside: str) -> str | None:
-    """The file that HDF5 takes for a virtual dataset's source."""
+    """Find a virtual dataset's source file, in the order in which HDF5 searches for it."""
     folder = os.path.dirname(beside)
     rest = os.path.basename(name) if os.path.isabs(name) else name
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", folder).split(os.pathsep)

@@ -16,7 +16,7 @@ from loader.files.memory import no_column, to_arrow
 
 Decode = Callable[[np.ndarray], pa.Array]
 
-_CURE = "save the frame as Parquet"
+_ADVICE = "save the frame as Parquet"
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
 _UTC = ("pytz._UTC", "dateutil.tz.tz.tzutc")
 
@@ -75,7 +75,7 @@ def _fixed(path: str, frame: Any) -> dict[str, Place | str]:
         empty = is_placeholder(values)
         decode: Decode | str = to_arrow
         if values.dtype == object:
-            decode = f'holds text or objects that pandas has pickled; {_CURE}, or with format="table"'
+            decode = f'holds text or objects that pandas has pickled; {_ADVICE}, or with format="table"'
         elif not empty and (time := _TIME.match(_text(values.attrs.get("value_type")))):
             decode = _time_decoder(time, _attribute(values, "tz"))
         for position, name in enumerate(frame[f"block{block}_items"][:]):
@@ -94,14 +94,14 @@ def _field_decoder(frame: Any, field: str) -> Decode | str:
     if _text(table.attrs.get(f"{field}_meta")) == "category":
         listed = frame.get(f"meta/{field}/meta")
         if listed is None:
-            return f"has no categories; {_CURE}"
+            return f"has no categories; {_ADVICE}"
         decode = _field_decoder(listed, "values")
         return decode if isinstance(decode, str) else partial(_categories, decode(listed["table"]["values"]))
     if time := _TIME.match(_text(table.attrs.get(f"{field}_dtype"))):
         return _time_decoder(time, (_attribute(frame, "info") or {}).get(field, {}).get("tz"))
     if table.dtype[field].base.kind != "S":
         return to_arrow
-    if frame.attrs.get("data_col_nan_rep"):  # Each column has a word of its own, if it needs one.
+    if frame.attrs.get("data_col_nan_rep"):  # Each column has its own marker for missing text, if any.
         return partial(_texts, _attribute(table, f"{field}_nan_rep"))
     missing = _attribute(frame, "nan_rep")
     return partial(_texts, "nan" if missing is None else missing)
@@ -121,7 +121,7 @@ def _time_decoder(time: re.Match[str], zone: Any) -> Decode | str:
         case pickles.Call("datetime.timezone", (pickles.Call("datetime.timedelta", span), *_)):
             name = pa.lib.tzinfo_to_string(datetime.timezone(datetime.timedelta(*span)))
         case _:
-            return f"has a time zone that pandas has pickled; {_CURE}"
+            return f"has a time zone that pandas has pickled; {_ADVICE}"
     return partial(_times, pa.timestamp(unit, name))
 
 
@@ -139,7 +139,7 @@ def _texts(missing: str | None, values: np.ndarray) -> pa.Array:
 
 
 def _attribute(node: Any, name: str) -> Any:
-    """PyTables stores text as it is. Anything else is a pickle, which ends in a point."""
+    """PyTables stores text as it is. Anything else is a pickle, which ends in a full stop."""
     value = node.attrs.get(name)
     if not isinstance(value, bytes):
         return value if value is None or isinstance(value, str) else ""  # HDF5 has no empty text.

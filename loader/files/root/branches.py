@@ -14,7 +14,7 @@ from loader.files.reader import Reader
 _NESTED_VECTOR = re.compile(r"(std::vector<)+(u?int\d+_t|float|double|bool|std::string)>+")
 
 
-def survey(reader: Reader, tree: Any) -> tuple[dict[str, str], pa.Schema, list[int]]:
+def describe(reader: Reader, tree: Any) -> tuple[dict[str, str], pa.Schema, list[int]]:
     """Each column's path, the columns' types, and the entries at which all plain branches start a basket."""
     branches = dict(tree.items(full_paths=True))
     plain = {
@@ -64,7 +64,7 @@ def _tried(find: Any, branch: Any) -> pa.DataType | None:
 
 
 def _item(branch: Any) -> tuple[Any, bool]:
-    """uproot's interpretation of a branch's items, or `None` unless they are numerical; and if in lists."""
+    """uproot's interpretation of a branch's items if they are numerical, and whether entries are lists."""
     uproot = require("uproot", "root")
     jagged = isinstance(branch.interpretation, uproot.AsJagged)
     item = branch.interpretation.content if jagged else branch.interpretation
@@ -82,13 +82,13 @@ def _plain_type(branch: Any) -> pa.DataType | None:
     return pa.large_list(kind) if jagged else kind
 
 
-def _record(meaning: Any) -> pa.DataType:
+def _record(interpretation: Any) -> pa.DataType:
     """The fields of a leaf list or an object. uproot leaves out the headers, whose names start with "@"."""
     strided = require("uproot", "root").AsStridedObjects
-    if isinstance(meaning, strided):
-        members = {name: member for name, member in meaning.members if not name.startswith("@")}
+    if isinstance(interpretation, strided):
+        members = {name: member for name, member in interpretation.members if not name.startswith("@")}
     else:
-        members = {name: meaning.to_dtype[name] for name in meaning.to_dtype.names}
+        members = {name: interpretation.to_dtype[name] for name in interpretation.to_dtype.names}
     return pa.struct(
         (name, _record(member) if isinstance(member, strided) else to_arrow(np.empty(0, member)).type)
         for name, member in members.items()

@@ -28,7 +28,7 @@ def detached(tree: Any, paths: Sequence[str]) -> list[Any]:
 
 
 def _copied(root: Any, copies: dict[int, Any]) -> Any:
-    """A copy of the objects that can lead to a branch. `copies` has, by id, what takes an object's place.
+    """Deep-copy only the objects that can refer to a branch. `copies` is the memo, as in `deepcopy`.
 
     All else is shared with the original: arrays, the file, its streamers, locks and thread-local state.
     `copy.deepcopy` would follow those too, and some cannot be copied.

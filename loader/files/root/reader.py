@@ -15,7 +15,7 @@ from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
 from loader.files.records import NestedColumns
 from loader.files.root import branches
-from loader.files.root.baskets import Baskets, unpacked
+from loader.files.root.baskets import Baskets, decompressed
 from loader.files.root.pruning import detached
 
 # A file gets about this many segments, so that one sorted by class can be mixed.
@@ -32,15 +32,15 @@ class _Source:
 
     def __init__(self, file: File) -> None:
         self._file = file
-        self._own = threading.local()
+        self._per_thread = threading.local()
 
     def seek(self, position: int) -> None:
-        self._own.position = position
+        self._per_thread.position = position
 
     def read(self, size: int) -> bytes:
-        with self._file.open(exact=True) as stream:
-            stream.seek(self._own.position)
-            return stream.read(size)
+        with self._file.open(exact=True) as handle:
+            handle.seek(self._per_thread.position)
+            return handle.read(size)
 
 
 class _Part(NamedTuple):
@@ -59,14 +59,14 @@ class RootReader(Reader):
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
         self._key = member
-        self._prepared: list[frozenset[str]] = []
+        self._cached_sets: list[frozenset[str]] = []
         tree = self._tree()
         self._is_ttree = hasattr(tree, "common_entry_offsets")
         if self._is_ttree:
-            self._paths, stored, edges = branches.survey(self, tree)
+            self._paths, stored, edges = branches.describe(self, tree)
         else:
             self._check_page_lists(tree)
-            stored, edges = self._survey_fields(tree), [c.num_first_entry for c in tree.cluster_summaries]
+            stored, edges = self._rntuple_schema(tree), [c.num_first_entry for c in tree.cluster_summaries]
         # uproot writes a counter beside each list, and a data frame's index as a first branch.
         lists = [field.name for field in stored if pa.types.is_large_list(field.type)]
         usual = {f"n{name}" for name in lists}.intersection(stored.names)
@@ -82,7 +82,7 @@ class RootReader(Reader):
         self.segments = np.diff(self._starts).tolist()
 
     def narrow(self, named: Sequence[str]) -> None:
-        """Set these branches aside while the tree is at hand."""
+        """Cache these branches now, while the parsed tree is still in memory."""
         found = [columns[0] for columns in map(self.fitting, named) if len(columns) == 1]
         if found := [name for name in found if name not in self.faults]:
             self._parts(self._sources(found))
@@ -93,12 +93,12 @@ class RootReader(Reader):
         parts = self._parts(names)
         held = [Baskets(*parts[name]) for name in names]
         for start, stop in windows(range(origin + rows.start, origin + rows.stop, rows.step)):
-            with self.file.open(exact=True) as stream:
-                table = pa.table([baskets.entries(stream, start, stop) for baskets in held], names)
+            with self.file.open(exact=True) as handle:
+                table = pa.table([baskets.entries(handle, start, stop) for baskets in held], names)
             yield start - origin, self._nested.pick(table, columns) if self._is_ttree else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
-        """A step, and the rest of the baskets or clusters that it ends in."""
+        """A scan holds a step's rows, and the rest of the baskets or clusters that the step ends in."""
         parts = self._parts(self._sources(columns)).values()
         longest = max((np.diff(part.edges).max() for part in parts), default=0)
         return super().cursor_bytes(segment, columns, step + int(longest)) + _BRANCH_BYTES * len(columns)
@@ -111,9 +111,9 @@ class RootReader(Reader):
         if not self._is_ttree:
             tree = self._tree()
             return {name: _Part(tree[name], self._clusters) for name in names}
-        wanted = next((known for known in self._prepared if known.issuperset(names)), None)
+        wanted = next((known for known in self._cached_sets if known.issuperset(names)), None)
         if wanted is None:
-            self._prepared.append(wanted := frozenset(names))
+            self._cached_sets.append(wanted := frozenset(names))
         return METADATA.get(self, wanted, partial(self._detached, list(wanted)))
 
     def _detached(self, names: list[str]) -> tuple[dict[str, _Part], int]:
@@ -148,17 +148,17 @@ class RootReader(Reader):
         return self._key or trees[0]
 
     def _check_page_lists(self, tree: Any) -> None:
-        """They say which rows an RNTuple has, and where. uproot does not test their checksums."""
-        with self.file.open(exact=True) as stream:
+        """Verify the checksums of an RNTuple's page lists, which locate its rows. uproot does not."""
+        with self.file.open(exact=True) as handle:
             for link in (group.page_list_link for group in tree.footer.cluster_group_records):
-                stream.seek(link.locator.offset)
-                stored = np.frombuffer(read_exactly(stream, link.locator.num_bytes), np.uint8)
-                data = unpacked(tree.file, stored, link.env_uncomp_size).tobytes()
+                handle.seek(link.locator.offset)
+                stored = np.frombuffer(read_exactly(handle, link.locator.num_bytes), np.uint8)
+                data = decompressed(tree.file, stored, link.env_uncomp_size).tobytes()
                 checksum = int.from_bytes(data[-8:], "little")
                 if require("xxhash", "root").xxh3_64_intdigest(data[:-8]) != checksum:
                     raise ValueError("its list of pages is damaged")
 
-    def _survey_fields(self, tree: Any) -> pa.Schema:
+    def _rntuple_schema(self, tree: Any) -> pa.Schema:
         types, faults = {}, {}
         for name in tree.keys(recursive=False):
             try:
