@@ -1,4 +1,4 @@
-"""Arrow IPC files (Feather 2) and streams. A file is mapped only while it is opened, to find its buffers."""
+"""Arrow IPC, in its file (Feather 2) and streaming formats. Files are mapped only to find their buffers."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
@@ -7,26 +7,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loader.fields.block import offsets_of, owner
 from loader.files import buffers
 from loader.files.file import File
 from loader.files.memory import from_table, pandas_index
 from loader.files.reader import Reader, Scan, shared, windows
-from loader.files.records import Fields
+from loader.files.records import NestedColumns
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def open_arrow(file: File, member: str | None = None) -> Reader:
     with file.native(mapped=True) as source:
-        stream = source.read(6) != b"ARROW1"
+        is_stream = source.read(6) != b"ARROW1"
         source.seek(0)
-        if not stream:
+        if not is_stream:
             opened = pa.ipc.open_file(source, options=_OPTIONS)
             batches = map(opened.get_batch, range(opened.num_record_batches))
-            return ArrowReader(file, opened.schema, _Layout.of(file, source, opened.schema, batches), stream)
+            return ArrowReader(
+                file, opened.schema, _Layout.of(file, source, opened.schema, batches), is_stream
+            )
         opened = pa.ipc.open_stream(source, options=_OPTIONS)
         if layout := _Layout.of(file, source, opened.schema, opened):
-            return ArrowReader(file, opened.schema, layout, stream)
+            return ArrowReader(file, opened.schema, layout, is_stream)
     with file.native() as source:
         table = pa.ipc.open_stream(source, options=_OPTIONS).read_all()  # It has no index to seek by.
     table.validate(full=True)
@@ -38,7 +41,7 @@ class _Layout:
 
     def __init__(self, schema: pa.Schema) -> None:
         self.sizes: list[int] = []
-        self.known = [buffers.is_sliceable(kind) for kind in schema.types]
+        self.sliceable = [buffers.is_sliceable(kind) for kind in schema.types]
         self._places: list[tuple[np.ndarray, np.ndarray]] = []
         self._dictionaries: dict[tuple[int, int], pa.Array] = {}
 
@@ -46,6 +49,7 @@ class _Layout:
     def of(
         cls, file: File, mapped: pa.NativeFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
     ) -> "_Layout | None":
+        """`None` if the file is remote or empty, or compressed, which puts its buffers outside the map."""
         if not file.local:
             return None
         position = mapped.tell()
@@ -60,14 +64,14 @@ class _Layout:
             if ((spans[:, 0] < 0) | (spans.sum(axis=1) > file.size)).any() or not (number or spans.any()):
                 return None
             layout.sizes.append(len(batch))
-            layout._places.append((spans, np.cumsum([0, *map(len, found)]) // 2))
+            layout._places.append((spans, offsets_of(list(map(len, found))) // 2))
             for index, column in enumerate(batch.columns):
-                if isinstance(column, pa.DictionaryArray) and layout.known[index]:
-                    words = column.dictionary
-                    key = (index, len(words), *buffers.places(words, base))
+                if isinstance(column, pa.DictionaryArray) and layout.sliceable[index]:
+                    dictionary = column.dictionary
+                    key = (index, len(dictionary), *buffers.places(dictionary, base))
                     if key not in copies or not all(0 <= n <= file.size for n in key[2:]):
-                        words.validate(full=True)
-                        copies[key] = pa.array(words.to_pylist(), words.type)
+                        dictionary.validate(full=True)
+                        copies[key] = pa.array(dictionary.to_pylist(), dictionary.type)
                     layout._dictionaries[number, index] = copies[key]
         return layout if layout.sizes else None
 
@@ -81,93 +85,82 @@ class _Layout:
 
 
 class ArrowReader(Reader):
-    """With a layout any rows can be read. Without, a batch is read whole. A stream is one segment."""
+    """Reads any rows if there is a layout, or else whole batches. The streaming format is one segment."""
 
     file: File
 
-    def __init__(self, file: File, stored: pa.Schema, layout: _Layout | None, stream: bool) -> None:
+    def __init__(self, file: File, stored: pa.Schema, layout: _Layout | None, is_stream: bool) -> None:
         super().__init__(file)
-        self._stored, self._layout, self._stream = shared(stored), layout, stream
+        self._stored, self._layout, self._is_stream = shared(stored), layout, is_stream
         self.incidental = pandas_index(stored)
-        self._fields = Fields(self, stored)
+        self._nested = NestedColumns(self, stored)
         self.sequential = layout is None
         if layout is None:
             with file.native() as source:
-                batches = self._batches(source, list(range(len(stored)))[-1:])
+                batches = _open_columns(source, list(range(len(stored)))[-1:])
                 self._sizes = [len(batches.get_batch(index)) for index in range(batches.num_record_batches)]
         else:
             self._sizes = layout.sizes
-        self._firsts = np.cumsum([0, *self._sizes])
-        self.segments = [sum(self._sizes)] if stream else self._sizes
+        self._firsts = offsets_of(self._sizes)
+        self.segments = [sum(self._sizes)] if is_stream else self._sizes
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
-        names = self._fields.tops(columns)
-        indices = [self._stored.get_field_index(name) for name in names]
+        names = self._nested.tops(columns)
         with self.file.native() as source:
-            for batch, first, part in self._stretches(segment, rows):
-                if self._layout and all(self._layout.known[index] for index in indices):
-                    for start, stop in windows(part):
-                        arrays = [
-                            self._layout.read(
-                                source, batch, i, self._stored.field(i).type, range(start, stop)
-                            )
-                            for i in indices
-                        ]
-                        yield first + start, self._checked(pa.table(arrays, names), columns)
-                else:
-                    table = self._whole(source, batch, indices).select(names)
-                    yield (
-                        first + part.start,
-                        self._checked(table.slice(part.start, part.stop - part.start), columns),
-                    )
+            for batch, first, part in self._batch_ranges(segment, rows):
+                for start, table in self._scan_batch(source, batch, names, part):
+                    table.validate(full=True)
+                    yield first + start, self._nested.pick(table, columns)
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         return super().cursor_bytes(segment, columns, self.segments[segment] if self.sequential else step)
 
     def likeness(self, column: str) -> list[Hashable]:
-        if self._stream or not pa.types.is_primitive(self.schema.field(column).type):
+        if self._is_stream or not pa.types.is_primitive(self.schema.field(column).type):
             return super().likeness(column)
         with self.reading():
             return [self._value_range(segment, column) for segment in range(len(self.segments))]
 
     def _value_range(self, segment: int, column: str) -> Hashable:
         size = self.segments[segment]
-        chunks = (
-            [table.column(0).chunk(0) for _, table in self.scan(segment, [column], range(0, size, size))]
-            if size
-            else []
-        )
-        return tuple(pc.min_max(pa.chunked_array(chunks, self.schema.field(column).type)).as_py().values())
+        if not size:
+            return None, None
+        [(_, table)] = self.scan(segment, [column], range(0, size, size))
+        return tuple(pc.min_max(table.column(0)).as_py().values())
 
-    def _stretches(self, segment: int, rows: range) -> Iterator[tuple[int, int, range]]:
+    def _batch_ranges(self, segment: int, rows: range) -> Iterator[tuple[int, int, range]]:
         """For each batch with some of these rows: its number, its first row, and those rows within it."""
-        if not self._stream:
+        if not self._is_stream:
             yield segment, 0, rows
             return
-        for batch in range(int(np.searchsorted(self._firsts, rows.start, "right")) - 1, len(self._sizes)):
+        for batch in range(owner(self._firsts, rows.start), len(self._sizes)):
             first = int(self._firsts[batch])
             if first >= rows.stop:
                 return
-            yield (
-                batch,
-                first,
-                range(max(rows.start - first, 0), min(rows.stop - first, self._sizes[batch]), rows.step),
-            )
+            stop = min(rows.stop - first, self._sizes[batch])
+            yield batch, first, range(max(rows.start - first, 0), stop, rows.step)
 
-    def _checked(self, table: pa.Table, columns: list[str]) -> pa.Table:
-        table.validate(full=True)
-        return self._fields.pick(table, columns)
+    def _scan_batch(self, source: pa.NativeFile, batch: int, names: list[str], rows: range) -> Scan:
+        """Rows of stored columns, not yet validated: in steps if the layout allows, or else all at once."""
+        layout, indices = self._layout, [self._stored.get_field_index(name) for name in names]
+        if layout and all(layout.sliceable[index] for index in indices):
+            columns = [(index, self._stored.field(index).type) for index in indices]
+            for start, stop in windows(rows):
+                arrays = [layout.read(source, batch, i, kind, range(start, stop)) for i, kind in columns]
+                yield start, pa.table(arrays, names)
+        else:
+            table = self._whole(source, batch, indices).select(names)
+            yield rows.start, table.slice(rows.start, rows.stop - rows.start)
 
     def _whole(self, source: pa.NativeFile, batch: int, indices: list[int]) -> pa.Table:
         source.seek(0)
-        if self._stream:
+        if self._is_stream:
             found = next(islice(pa.ipc.open_stream(source, options=_OPTIONS), batch, None))
         else:
-            found = self._batches(source, indices).get_batch(batch)
+            found = _open_columns(source, indices).get_batch(batch)
         found.validate()
         return pa.Table.from_batches([found])
 
-    def _batches(self, source: pa.NativeFile, indices: list[int]) -> pa.ipc.RecordBatchFileReader:
-        return pa.ipc.open_file(
-            source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices)
-        )
+
+def _open_columns(source: pa.NativeFile, indices: list[int]) -> pa.ipc.RecordBatchFileReader:
+    return pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices))

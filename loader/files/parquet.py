@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +13,16 @@ from loader.files.file import File
 from loader.files.lru import METADATA
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan, shared
-from loader.files.records import Fields, record_in, storage
+from loader.files.records import FieldPath, NestedColumns, children, record_in
 
 _PAGE_BYTES = 2**20  # Where the usual writers end a page.
 _PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
 _READER_BYTES = 6000  # pyarrow's own objects for a column that is being read.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _COLUMNS_AT_ONCE = 64
-_MOST_BYTES = 2**28  # What all cursors may hold together. Past it, passes over the file are worth their time.
+_MOST_BYTES = 2**28  # A scan that would hold more is made in several passes over the row group.
 _WINDOW_BYTES = 160 * 2**20
-_MOST_PASSES = 8
+_MAX_PASSES = 8
 _COLUMNS_IN_A_PASS = 16
 
 
@@ -35,7 +36,7 @@ def _footer(file: File) -> pq.FileMetaData:
     return METADATA.get(file, "footer", parse)
 
 
-def _leaves_of(footer: pq.FileMetaData) -> pq.ParquetSchema:
+def _leaf_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
     """`footer.schema` would make a cycle, which keeps a dropped footer until a full collection."""
     return pq.ParquetSchema(footer)
 
@@ -44,7 +45,7 @@ def _value_range(footer: pq.FileMetaData, group: int, leaf: int) -> Hashable:
     if not footer.row_group(group).num_rows:
         return None
     chunk = footer.row_group(group).column(leaf)
-    if chunk.physical_type != _leaves_of(footer).column(leaf).physical_type:  # Its statistics would abort.
+    if chunk.physical_type != _leaf_schema(footer).column(leaf).physical_type:  # pyarrow would abort below.
         raise ValueError("the footer is damaged: it gives a column two types")
     stats = chunk.statistics
     return (stats.min, stats.max) if stats and stats.has_min_max else None
@@ -57,10 +58,10 @@ class ParquetReader(Reader):
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
         footer = _footer(file)
-        schema = _leaves_of(footer).to_arrow_schema()
+        schema = _leaf_schema(footer).to_arrow_schema()
         self.incidental = pandas_index(schema)
         self._stored = shared(schema.remove_metadata())
-        self._fields = Fields(self, self._stored)
+        self._nested = NestedColumns(self, self._stored)
         self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         # Some old writers leave the total at 0.
         if min(self.segments, default=0) < 0 or footer.num_rows not in (0, sum(self.segments)):
@@ -68,15 +69,15 @@ class ParquetReader(Reader):
 
     @property
     def _leaves(self) -> tuple[dict[str, range], np.ndarray]:
-        """The positions in a row group of each column's chunks, and the bytes of a row in each, or 0."""
+        """Each column's leaves (Parquet's physical columns), and each leaf's bytes a row: 0 if they vary."""
 
         def find() -> tuple[tuple[dict[str, range], np.ndarray], int]:
-            spans, schema = dict(_spans((), list(self._stored), 0)), _leaves_of(_footer(self.file))
+            spans, schema = dict(_spans((), self._stored, 0)), _leaf_schema(_footer(self.file))
             leaves = map(schema.column, range(len(schema)))
             widths = [
                 0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
             ]
-            places = {name: spans[self._fields.paths.get(name, (name,))] for name in self.schema.names}
+            places = {name: spans[self._nested.path(name)] for name in self.schema.names}
             return (places, np.array(widths)), 200 * len(places)
 
         return METADATA.get(self._stored, "leaves", find)
@@ -84,8 +85,8 @@ class ParquetReader(Reader):
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         _, window = self._plan(segment, columns, rows.step)
         if window is None:
-            with self.file.native() as source:
-                yield from self._steps(self._open(source), segment, columns, rows.step)
+            with self._open() as parquet:
+                yield from self._steps(parquet, segment, columns, rows.step)
         elif window >= self.segments[segment]:
             yield 0, self._whole(segment, columns)
         else:
@@ -98,16 +99,15 @@ class ParquetReader(Reader):
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading():
             footer, leaves = _footer(self.file), self._leaves[0].get(column, ())
-            if len(leaves) != 1 or _leaves_of(footer).column(leaves[0]).path != column:
+            if len(leaves) != 1 or _leaf_schema(footer).column(leaves[0]).path != column:
                 return super().likeness(column)
             if self.file.local:  # It would cost a server a request for each row group.
                 self._try_chunks(column)
             return [_value_range(footer, group, leaves[0]) for group in range(len(self.segments))]
 
     def _try_chunks(self, column: str) -> None:
-        """Read a value of each row group. That raises where asking the footer would abort the process."""
-        with self.file.native() as source:
-            parquet = self._open(source)
+        """Read a value of each row group. Damage then raises, while reading statistics would abort."""
+        with self._open() as parquet:
             for group in range(len(self.segments)):
                 next(parquet.iter_batches(1, [group], [column], use_threads=False), None)
 
@@ -115,30 +115,29 @@ class ParquetReader(Reader):
     def _buffer_bytes(self) -> int:
         return 2**16 if self.file.local else 2**20
 
-    def _open(self, source: pa.NativeFile) -> pq.ParquetFile:
-        return pq.ParquetFile(
-            source,
-            metadata=_footer(self.file),
-            read_dictionary=[name for name in self.coded if self._is_plain_text(name)],
-            buffer_size=self._buffer_bytes,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with self.file.native() as source:
+            yield pq.ParquetFile(
+                source,
+                metadata=_footer(self.file),
+                read_dictionary=[name for name in self.coded if self._is_plain_text(name)],
+                buffer_size=self._buffer_bytes,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
 
     def _is_plain_text(self, name: str) -> bool:
         index = self._stored.get_field_index(name)
         return index >= 0 and self._stored.field(index).type in (pa.string(), pa.large_string())
 
     def _whole(self, segment: int, columns: list[str]) -> pa.Table:
-        """A few columns at a time, because pyarrow frees their pages only at the end of a call."""
-        with self.file.native() as source:
-            parquet = self._open(source)
-            parts = [
-                self._picked(
-                    parquet.read_row_group(segment, self._selectors(group), use_threads=False), group
-                )
-                for group in _groups(columns, _COLUMNS_AT_ONCE)
-            ]
+        """Read a row group, a few columns a call, since pyarrow frees their pages only when a call ends."""
+        parts = []
+        with self._open() as parquet:
+            for group in _groups(columns, _COLUMNS_AT_ONCE):
+                table = parquet.read_row_group(segment, self._selectors(group), use_threads=False)
+                parts.append(self._picked(table, group))
         return _side_by_side(parts)
 
     def _steps(self, parquet: pq.ParquetFile, segment: int, columns: list[str], step: int) -> Scan:
@@ -148,10 +147,9 @@ class ParquetReader(Reader):
             first += len(batch)
 
     def _window(self, segment: int, columns: list[str], rows: range) -> Scan:
-        """A few columns at a time, each decoded from its start, since pyarrow cannot seek in a row group."""
+        """Read part of a row group. pyarrow cannot seek in one, so each column is decoded from its start."""
         held = []
-        with self.file.native() as source:
-            parquet = self._open(source)
+        with self._open() as parquet:
             for group in _groups(columns, _COLUMNS_IN_A_PASS):
                 held.append(deque(_cut(self._steps(parquet, segment, group, rows.step), rows)))
         for first in rows[: len(held[0])]:
@@ -164,15 +162,17 @@ class ParquetReader(Reader):
         """
         found = []
         for name in columns:
-            top, *path = self._fields.paths.get(name, (name,))
+            top, *path = self._nested.path(name)
             if path and not _has_extension(self._stored.field(top).type):
-                found += [_leaves_of(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]]
+                found += [
+                    _leaf_schema(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]
+                ]
             else:
                 found.append(top)
         return list(dict.fromkeys(found))
 
     def _picked(self, table: pa.Table, columns: list[str]) -> pa.Table:
-        table = self._fields.pick(table, columns)
+        table = self._nested.pick(table, columns)
         return table if table.column_names == columns else table.select(columns)
 
     def _plan(self, segment: int, columns: list[str], step: int) -> tuple[float, int | None]:
@@ -186,6 +186,7 @@ class ParquetReader(Reader):
         group, (places, widths) = _footer(self.file).row_group(segment), self._leaves
         rows, total = max(group.num_rows, 1), max(group.total_byte_size, 1)
         fixed, varying = float(widths.sum()) * rows, int((widths == 0).sum())
+        # Estimates: the bytes of a leaf of variable width, then each used leaf's decoded and stored bytes.
         share = max((total - fixed) / max(varying, 1), total / len(widths)) if varying else 0
         used = widths[[leaf for name in columns for leaf in places[name]]]
         decoded = np.where(used, used * float(rows), share)
@@ -199,7 +200,7 @@ class ParquetReader(Reader):
         best = (whole, rows) if whole <= streamed else (streamed, None)
         if best[0] <= _MOST_BYTES:
             return best
-        steps = math.ceil(rows / step / min(math.ceil(decoded.sum() / _WINDOW_BYTES), _MOST_PASSES))
+        steps = math.ceil(rows / step / min(math.ceil(decoded.sum() / _WINDOW_BYTES), _MAX_PASSES))
         windowed = decoded.sum() * steps * step / rows + pages.mean() * _COLUMNS_IN_A_PASS
         windowed += len(used) * steps * _READER_BYTES / 8
         return (windowed, steps * step) if windowed < 2 / 3 * best[0] else best
@@ -215,7 +216,7 @@ def _side_by_side(parts: list[pa.Table]) -> pa.Table:
 
 
 def _cut(scan: Scan, rows: range) -> Iterator[pa.Table]:
-    """Exactly the steps of `rows`, as far as there are any. pyarrow's batches may be shorter than asked."""
+    """Regroup a scan into the steps of `rows`, since pyarrow's batches may be shorter than asked."""
     parts: list[pa.Table] = []
     reached = rows.start
     for first, table in scan:
@@ -231,26 +232,18 @@ def _cut(scan: Scan, rows: range) -> Iterator[pa.Table]:
         yield pa.concat_tables(parts)
 
 
-def _children(kind: pa.DataType) -> list[pa.Field]:
-    return [storage(kind).field(index) for index in range(storage(kind).num_fields)]
-
-
 def _leaf_count(kind: pa.DataType) -> int:
-    return sum(_leaf_count(child.type) for child in _children(kind)) or 1
+    return sum(map(_leaf_count, children(kind))) or 1
 
 
 def _has_extension(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.BaseExtensionType) or any(
-        _has_extension(child.type) for child in _children(kind)
-    )
+    return isinstance(kind, pa.BaseExtensionType) or any(map(_has_extension, children(kind)))
 
 
-def _spans(
-    path: tuple[str, ...], fields: list[pa.Field], first: int
-) -> Iterator[tuple[tuple[str, ...], range]]:
+def _spans(path: FieldPath, fields: Iterable[pa.Field], first: int) -> Iterator[tuple[FieldPath, range]]:
     """The path of each field and of all below it, with the positions of its leaves."""
     for field in fields:
         span = range(first, first + _leaf_count(field.type))
         yield (*path, field.name), span
-        yield from _spans((*path, field.name), list(record_in(field.type) or ()), first)
+        yield from _spans((*path, field.name), record_in(field.type) or (), first)
         first = span.stop

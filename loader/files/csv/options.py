@@ -1,4 +1,4 @@
-"""`csv=`: what the user states about CSV files, in place of what would be told from their first lines."""
+"""`csv=`: the user's settings for CSV files, which override what is detected from their first lines."""
 
 import codecs
 import io
@@ -11,7 +11,7 @@ from loader.errors import listing
 _MARKS = ("delimiter", "decimal", "thousands", "escape")
 
 
-class Stated(NamedTuple):
+class CsvOptions(NamedTuple):
     header: bool | None = None
     names: tuple[str, ...] | None = None
     encoding: str | None = None
@@ -22,7 +22,7 @@ class Stated(NamedTuple):
     escape: str | None = None
 
     @classmethod
-    def of(cls, options: Any) -> "Stated":
+    def of(cls, options: Any) -> "CsvOptions":
         if not isinstance(options, Mapping) or not set(options) <= set(cls._fields):
             raise ValueError(
                 f"csv must be a dict with some of the keys {listing(cls._fields)}, not {options!r}"
@@ -51,13 +51,13 @@ class Stated(NamedTuple):
             raise ValueError("csv['thousands'] and csv['decimal'] must differ")
         return cls(**given)
 
-    def quotes(self, data: bytes) -> bytes:
+    def without_escapes(self, data: bytes) -> bytes:
         """The same text with its escaped characters blanked, so that the quotes left are real ones."""
         if self.escape is None or self.escape.encode() not in data:
             return data
         return re.sub(re.escape(self.escape).encode() + rb"[^\r\n]", b"__", data)
 
-    def ungrouped(self, data: bytes, separator: str) -> bytes:
+    def without_thousands(self, data: bytes, separator: str) -> bytes:
         """Numbers without their thousands marks, which pyarrow cannot read."""
         if self.thousands is None:
             return data
@@ -73,10 +73,10 @@ class Stated(NamedTuple):
 
 
 class Recoded:
-    """A stream in another encoding, read as UTF-8. Sizes count characters, and positions are `tell`'s."""
+    """A file in another encoding, read as UTF-8. Sizes count characters, and positions are `tell`'s."""
 
-    def __init__(self, stream: IO[bytes], encoding: str) -> None:
-        self._text = io.TextIOWrapper(stream, encoding, newline="")
+    def __init__(self, handle: IO[bytes], encoding: str) -> None:
+        self._text = io.TextIOWrapper(handle, encoding, newline="")
         self.seek, self.tell = self._text.seek, self._text.tell
 
     def read(self, size: int) -> bytes:
