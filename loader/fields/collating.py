@@ -9,7 +9,7 @@ import numpy as np
 from loader.errors import DataError
 from loader.fields.batch import HEADER, Batch, Request
 from loader.fields.block import IDS, Block, longest, offsets_of
-from loader.fields.gathering import Runs, gather_into, mark
+from loader.fields.gathering import Runs, gather_into, mark, shift_links
 from loader.fields.limits import check_batch_bytes
 from loader.fields.schema import Axis, Field, Role, Schema
 
@@ -50,7 +50,9 @@ class Collator:
         for field in self._per_example:
             out = empty((len(rows), *field.shape), field.dtype)
             gather_into(chunk[field.name], rows, real, out, field.fill)
-            field.put(arrays, _as_rows(field, out, slice(None), chunk, request) if self._packed else out)
+            if self._packed and field.role is Role.LINK:
+                _as_rows(field, out, np.arange(len(rows) + 1), chunk, request)
+            field.put(arrays, out)
         return arrays
 
     def _pad(
@@ -93,23 +95,21 @@ def _pack(
     axis: Axis, fields: list[Field], runs: Runs, chunk: Block, request: Request, arrays: Arrays
 ) -> None:
     offsets = arrays[axis.offsets] = offsets_of(runs.counts)
-    examples = None
     if axis.index:
-        examples = arrays[axis.index] = np.repeat(np.arange(len(runs.counts)), runs.counts)
+        arrays[axis.index] = np.arange(len(runs.counts)).repeat(runs.counts)
         arrays["longest"] = longest(offsets)
     if axis.packed_mask:
         arrays[axis.mask] = np.ones(offsets[-1], bool)
     for field in fields:
         out = runs.packed(chunk[field.name].values, offsets, request.empty)
-        field.put(arrays, _finished(field, _as_rows(field, out, examples, chunk, request)))
+        if field.role is Role.LINK:
+            _as_rows(field, out, offsets, chunk, request)
+        field.put(arrays, _finished(field, out))
 
 
-def _as_rows(field: Field, out: np.ndarray, examples: Any, chunk: Block, request: Request) -> np.ndarray:
-    """Turn links from places in their example into rows of the packed batch. `examples` indexes its rows."""
-    if field.role is Role.LINK:
-        firsts = offsets_of(Runs.of(chunk[field.target].offsets, request.rows, request.real).counts)[:-1]
-        np.add(out, firsts[examples].reshape(-1, *[1] * len(field.shape)), out=out, where=out >= 0)
-    return out
+def _as_rows(field: Field, out: np.ndarray, offsets: np.ndarray, chunk: Block, request: Request) -> None:
+    """Turn links from places in their example into rows of the packed batch. `offsets` are those of `out`."""
+    shift_links(out.reshape(-1), offsets * field.width, chunk[field.target].offsets, request.rows)
 
 
 def _type(field: Field, chunk: Block) -> np.dtype:

@@ -1,17 +1,20 @@
 """Copying chosen examples out of a chunk: their rows, or their runs of items, padded or end to end."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from loader.fields.block import allocate, offsets_of
 from loader.jit import brief_kernel, copy_run, fill, inline, kernel, pointer, prefetch
 
 # An allocator like `np.empty`. On a GPU it gives pinned memory.
 Empty = Callable[[tuple[int, ...], Any], np.ndarray]
 
 _ROWS_AHEAD = 40
+_RUNS_AHEAD, _BYTES_AHEAD = 4, 1024
+_TILE = 256
 # Copying less takes less time than winning the GIL back afterwards.
 _BYTES_WORTH_RELEASING = 2**18
 
@@ -102,8 +105,24 @@ def _copy_runs(
     out: np.ndarray,
 ) -> None:
     for i in range(len(counts)):
+        ahead = min(i + _RUNS_AHEAD, len(counts) - 1)
+        for at in range(0, min(counts[ahead] * size, _BYTES_AHEAD), 64):
+            prefetch(source, starts[ahead] * size + at)
         copy_run(out, places[i] * size, source, starts[i] * size, counts[i] * size)
         fill(out, (places[i] + counts[i]) * size, places[i + 1] * size, byte)
+
+
+@brief_kernel
+def shift_links(links: np.ndarray, runs: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> None:
+    """Turn places within each example into rows of a packed batch. Negative ones stay.
+
+    `links` is flat, with the offsets `runs`. `targets` are the chunk's offsets of the items pointed at.
+    """
+    flat, first = pointer(links, 0), 0
+    for i in range(len(rows)):
+        for k in range(runs[i], runs[i + 1]):
+            flat[k] += first if flat[k] >= 0 else 0
+        first += targets[rows[i] + 1] - targets[rows[i]]
 
 
 @brief_kernel
@@ -150,6 +169,46 @@ def _gather_widening(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> N
         prefetch(source, rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width)
         for k in range(width):
             target[i * width + k] = flat[rows[i] * width + k]
+
+
+def split_records(records: np.ndarray, names: Sequence[Any]) -> dict[str, np.ndarray]:
+    """These members of a structured array of numbers, each as a C-ordered array."""
+    members = [records.dtype.fields[name] for name in names]  # type: ignore[index]
+    sizes, offsets = np.array([(member[0].itemsize, member[1]) for member in members]).T.copy()
+    starts = offsets_of(sizes * (-records.size // 8 * -8))  # Each is aligned to 8 bytes.
+    out = allocate((int(starts[-1]),), np.uint8)
+    _split(_as_bytes(records), records.itemsize, offsets, sizes, starts, out)
+    return {
+        name: np.ndarray(records.shape, member[0], out, start)
+        for name, member, start in zip(names, members, starts.tolist(), strict=False)
+    }
+
+
+@kernel
+def _split(
+    source: np.ndarray, step: int, offsets: np.ndarray, sizes: np.ndarray, starts: np.ndarray, out: np.ndarray
+) -> None:
+    """It works in tiles that fit the cache. A copy of a constant size needs no call to memcpy."""
+    total = len(source) // step
+    for top in range(0, total, _TILE):
+        count = min(_TILE, total - top)
+        for m in range(len(sizes)):
+            size = sizes[m]
+            target, origin = pointer(out, starts[m] + top * size), pointer(source, top * step + offsets[m])
+            if size == 1:
+                _copy_strided(target, origin, step, count, 1)
+            elif size == 2:
+                _copy_strided(target, origin, step, count, 2)
+            elif size == 4:
+                _copy_strided(target, origin, step, count, 4)
+            else:
+                _copy_strided(target, origin, step, count, size)
+
+
+@inline
+def _copy_strided(target: Any, source: Any, step: int, count: int, size: int) -> None:
+    for i in range(count):
+        copy_run(target, i * size, source, i * step, size)
 
 
 @kernel

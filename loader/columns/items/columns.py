@@ -1,6 +1,7 @@
 """Columns with a list of items for each example: finding them in each file, and reading their items."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +101,17 @@ def flattened(column: Any) -> Ragged:
     lists = values.unwrapped(column)
     if lists.type == pa.null():
         return Ragged(pa.nulls(0), np.zeros(len(lists) + 1, np.int64))
+    if isinstance(lists, pa.FixedSizeListArray) and not lists.null_count:
+        size = lists.type.list_size
+        items = lists.values.slice(lists.offset * size, len(lists) * size)
+        return Ragged(items, _even_offsets(len(lists), size))
     return Ragged(lists.flatten(), offsets_of(lengths_of(lists)))
+
+
+@lru_cache(4)
+def _even_offsets(count: int, size: int) -> np.ndarray:
+    """Columns of one shape share this array, so their lengths need no comparing."""
+    return np.arange(count + 1) * size
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:

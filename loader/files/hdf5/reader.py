@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from loader.errors import DataError, listing, require
+from loader.fields.block import allocate
+from loader.fields.gathering import split_records
 from loader.files.file import File, NoSuchMember
 from loader.files.hdf5 import columns as survey
 from loader.files.hdf5 import pandas as hdf5_pandas
@@ -26,15 +28,27 @@ _REMOTE_LINK = "is kept in other files, which cannot be followed from a URL; dow
 
 
 class _Dataset(NamedTuple):
-    """`band` is the rows that have to be decompressed together, or 0."""
+    """`band` is the rows that have to be decompressed together, or 0. `raw` if numpy can take its bytes."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
     band: int
+    raw: bool
 
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def read(self, identifier: Any, start: int, stop: int) -> np.ndarray:
+        """For a slice, h5py translates the type anew, which takes longer than reading a thousand records."""
+        h5py = require("h5py", "hdf5")
+        if not self.raw:
+            return h5py.Dataset(identifier)[start:stop]
+        out = allocate((min(stop, self.shape[0]) - start, *self.shape[1:]), self.dtype)
+        space = identifier.get_space()
+        space.select_hyperslab((start, *[0] * (out.ndim - 1)), out.shape)
+        identifier.read(h5py.h5s.create_simple(out.shape), space, out, identifier.get_type())
+        return out
 
 
 class Hdf5Reader(Reader):
@@ -79,11 +93,11 @@ class Hdf5Reader(Reader):
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         with ExitStack() as stack:
             root = cache(lambda: stack.enter_context(self._open()))  # Rows that are kept need no file.
-            dataset = cache(lambda path: root()[path])
+            dataset = cache(lambda path: require("h5py", "hdf5").h5d.open(root().id, path.encode()))
 
             def read(path: str, start: int, stop: int) -> np.ndarray:
                 with self._guarded():
-                    return dataset(path)[start:stop]
+                    return self._datasets[path].read(dataset(path), start, stop)
 
             paths = {self._places[name].dataset for name in columns}
             for start, stop in windows(rows):
@@ -136,7 +150,7 @@ class Hdf5Reader(Reader):
 
     def _rows(self, read: Callable[[int, int], np.ndarray], path: str, start: int, stop: int) -> np.ndarray:
         """A compressed band that is wanted only in part is kept, since its other rows will be wanted too."""
-        shape, _, band = self._datasets[path]
+        shape, _, band, _ = self._datasets[path]
         if not band:
             return read(start, stop)
 
@@ -157,9 +171,14 @@ class Hdf5Reader(Reader):
             start += len(parts[-1])
         return parts[0] if len(parts) == 1 else _joined(parts)
 
-    def _table(self, datasets: dict[str, np.ndarray], names: list[str]) -> pa.Table:
+    def _table(self, datasets: dict[str, Any], names: list[str]) -> pa.Table:
+        places = [self._places[name] for name in names]
         blocks: dict[tuple[str, str | None], np.ndarray] = {}
-        return pa.table([_column(datasets, blocks, self._places[name]) for name in names], names)
+        for path, records in datasets.items():
+            if self._datasets[path].raw and records.ndim > 1:
+                fields = [place.field for place in places if place.dataset == path]
+                datasets[path] = split_records(records, fields)
+        return pa.table([_column(datasets, blocks, place) for place in places], names)
 
     def _survey(self, root: Any, nodes: dict[str, Any], member: str | None) -> None:
         own: set[str] = set()  # Each group and dataset once, however many links lead to it.
@@ -216,9 +235,9 @@ class Hdf5Reader(Reader):
                 node = root[place.dataset]
                 band = node.chunks[0] if node.chunks and node.id.get_create_plist().get_nfilters() else 0
                 shape = (0,) if hdf5_pandas.is_placeholder(node) else node.shape
-                self._datasets[place.dataset] = _Dataset(shape, node.dtype, band)
+                self._datasets[place.dataset] = _Dataset(shape, node.dtype, band, _is_raw(node))
                 gaps[place.dataset] = self._gap(node)
-            shape, dtype, _ = self._datasets[place.dataset]
+            shape, dtype, _, _ = self._datasets[place.dataset]
             try:
                 types[name] = _column({place.dataset: np.empty((0, *shape[1:]), dtype)}, {}, place).type
             except (pa.ArrowException, TypeError, ValueError) as error:
@@ -251,6 +270,14 @@ class Hdf5Reader(Reader):
                     if cause := self._gap(source[path]) if found != node.file.filename else "":
                         return cause
         return ""
+
+
+def _is_raw(node: Any) -> bool:
+    """Whether it holds records of plain numbers, stored just as numpy lays them out."""
+    dtype = node.dtype
+    if not dtype.names or not node.size or any(dtype[name].kind not in "biuf" for name in dtype.names):
+        return False
+    return bool(node.id.get_type() == require("h5py", "hdf5").h5t.py_create(dtype, logical=True))
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
