@@ -1,0 +1,144 @@
+"""Train a small GN2-like tagger on tracks, neutral flows and jet features, with a target for each track.
+
+python examples/train_flavour_tagger.py
+
+It first writes the shipped jets to `ftag.h5` in ATLAS's flavour-tagging layout: charged particles become
+`tracks`, and neutral ones `flows`. These jets have no flavour and no vertices. So the jet's class is top or
+QCD, and a track's `origin` is derived by a rule (see `origins`). It is no simulation truth.
+"""
+
+import argparse
+import sys
+
+import h5py
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+import loader
+
+COLLECTIONS = {
+    # The member `valid` leaves out the unused slots by itself.
+    "tracks": loader.Collection(["deta", "dphi", "qOverP", "log_pt"], keep="origin", max_length=24),
+    "flows": loader.Collection(["deta", "dphi", "log_pt"], where=pc.field("pt") > 1, max_length=16),
+}
+
+
+class Tagger(nn.Module):
+    """One transformer over all items, each with its jet's features. One head pools them, one labels tracks."""
+
+    def __init__(self, jets, width=32):
+        super().__init__()
+        sizes = {name: len(jets.feature_names + c.feature_names) for name, c in jets.collections.items()}
+        self.embed = nn.ModuleDict({name: perceptron(size, width, width) for name, size in sizes.items()})
+        layer = nn.TransformerEncoderLayer(width, 2, 2 * width, dropout=0, batch_first=True, norm_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(width), enable_nested_tensor=False)
+        self.summary = nn.Parameter(torch.zeros(1, 1, width))
+        self.jet_head, self.track_head = perceptron(width, width, 2), perceptron(width, width, 3)
+
+    def forward(self, batch):
+        # The summary token comes first. It is always real, so a jet without items has something to attend to.
+        tokens = [self.summary.expand(len(batch.mask), 1, -1)]
+        masks = [torch.ones_like(batch.mask)[:, None]]
+        for name, embed in self.embed.items():
+            items = batch.collections[name]
+            jet = batch.features[:, None].expand(-1, items.mask.shape[1], -1)
+            tokens.append(embed(torch.cat([items.features, jet], dim=2)))
+            masks.append(items.mask)
+        encoded = self.encoder(torch.cat(tokens, dim=1), src_key_padding_mask=~torch.cat(masks, dim=1))
+        tracks = encoded[:, 1 : 1 + batch.tracks.mask.shape[1]]
+        return self.jet_head(encoded[:, 0]), self.track_head(tracks)
+
+
+def perceptron(inputs, width, outputs):
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs))
+
+
+def targets_and_scores(model, batch):
+    """For the real jets, and for the real tracks."""
+    by_jet, by_track = model(batch)
+    origin, real = batch.tracks.columns["origin"].long(), batch.tracks.mask
+    return (batch.labels[batch.mask], by_jet[batch.mask]), (origin[real], by_track[real])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--epochs", type=int, default=8)
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+
+    write_jets("ftag.h5")
+    jets = loader.Table(
+        "ftag.h5", columns=["jets/pt", "jets/eta"], label="flavour_label", collections=COLLECTIONS
+    )
+    train, validation = jets.split(0.8, 0.2)
+    scaler = loader.fit_scaler(train, "zscore")  # It fits each collection too, on its real items.
+    with loader.BatchLoader(train, validation, batch_size=64, scaler=scaler) as batches:
+        model = Tagger(jets).to(batches.device)
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.004)
+        for epoch in range(1, arguments.epochs + 1):
+            for batch in batches:
+                loss = sum(cross_entropy(scores, true) for true, scores in targets_and_scores(model, batch))
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+            with torch.no_grad():
+                results = [targets_and_scores(model, batch) for batch in batches.validation]
+            by_jet, by_track = (
+                torch.cat([scores.argmax(dim=1) == true for true, scores in task]).float().mean()
+                for task in zip(*results, strict=True)
+            )
+            print(f"epoch {epoch}: validation jet accuracy {by_jet:.3f}, track accuracy {by_track:.3f}")
+
+
+def write_jets(path):
+    """Compound datasets `jets` (n,), `tracks` (n, 40) and `flows` (n, 50), in LZF chunks of 100 jets."""
+    source, _ = loader.sample_jets().locate(0)
+    batch = loader.Particles(source, features=["charge"]).batch()  # Hardest first.
+    real, charge, points = batch.particle_mask.numpy(), batch.features[..., 0].numpy(), batch.points.numpy()
+    momenta = batch.vectors[..., :3].numpy()
+    pt, p = np.linalg.norm(momenta[..., :2], axis=2), np.linalg.norm(momenta, axis=2)
+    shared = {"deta": points[..., 0], "dphi": points[..., 1], "pt": pt, "log_pt": np.log(pt.clip(1e-6))}
+    of_tracks = {"qOverP": charge / p.clip(1e-6), "origin": origins(points, real)}
+
+    px, py, pz = momenta.sum(axis=1).T
+    jet_pt = np.hypot(px, py)
+    jets = {"pt": jet_pt, "eta": np.arcsinh(pz / jet_pt), "flavour_label": batch.labels.int().numpy()}
+    datasets = {
+        "jets": np.rec.fromarrays(list(jets.values()), names=list(jets)),
+        "tracks": slotted(shared | of_tracks, real & (charge != 0), 40),
+        "flows": slotted(shared, real & (charge == 0), 50),
+    }
+    with h5py.File(path, "w") as file:
+        for name, data in datasets.items():
+            file.create_dataset(name, data=data, chunks=(100, *data.shape[1:]), compression="lzf")
+
+
+def origins(points, real, radius=0.15):
+    """0 near the jet's hardest particle, 1 near the hardest of the remaining ones, and 2 for all others."""
+    origin = np.full(real.shape, 2, np.int8)
+    for prong in (0, 1):
+        free = real & (origin == 2)
+        seed = points[np.arange(len(points)), free.argmax(axis=1)]
+        origin[free & (np.linalg.norm(points - seed[:, None], axis=2) < radius)] = prong
+    return origin
+
+
+def slotted(members, chosen, slots):
+    """The chosen particles in the first slots. Unused slots have NaN or -1, and are not `valid`."""
+    order = np.argsort(~chosen, axis=1, kind="stable")[:, :slots]
+    valid = np.take_along_axis(chosen, order, axis=1)
+    arrays = [
+        np.where(valid, np.take_along_axis(values, order, axis=1), np.nan if values.dtype.kind == "f" else -1)
+        for values in members.values()
+    ]
+    return np.rec.fromarrays([*arrays, valid], names=[*members, "valid"])
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except loader.DataError as error:
+        sys.exit(f"error: {error}")
