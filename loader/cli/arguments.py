@@ -93,6 +93,8 @@ def _csv_option(text: str) -> tuple[str, Any]:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE with one of {', '.join(CsvOptions._fields)}")
     if key == "header":
         return key, {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
+    if key == "types":
+        return key, {name: kind for name, _, kind in (pair.partition(":") for pair in value.split(","))}
     if key in ("names", "nulls"):
         return key, value.split(",")
     return key, "\t" if value in ("tab", "\\t") else value

@@ -1,6 +1,7 @@
 """Categorical columns: the user's argument, and finding their values."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,23 @@ import pyarrow.compute as pc
 from loader.columns import values
 from loader.columns.names import name_list
 from loader.columns.shards import Shards
-from loader.columns.vocabulary import Value, Vocabulary, encoded, of_one_type, plain_value, plain_values
-from loader.errors import DataError
+from loader.columns.vocabulary import (
+    MAX_VALUES,
+    Value,
+    Vocabulary,
+    encoded,
+    of_one_type,
+    plain_value,
+    plain_values,
+)
+from loader.errors import DataError, listing, warn
 from loader.fields.block import allocate
 from loader.fields.gathering import transpose
-from loader.files.cursor import tables
+from loader.files.cursor import first_rows, tables
 from loader.files.file import blamed_on
 from loader.files.reader import Reader
 
-MAX_VALUES = 100_000
+_CHECKED_ROWS = 4096
 
 # Each column's values, or `None` where they are yet to be found.
 Wanted = dict[str, list[Value] | None]
@@ -47,13 +56,9 @@ def _checked(name: str, listed: Any) -> list[Value]:
     )
 
 
-def textual(wanted: Wanted, defined: Container[str]) -> dict[str, bool]:
-    """The stored columns whose values may be text, and whether each is known to be."""
-    return {
-        name: listed is not None
-        for name, listed in wanted.items()
-        if name not in defined and all(isinstance(value, str) for value in listed or ())
-    }
+def textual(wanted: Wanted) -> dict[str, list[Any] | None]:
+    """The columns whose values may be text."""
+    return {name: listed for name, listed in wanted.items() if all(isinstance(v, str) for v in listed or ())}
 
 
 def settled(kind: Shards, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, Vocabulary]:
@@ -69,7 +74,32 @@ def settled(kind: Shards, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, 
             listed[name] = saved[0].get(name)
     for reader in kind.readers if wanted else ():
         reader.stored.coded = frozenset(map(reader.resolve, wanted))
-    return vocabularies(listed, kind.readers, lambda file, names: tables(kind.readers[file], names))
+    found = vocabularies(listed, kind.readers, lambda file, names: tables(kind.readers[file], names))
+    for reader in kind.forms:
+        _warn_of_unknown(reader, [found[n] for n in wanted if wanted[n] and not reader.is_computed(n)])
+    return found
+
+
+def _warn_of_unknown(reader: Reader, given: list[Vocabulary]) -> None:
+    """One new value is to be expected. None that is known suggests another spelling."""
+    if not given:
+        return
+    with suppress(ValueError):  # A bad row is reported when it is reached.
+        table = first_rows(reader, [known.name for known in given], _CHECKED_ROWS)
+        for known in given:
+            if known.numbers(table[known.name]).any():
+                continue
+            seen = [
+                value
+                for value in plain_values(values.unwrapped(table[known.name]))
+                if value not in (None, "")
+            ]
+            if len(seen) > 1:
+                warn(
+                    f"{reader.name}: the first {len(seen):,} values of {known.name!r}, such as {seen[0]!r}, "
+                    f"are all unknown to its vocabulary ({listing(map(repr, known.listed))}), and get the "
+                    "number 0. If they are spelt differently, respell the column in define=."
+                )
 
 
 def vocabularies(wanted: Wanted, readers: Sequence[Reader], read: Read) -> dict[str, Vocabulary]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.targets import Target, position_of_one
-from loader.columns.vocabulary import Vocabulary
+from loader.columns.vocabulary import Vocabulary, as_number, of_one_type
 from loader.errors import DataError, RowError, listing, warn
 from loader.files.file import blamed_on
 from loader.files.memory import to_arrow
@@ -31,6 +31,13 @@ def check(classes: Any) -> bool | list[Any] | None:
     raise ValueError(f"classes must be True, or a list of distinct names or values, not {classes!r}")
 
 
+def textual(label: Any, classes: Any) -> dict[str, list[str] | None]:
+    """The label's column if its cells may be the names of classes, with those that are listed."""
+    if isinstance(label, str) and classes is True:
+        return {label: None}
+    return {label: classes} if isinstance(label, str) and classes and isinstance(classes[0], str) else {}
+
+
 def from_one_hot(label: Target) -> Target:
     """A label of several values as the position of the one that is set."""
     if len(label.shape) > 1:
@@ -40,7 +47,9 @@ def from_one_hot(label: Target) -> Target:
     if not label.shape:
         return label
     names = label.columns if len(label.columns) > 1 else tuple(range(label.shape[0]))
-    return Target(label.columns, partial(_read_one_hot, label.read, label.columns), True, names=names)
+    return Target(
+        label.columns, partial(_read_one_hot, label.read, label.columns), True, names=names, positions=True
+    )
 
 
 def _read_only(read: Callable[..., Any], table: pa.Table, ids: np.ndarray) -> np.ndarray:
@@ -75,52 +84,70 @@ def present(parts: Iterable[Any], where: str) -> list[Any]:
         ) != name:
             warn(f"{where}: {other!r} and {name!r} are two classes. If they are one, merge them in define=.")
             break
-    return sorted(int(value) if isinstance(value, float) else value for value in found)
+    return of_one_type({int(value) if isinstance(value, float) else value for value in found})
 
 
 def numbered(label: Target, classes: list[Any]) -> Target:
-    """The label as a position in `classes`. Names that are given for numbers go by position."""
-    wanted: Sequence[Any] = classes
-    if label.names is not None:
-        if not set(label.names) <= set(classes) and len(classes) != len(label.names):
+    """The label as a position in `classes`, which is found by its name."""
+    if label.names is None:
+        known = _vocabulary(classes, label.text, label.boolean)
+        return Target(label.columns, partial(_read_class, label, known, classes), True)
+    if label.positions and not set(label.names) <= set(classes):
+        if len(classes) != len(label.names):
             raise ValueError(f"classes must have an entry for each of {listing(map(str, label.names))}")
-        by_name = set(label.names) <= set(classes)
-        numbers = {name: number for number, name in enumerate(classes)}
-        places = [numbers[name] for name in label.names] if by_name else range(len(classes))
-        return Target(label.columns, partial(_read_renumbered, label.read, np.array(places)), True)
-    if classes and isinstance(classes[0], str) != label.text:
-        if label.text:
-            raise ValueError(f"the labels are text, but classes has numbers: {listing(map(str, classes))}")
-        wanted = range(len(classes))
-    return Target(label.columns, partial(_read_class, label.read, Vocabulary("label", list(wanted))), True)
+        return Target(label.columns, label.read, True)
+    names = Vocabulary("label", list(label.names)).decode(np.arange(len(label.names)) + 1)
+    order = _vocabulary(classes, values.is_text(names.type), names.type == pa.bool_()).numbers(names) - 1
+    return Target(label.columns, partial(_read_renumbered, label, order, classes), True)
+
+
+def _vocabulary(classes: list[Any], for_text: bool, for_booleans: bool) -> Vocabulary:
+    """No number is spelt as a word, so a list of nothing but words names the numbers 0, 1, ..."""
+    spelt = [as_number(name) if isinstance(name, str) else name for name in classes]
+    words = all(isinstance(name, str) for name in classes) and all(
+        value is None or (isinstance(value, bool) and not for_booleans) for value in spelt
+    )
+    return Vocabulary("label", list(range(len(classes))) if words and not for_text else classes)
 
 
 def _read_renumbered(
-    read: Callable[..., Any], order: np.ndarray, table: pa.Table, ids: np.ndarray
+    label: Target, order: np.ndarray, classes: list[Any], table: pa.Table, ids: np.ndarray
 ) -> np.ndarray:
-    found = read(table, ids)
+    found = label.read(table, ids)
     values.refuse((found < 0) | (found >= len(order)), "the label is not among the classes")
-    return order[found]
+    numbers = order[found]
+    if label.names and (numbers < 0).any():
+        row = int(numbers.argmin())
+        raise RowError(row, _not_listed(label.names[found[row]], classes))
+    return numbers
 
 
 def _read_class(
-    read: Callable[..., Any], classes: Vocabulary, table: pa.Table, ids: np.ndarray
+    label: Target, known: Vocabulary, classes: list[Any], table: pa.Table, ids: np.ndarray
 ) -> np.ndarray:
-    found = read(table, ids)
+    found = label.read(table, ids)
     column = to_arrow(found) if isinstance(found, np.ndarray) else found
-    numbers = np.empty(len(column), np.int32)
-    classes.encode(pa.chunked_array([column]), numbers)
-    if not numbers.all():
-        row = int(numbers.argmin())
-        known = classes.listed if found is column else sorted(classes.listed)
-        raise _unknown_label(row, column[row].as_py(), known)
-    return numbers - 1
+    numbers = known.numbers(column)
+    if numbers.all():
+        return numbers - 1
+    row = int(numbers.argmin())
+    value = column[row].as_py()
+    if value in (None, "") or value != value:
+        raise RowError(row, f"the label is missing; {_cut(label, '' if label.text else None)}")
+    cause = _not_listed(value, classes)
+    if known.listed is not classes:
+        cause = f"{cause}, whose words name the numbers from 0"
+    raise RowError(row, f"{cause}, or {_cut(label, value)}")
 
 
-def _unknown_label(row: int, label: Any, classes: list[Any]) -> RowError:
-    if label in (None, "") or label != label:
-        return RowError(row, "the label is missing; cut such rows with where()")
-    known = listing(map(repr, classes))
-    return RowError(
-        row, f"the label {label!r} is not among the classes ({known}); add it, or cut it with where()"
-    )
+def _not_listed(label: Any, classes: list[Any]) -> str:
+    return f"the label {label!r} is not among the classes ({listing(map(repr, classes))}); add it to classes="
+
+
+def _cut(label: Target, value: Any) -> str:
+    """Advice on how to be rid of this value. A null fails any comparison, so the one for "" cuts it too."""
+    if len(label.columns) != 1:
+        return "leave such examples out with select()"
+    field = f"pc.field({label.columns[0]!r})"
+    test = f"~{field}.is_nan()" if value is None else f"{field} != {value!r}"
+    return f"cut such rows with where({test})"

@@ -27,7 +27,6 @@ ROUNDED = "rounded"
 _FAR = 64
 _SAMPLED_ROWS = 1024
 _LARGEST = float(np.finfo(np.float32).max)
-_TIME_ADVICE = "; leave it out with columns= or pass it in keep=, and make numbers of it in define="
 _NAN_ADVICE = '; pass nan="allow", nan="center", or a value to fill in such as nan=0'
 
 
@@ -76,10 +75,7 @@ def is_finite(value: Any) -> bool:
 def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int]) -> list[Column]:
     columns = []
     for name in names:
-        advice = "; leave it out with columns=, or pass it in keep= or categorical="
-        if pa.types.is_temporal(values.item_type(reader.field(name).type)):
-            advice = _TIME_ADVICE
-        kind = values.numeric_field(reader, name, "features", advice).type
+        kind = values.numeric_field(reader, name, "features", _advice(reader.field(name).type)).type
         shape = values.fixed_shape(kind)
         if name in max_lengths:
             inner = values.fixed_shape(values.plain(kind).value_type) if values.is_list(kind) else None
@@ -101,6 +97,16 @@ def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int])
         else:
             columns.append(Column.of(name, kind))
     return columns
+
+
+def _advice(kind: pa.DataType) -> str:
+    """What to do with a column that holds no numbers."""
+    if values.fixed_shape(kind) is None:
+        return "; leave it out with columns=, or give it to a Collection in collections="
+    if pa.types.is_temporal(values.item_type(kind)):
+        return "; leave it out with columns= or pass it in keep=, and make numbers of it in define="
+    single = not pa.types.is_nested(values.plain(kind))
+    return f"; leave it out with columns=, or pass it in keep={' or categorical=' * single}"
 
 
 def _exact_type(kind: pa.DataType) -> pa.DataType | None:
@@ -261,9 +267,9 @@ def _matrix(table: pa.Table, columns: Sequence[Column], nan: Gaps, dtype: Any) -
                 found, block[_lengths(column)] = _slots(table, column, nan)
             else:
                 found = values.numbers(table[column.name], column.name, nan is not None)
-            out[:, start : start + column.width] = exact_floats(found, column.name, dtype).reshape(
-                len(table), column.width
-            )
+            values.refuse(values.inexact(found), values.too_large(column.name, column.padded))
+            found = values.as_float32(found) if dtype == np.float32 else found
+            out[:, start : start + column.width] = found.reshape(len(table), column.width)
             start += column.width
     if not values.all_finite(out) and (faulty := unacceptable(out, nan)).any():
         row, position = divmod(int(faulty.argmax()), out.shape[1])
@@ -272,11 +278,6 @@ def _matrix(table: pa.Table, columns: Sequence[Column], nan: Gaps, dtype: Any) -
     if any(column.whole for column in columns):
         block[ROUNDED] = rounded
     return block
-
-
-def exact_floats(found: np.ndarray, name: str, dtype: Any, offsets: np.ndarray | None = None) -> np.ndarray:
-    values.refuse(values.inexact(found), values.too_large(name), offsets)
-    return values.as_float32(found) if dtype == np.float32 else found
 
 
 def unacceptable(found: np.ndarray, nan: Gaps) -> np.ndarray:
@@ -299,7 +300,8 @@ def _slots(table: pa.Table, column: Column, nan: Gaps) -> tuple[np.ndarray, np.n
     try:
         found, offsets = values.ragged(lists, column.name, nan is not None)
     except RowError as error:
-        raise RowError(np.flatnonzero(present)[error.row], str(error)) from None
+        cause = str(error).replace(values.too_large(column.name), values.too_large(column.name, True))
+        raise RowError(np.flatnonzero(present)[error.row], cause) from None
     lengths, firsts = np.zeros((2, len(table)), np.int64)
     lengths[present], firsts[present] = np.minimum(np.diff(offsets), column.shape[0]), offsets[:-1]
     slots = Runs(firsts, lengths).padded(found.reshape(-1, *column.shape[1:]), column.shape[0])

@@ -21,6 +21,9 @@ TypeOf = Callable[[str], pa.DataType]
 _UNBOUND = re.compile(
     r"No match for (?:FieldRef\.Nested\()?FieldRef\.Name\((.*?)\)(?: in | FieldRef)", re.DOTALL
 )
+_OF_TIMES = re.compile(
+    r"date(32|64)|time(32|64|stamp)|Function '(\w*(year|month|week|day|hour)\w*|minute|quarter)'"
+)
 
 
 class Formula(ABC):
@@ -175,13 +178,20 @@ def _explained(cause: str, types: Mapping[str, pa.DataType]) -> str:
     sentences = [cause.rstrip(".")]
     for name, kind in types.items():
         if re.search(rf"(?<![\w<]){re.escape(str(values.plain(kind)))}(?![\w>])", cause):
-            sentences.append(f"Column {name!r} holds {_cure(f'pc.field({name!r})', values.plain(kind))}")
+            sentences.append(
+                f"Column {name!r} holds {_cure(f'pc.field({name!r})', values.plain(kind), cause)}"
+            )
     return ". ".join(sentences)
 
 
-def _cure(field: str, kind: pa.DataType) -> str:
+def _cure(field: str, kind: pa.DataType, cause: str) -> str:
     if pa.types.is_nested(kind):
         return "lists or records: work out one value a row with a function in define=, and use that"
+    if values.is_text(kind) and _OF_TIMES.search(cause):
+        return (
+            f"text: make times of it with pc.strptime({field}, format='%d.%m.%Y', unit='s'), in the format "
+            "that it has. For a CSV file, csv={'types': ...} can give that format"
+        )
     if values.is_text(kind):
         return f"text: compare it with text, or make numbers of it with {field}.cast('float64')"
     if pa.types.is_boolean(kind):
@@ -198,11 +208,21 @@ def _cure(field: str, kind: pa.DataType) -> str:
 def evaluated(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
     from pyarrow import acero
 
+    table = with_blank_times_null(table, expression)
     steps = [
         acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
         acero.Declaration("project", acero.ProjectNodeOptions([expression], ["result"])),
     ]
     return acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
+
+
+def with_blank_times_null(table: pa.Table, expression: pc.Expression) -> pa.Table:
+    """Empty text is a missing time, but `strptime` would refuse it."""
+    text = str(expression)
+    for index, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if f"strptime({name}, " in text and column.type in (pa.string(), pa.large_string()):
+            table = table.set_column(index, name, pc.if_else(pc.equal(column, ""), None, column))
+    return table
 
 
 def _argument(column: Any, name: str) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from loader.columns import categories, labelling, sizes, targets, values
 from loader.columns import classes as class_names
-from loader.columns import labelling, sizes, targets, values
+from loader.columns import kept as kept_columns
 from loader.columns.groups import groups_of
 from loader.columns.items.collections import Collections
 from loader.columns.items.description import Collection, check_collections, check_links
@@ -18,7 +19,7 @@ from loader.columns.items.members import PREFIX
 from loader.columns.jet_features import JET_FEATURES, JetFeatures
 from loader.columns.names import MARKS, name_list
 from loader.columns.shards import Shards
-from loader.errors import DataError
+from loader.columns.text_columns import Names, warn_of_spaces
 from loader.fields.batch import Batch, Request
 from loader.fields.block import KEPT, LABELS, WEIGHTS, Block, concatenate
 from loader.fields.collating import Collator
@@ -76,19 +77,25 @@ class ColumnKind(Shards):
         collections: Any = None,
         links: Any = None,
         named: Sequence[str] = (),
-        categorical: Mapping[str, bool] | None = None,
+        categorical: categories.Wanted | None = None,
     ) -> None:
         classes, kept = class_names.check(classes), name_list(keep, "keep")
-        named = [*(targets.names_in(label) or ()), *named, *(targets.names_in(weight) or ()), *kept]
+        named = [*(targets.names_in(label) or ()), *named, *(targets.names_in(weight) or ())]
+        numbers = [name for name in named if name not in (categorical or ())]
+        names = Names(
+            categories.textual(categorical or {}), class_names.textual(label, classes), kept, numbers
+        )
         collections = None if collections is None else check_collections(collections)
         links = None if links is None else check_links(links)
-        named += [*_likely_members(collections or {}), *(links or ())]
-        super().__init__(source, with_csv(formats, csv), from_memory, define, named, categorical)
+        named += [*kept, *_likely_members(collections or {}), *(links or ())]
+        super().__init__(source, with_csv(formats, csv), from_memory, define, named, names)
+        for formula in (define or {}).values():
+            warn_of_spaces(self.forms, formula)
         as_saved = not kept
         label, kept = self.per_example(label, kept, classes)
         if as_saved and self.saved[0] and all(self.saved):
             kept = [name for name in self.saved[0].keep if all(reader.has(name) for reader in self.forms)]
-        self.keep = self.kept_types(kept)
+        self.keep = kept_columns.types_of(self, kept)
         self.labels, self.classes = labelling.labels(self, label, classes, kept)
         self.weights = labelling.weights(self, weight, kept)
         labelling.warn_of_misspelt_roles(self.entries, self.with_inputs([*named, *self.defined]))
@@ -139,14 +146,9 @@ class ColumnKind(Shards):
             name for target in (self.labels[file], self.weights[file]) if target for name in target.columns
         ]
 
-    def kept_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
-        found = {name: self.catalog.type_of(name) for name in names}
-        for name, kind in found.items():
-            if values.fixed_shape(kind) is None:
-                raise DataError(
-                    f"{self.readers[0].name}: keep takes per-example columns, but {name!r} holds lists"
-                )
-        return found
+    @cached_property
+    def kept_with_gaps(self) -> frozenset[str]:
+        return kept_columns.with_gaps(self.readers, self.keep)
 
     def fit_sizes(self, chunk_size: int) -> None:
         """Set the default `chunk_size`: this one, lowered to make room for labels, kept columns and items."""
@@ -156,11 +158,21 @@ class ColumnKind(Shards):
 
     # The interface of a kind.
 
-    def cursor(self, segment: int, decode: Decode | None = None, beside: Decode | None = None) -> Cursor:
-        """`decode` and `beside` take the place of `decode` and `decode_beside`, to stop at another stage."""
+    def cursor(
+        self,
+        segment: int,
+        decode: Decode | None = None,
+        beside: Decode | None = None,
+        with_gaps: frozenset[str] | None = None,
+    ) -> Cursor:
+        """`decode` and `beside` take the place of `decode` and `decode_beside`, to stop at another stage.
+
+        `with_gaps` takes that of `kept_with_gaps`, for a view that has fewer.
+        """
         file, part = self._segments[segment]
         cursor = RowCursor(self.readers[file], part, self._in_use(file), self.read_size)
-        read = partial(self._block, [decode or self.decode, beside or self.decode_beside], file)
+        stages = [decode or self.decode, beside or self.decode_beside]
+        read = partial(self._block, stages, self.kept_with_gaps if with_gaps is None else with_gaps, file)
         return lambda rows: partial(read, rows + self._first_ids[segment], cursor.fetch(rows))
 
     def decode_beside(
@@ -257,11 +269,19 @@ class ColumnKind(Shards):
         return name == "label" and bool(label) and not label.shape and not self.catalog.has_scalar(name)
 
     def _block(
-        self, stages: list[Decode], file: int, ids: np.ndarray, fetched: Callable[[], pa.Table]
+        self,
+        stages: list[Decode],
+        with_gaps: frozenset[str],
+        file: int,
+        ids: np.ndarray,
+        fetched: Callable[[], pa.Table],
     ) -> Block:
         table = fetched()
         with self.placing_errors(file, ids):
-            kept = {KEPT + name: values.as_kept(table[name], name, kind) for name, kind in self.keep.items()}
+            kept = {
+                KEPT + name: kept_columns.decode(table[name], name, kind, name in with_gaps)
+                for name, kind in self.keep.items()
+            }
             block = self._targets(file, ids, table) | kept
             for decode in stages:
                 block |= decode(file, table)

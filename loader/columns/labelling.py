@@ -5,13 +5,15 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns import classes as class_names
 from loader.columns import store, targets, values
 from loader.columns.shards import Shards
 from loader.columns.targets import Target
-from loader.errors import DataError, warn
+from loader.columns.vocabulary import as_number
+from loader.errors import DataError, listing, warn
 from loader.files.csv.dialect import is_number
 from loader.files.finding import Found
 from loader.files.reader import Reader
@@ -33,21 +35,28 @@ def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[lis
         found = [kind.several_labels(reader, columns) for reader in kind.readers]
     else:
         found = [targets.given(label, "label", sum(kind.segment_sizes))] * len(kind.readers)
-    kind.agreed("the labels", [_described(target) for target in found])
+    kind.agreed("the labels", [_described(target, bool(classes)) for target in found])
     if found[0] is None:
         if classes:
             raise ValueError("classes= needs labels, and this dataset has none; name them with label=")
         return found, None
     if classes or found[0].text:
         found = [class_names.from_one_hot(target) for target in found]
-    if found[0].names is not None and not isinstance(classes, list):
-        return found, list(kind.agreed("the classes", [target.names for target in found]))
+    if any(target.names for target in found) and not isinstance(classes, list):
+        other = next((file for file, target in enumerate(found) if target.names != found[0].names), None)
+        if other is None:
+            return found, list(found[0].names)
+        if not classes:
+            raise DataError(
+                f"{kind.readers[other].name}: files disagree on the classes: {found[other].names} here, "
+                f"{found[0].names} in {kind.readers[0].name}. To match them by name, pass classes=True."
+            )
     if classes or found[0].text:
-        names = (
-            classes
-            if isinstance(classes, list)
-            else class_names.present(_all_labels(kind, found), kind.origin())
-        )
+        names = classes
+        if not isinstance(classes, list):
+            names = class_names.present(_all_labels(kind, found), kind.origin())
+        elif not isinstance(classes[0], str) and all(target.text for target in found):
+            _refuse_words(class_names.present(_all_labels(kind, found), kind.origin()), classes)
         if not classes and isinstance(label, str):
             _refuse_spoiled_numbers(kind, label, names)
         return [class_names.numbered(target, names) for target in found], names
@@ -117,9 +126,11 @@ def warn_of_misspelt_roles(entries: Sequence[Found], used: Sequence[str]) -> Non
 
 def _all_labels(kind: Shards, found: list[Target]) -> Iterator[Any]:
     """Every label that is there, a piece at a time."""
+    yield from (pa.array(target.names) for target in found if target.names)
     for segment, size in enumerate(kind.segment_sizes):
         file = kind.file_of(segment)
-        target = found[file]
+        if (target := found[file]).names:
+            continue
         for ids, table in kind.pieces(segment, np.arange(size), target.columns):
             if table.num_columns == 1:
                 missing = pc.is_null(values.unwrapped(table.column(0)), nan_is_null=True)
@@ -138,7 +149,14 @@ def _refuse_spoiled_numbers(kind: Shards, label: str, names: list[str]) -> None:
                 values.numeric_field(reader, label, "labels", "; if these are names, pass classes=True")
 
 
-def _described(label: Target | None) -> str:
+def _refuse_words(present: list[str], classes: list[Any]) -> None:
+    if present and all(as_number(name) is None for name in present):
+        raise ValueError(f"the labels are text, but classes has numbers: {listing(map(str, classes))}")
+
+
+def _described(label: Target | None, as_classes: bool) -> str:
+    """Classes go by name, so they may be text in one file and numbers in another."""
     if label is None:
         return "none"
-    return ("text" if label.text else "numbers") + (f" of shape {label.shape}" if label.shape else "")
+    sort = "classes" if as_classes else "text" if label.text else "numbers"
+    return sort + (f" of shape {label.shape}" if label.shape else "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +11,8 @@ from loader.columns import formulas, values
 from loader.columns.catalog import Catalog, distinct
 from loader.columns.derived import Derived
 from loader.columns.formulas import Constant, Formula, Retyped
+from loader.columns.text_columns import Names, read_as_typed
 from loader.errors import DataError, listing, warn
-from loader.files.csv.text_columns import keep_names
 from loader.files.cursor import tables
 from loader.files.file import File, NoSuchMember
 from loader.files.finding import Found, find_with_constants, partitions
@@ -25,11 +26,11 @@ def open_all(
     from_memory: Callable[[Any], Reader],
     defined: Mapping[str, Formula],
     named: Sequence[str],
-    categorical: Mapping[str, bool] | None = None,
+    names: Names | None = None,
 ) -> tuple[list[Reader], list[Found]]:
     """The readers that have rows, and their entries. `named` are columns in use, or likely to be.
 
-    `categorical` has the columns whose values are names, and whether each is known to be text.
+    `names` has the columns whose cells may be names, even if they look like numbers.
     """
     named = formulas.with_inputs(defined, named)
     opened, skipped = [], []
@@ -52,9 +53,10 @@ def open_all(
     # A file with no rows has nothing to disagree about.
     used = [pair for pair in opened if sum(pair[0].segments)] or opened[:1]
     entries = [entry for _, entry in used]
-    keep_names([reader for reader, _ in used], categorical or {})
+    read_as_typed([reader for reader, _ in used], names or Names(), defined)
     readers = _with_constants(_with_empty_columns_typed([reader for reader, _ in used]), entries)
     if defined:
+        readers = _with_empty_inputs_typed(readers, defined)
         catalog = Catalog(distinct(readers))
         readers = [Derived(reader, defined, catalog) for reader in readers]
     return readers, entries
@@ -100,6 +102,27 @@ def _with_empty_columns_typed(readers: list[Reader]) -> list[Reader]:
         }
         changed.append(Derived(reader, retyped) if retyped else reader)
     return changed
+
+
+def _with_empty_inputs_typed(readers: list[Reader], defined: Mapping[str, Formula]) -> list[Reader]:
+    """A column that has no values in any file takes the type that an expression needs: times, or text."""
+    retyped: dict[str, Formula] = {}
+
+    def type_of(kind: pa.DataType | None, tried: dict[str, Formula], name: str) -> pa.DataType:
+        column = readers[0].resolve(name)
+        if kind is None or not all(_is_valueless(reader, column) for reader in readers):
+            return readers[0].field(column).type
+        tried[column] = Retyped(column, kind)
+        return kind
+
+    for formula in defined.values():
+        for kind in (None, pa.timestamp("s"), pa.string()):
+            tried: dict[str, Formula] = {}
+            with suppress(DataError):
+                formula.inputs(partial(type_of, kind, tried))
+                retyped |= tried
+                break
+    return [Derived(reader, retyped) for reader in readers] if retyped else readers
 
 
 def _is_valueless(reader: Reader, name: str) -> bool:

@@ -11,6 +11,7 @@ from loader.columns import formulas, opening, store, targets
 from loader.columns.catalog import Catalog, distinct
 from loader.columns.origins import Origins
 from loader.columns.targets import Target
+from loader.columns.text_columns import Names
 from loader.errors import DataError, RowError
 from loader.fields.block import offsets_of, owner
 from loader.files.cursor import STEP, Cursor
@@ -38,11 +39,11 @@ class Shards(Kind):
         from_memory: Callable[[Any], Reader],
         define: Mapping[str, Any] | None,
         named: Sequence[str],
-        categorical: Mapping[str, bool] | None,
+        names: Names,
     ) -> None:
         self.defined = formulas.parse(define)
         self.readers, self.entries = opening.open_all(
-            source, formats, from_memory, self.defined, named, categorical
+            source, formats, from_memory, self.defined, named, names
         )
         self.forms = distinct(self.readers)
         self.catalog = Catalog(self.forms)

@@ -17,7 +17,8 @@ class Target(NamedTuple):
     """One file's labels or weights: `read(table, ids)`, where the table has `columns`.
 
     `read` is never a closure, so that datasets can be pickled for `torch.multiprocessing.spawn`.
-    With `text` it gives an Arrow array. `names` are those of the classes that it numbers.
+    With `text` it gives an Arrow array. `names` are those of the classes that it numbers. If they are the
+    `positions` of one-hot values, a list of other names can replace them.
     """
 
     columns: tuple[str, ...]
@@ -26,6 +27,8 @@ class Target(NamedTuple):
     shape: tuple[int, ...] = ()
     text: bool = False
     names: tuple[Any, ...] | None = None
+    positions: bool = False
+    boolean: bool = False
 
 
 def names_in(argument: Any) -> tuple[str, ...] | None:
@@ -59,7 +62,9 @@ def given(array: Any, role: str, count: int) -> Target:
         raise TypeError(f"{role} must be an array, or a column's name as text, such as {str(array)!r}")
     if array.shape[:1] != (count,):
         raise DataError(f"the {role} array has shape {array.shape}, but there are {count:,} examples")
-    return Target((), partial(_look_up, array), array.dtype.kind != "f", array.shape[1:])
+    return Target(
+        (), partial(_look_up, array), array.dtype.kind != "f", array.shape[1:], boolean=array.dtype == bool
+    )
 
 
 def _look_up(array: np.ndarray, table: pa.Table, ids: np.ndarray) -> np.ndarray:
@@ -98,7 +103,8 @@ def column(reader: Reader, name: str, role: str) -> Target:
         raise DataError(
             f"{reader.name}: column {name!r} holds lists, but there must be one {role} an example"
         )
-    return Target((name,), partial(_read_column, name), values.is_whole(field.type), shape)
+    whole, boolean = values.is_whole(field.type), values.item_type(field.type) == pa.bool_()
+    return Target((name,), partial(_read_column, name), whole, shape, boolean=boolean)
 
 
 def _read_column(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
@@ -142,7 +148,7 @@ def _read_matrix(names: Sequence[str], whole: bool, table: pa.Table, ids: np.nda
 def one_hot(reader: Reader, names: Sequence[str]) -> Target:
     """The class is the position of the one column that is set."""
     _all_whole(reader, names)
-    return Target(tuple(names), partial(_read_one_hot, names), True, names=tuple(names))
+    return Target(tuple(names), partial(_read_one_hot, names), True, names=tuple(names), positions=True)
 
 
 def _read_one_hot(names: Sequence[str], table: pa.Table, ids: np.ndarray) -> np.ndarray:

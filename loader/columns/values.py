@@ -243,8 +243,13 @@ def inexact(values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
         return (rounded >= float(np.iinfo(values.dtype).max + 1)) | (rounded.astype(values.dtype) != values)
 
 
-def too_large(name: str) -> str:
-    return f"column {name!r} has an integer that float32 cannot hold exactly; pass it in keep= instead"
+def too_large(name: str, in_lists: bool = False) -> str:
+    cure = keep_items(name) if in_lists else "pass it in keep="
+    return f"column {name!r} has an integer that float32 cannot hold exactly; {cure} instead"
+
+
+def keep_items(name: str) -> str:
+    return f"pass it as collections={{'items': loader.Collection(keep={name!r})}}"
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from loader.jit import kernel
 
 Value = str | int | float
 
+MAX_VALUES = 100_000
+
 _TABLE_SPAN = 2**18  # Integers that lie so close together are looked up in a table, without hashing.
 _TRUTHS = {"true": True, "false": False}
 
@@ -44,7 +46,7 @@ def plain_values(distinct: pa.Array) -> list[Value | None]:
     return list(map(plain_value, values.numbers(distinct, "", True) if floats else distinct.to_pylist()))
 
 
-def _as_number(text: str) -> Value | None:
+def as_number(text: str) -> Value | None:
     """What a CSV file makes of this text in a column that has no words."""
     for parser in (int, float):
         with suppress(ValueError):
@@ -63,7 +65,7 @@ def of_one_type(seen: set[Any]) -> list[Value]:
     """Where one file has text and another numbers, all become text."""
     texts = {value for value in seen if isinstance(value, str)}
     if texts and len(texts) < len(seen):
-        seen = texts | set(map(str, seen - texts - set(map(_as_number, texts))))
+        seen = texts | set(map(str, seen - texts - set(map(as_number, texts))))
     return sorted(seen)
 
 
@@ -87,6 +89,11 @@ class Vocabulary:
                 part *= keys.is_valid().to_numpy(zero_copy_only=False)
             first += len(array)
 
+    def numbers(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        out = np.empty(len(column), np.int32)
+        self.encode(column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column]), out)
+        return out
+
     def decode(self, numbers: np.ndarray) -> pa.Array:
         """The values again, with a null for 0."""
         positions = pa.array(numbers.astype(np.int32) - 1, mask=numbers == 0)
@@ -109,7 +116,9 @@ class Vocabulary:
             distinct = distinct.cast(known.type)
             positions = pc.index_in(distinct, known)
             if self._text and positions.null_count:
-                positions = pc.coalesce(positions, pc.index_in(pc.utf8_trim_whitespace(distinct), known))
+                trimmed = pc.utf8_trim_whitespace(distinct)
+                loosely = pc.index_in(trimmed, pc.utf8_trim_whitespace(known))
+                positions = pc.coalesce(positions, pc.index_in(trimmed, known), loosely)
             return values.numbers(positions.fill_null(-1) if positions.null_count else positions, "") + 1
         return np.array(list(map(self._number_of, plain_values(distinct))), np.int32)
 
@@ -118,7 +127,7 @@ class Vocabulary:
         if value is None or isinstance(value, str) == self._text:
             return self._numbers.get(value, 0)
         if isinstance(value, str):
-            return self._numbers.get(_as_number(value), 0)
+            return self._numbers.get(as_number(value), 0)
         fitting = self._spellings.get(value, [])
         fitting = [str(value)] if str(value) in fitting else fitting
         if len(fitting) > 1:
@@ -136,7 +145,7 @@ class Vocabulary:
     def _spellings(self) -> dict[Any, list[str]]:
         found: dict[Any, list[str]] = {}
         for text in map(str, self.listed):
-            found.setdefault(_as_number(text), []).append(text)
+            found.setdefault(as_number(text), []).append(text)
         return found
 
     @cached_property

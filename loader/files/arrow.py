@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from loader.fields.block import offsets_of, owner
 from loader.files import buffers
+from loader.files.cursor import tables
 from loader.files.file import File
 from loader.files.memory import from_table, pandas_index
 from loader.files.reader import Reader, Scan, shared, windows
@@ -120,6 +121,9 @@ class ArrowReader(Reader):
             return super().likeness(column)
         with self.reading():
             return [self._value_range(segment, column) for segment in range(len(self.segments))]
+
+    def has_gaps(self, column: str) -> bool:
+        return bool(self.file.local) and any(table.column(0).null_count for table in tables(self, [column]))
 
     def _value_range(self, segment: int, column: str) -> Hashable:
         size = self.segments[segment]

@@ -66,6 +66,9 @@ class MemoryReader(Reader):
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         return 0
 
+    def has_gaps(self, column: str) -> bool:
+        return bool(getattr(self._columns.get(column), "null_count", 0))
+
     def digest(self) -> str:
         """For data that has no file, a hash of 64 evenly spaced rows."""
         if self.file:

@@ -41,14 +41,13 @@ def _leaf_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
     return pq.ParquetSchema(footer)
 
 
-def _value_range(footer: pq.FileMetaData, group: int, leaf: int) -> Hashable:
+def _chunk_statistics(footer: pq.FileMetaData, group: int, leaf: int) -> pq.Statistics | None:
     if not footer.row_group(group).num_rows:
         return None
     chunk = footer.row_group(group).column(leaf)
     if chunk.physical_type != _leaf_schema(footer).column(leaf).physical_type:  # pyarrow would abort below.
         raise ValueError("the footer is damaged: it gives a column two types")
-    stats = chunk.statistics
-    return (stats.min, stats.max) if stats and stats.has_min_max else None
+    return chunk.statistics
 
 
 class ParquetReader(Reader):
@@ -98,12 +97,19 @@ class ParquetReader(Reader):
 
     def likeness(self, column: str) -> list[Hashable]:
         with self.reading():
-            footer, leaves = _footer(self.file), self._leaves[0].get(column, ())
-            if len(leaves) != 1 or _leaf_schema(footer).column(leaves[0]).path != column:
-                return super().likeness(column)
-            if self.file.local:  # It would cost a server a request for each row group.
-                self._try_chunks(column)
-            return [_value_range(footer, group, leaves[0]) for group in range(len(self.segments))]
+            return [(s.min, s.max) if s and s.has_min_max else None for s in self._statistics(column)]
+
+    def has_gaps(self, column: str) -> bool:
+        with self.reading():
+            return any(stats and stats.null_count for stats in self._statistics(column))
+
+    def _statistics(self, column: str) -> list[pq.Statistics | None]:
+        footer, leaves = _footer(self.file), self._leaves[0].get(column, ())
+        if len(leaves) != 1 or _leaf_schema(footer).column(leaves[0]).path != column:
+            return [None] * len(self.segments)
+        if self.file.local:  # It would cost a server a request for each row group.
+            self._try_chunks(column)
+        return [_chunk_statistics(footer, group, leaves[0]) for group in range(len(self.segments))]
 
     def _try_chunks(self, column: str) -> None:
         """Read a value of each row group. Damage then raises, while reading statistics would abort."""

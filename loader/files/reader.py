@@ -196,6 +196,10 @@ class Reader(ABC):
         """For each segment, a summary of a column's values, such as their range. `None` if unknown."""
         return [None] * len(self.segments)
 
+    def has_gaps(self, column: str) -> bool:
+        """Whether a column has nulls, as far as that can be told quickly."""
+        return False
+
     def place(self, row: int) -> str:
         """A row, as error messages name it."""
         return f"{self.name}, row {row}"

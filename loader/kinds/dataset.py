@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
-from loader.columns import saving
+from loader.columns import kept, saving
 from loader.columns.items.collections import CollectionInfo
 from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind, Decode
@@ -52,7 +52,9 @@ class ColumnDataset(Dataset):
 
     def _source(self, scaler: Scaling | None, training: bool) -> Source:
         beside = partial(self._kind.decode_beside, finish=True, scaler=scaler)
-        return super()._source(scaler, training)._replace(start=partial(self._kind.cursor, beside=beside))
+        with_gaps = kept.with_gaps_in(self._selection, self._kind.kept_with_gaps)
+        start = partial(self._kind.cursor, beside=beside, with_gaps=with_gaps)
+        return super()._source(scaler, training)._replace(start=start)
 
     def _decoding_with(self, source: Source, decode: Decode) -> Source:
         """The same source, with the kind's own entries from `decode`, which has to scale them too."""

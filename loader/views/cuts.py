@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loader.columns.formulas import named_by
+from loader.columns.formulas import named_by, with_blank_times_null
 from loader.columns.kind import ColumnKind
+from loader.columns.text_columns import warn_of_spaces
 from loader.errors import DataError, missing_name
 from loader.kind import Kind
 from loader.order.selection import Selection
@@ -19,10 +20,13 @@ def passing(selection: Selection, expression: pc.Expression) -> np.ndarray:
     if not isinstance(expression, pc.Expression):
         raise TypeError('where takes a pyarrow.compute expression, such as pc.field("jet_pt") > 600')
     names = _named_columns(expression, selection.kind)
+    if isinstance(selection.kind, ColumnKind):
+        warn_of_spaces(selection.kind.forms, expression)
     mask = np.zeros(len(selection), bool)
     for positions, table in selection.tables(names):
         numbered = pa.table([*table.columns, np.arange(positions.start, positions.stop)], [*names, "\0row"])
         with _explained(expression):
+            numbered = with_blank_times_null(numbered, expression)
             mask[numbered.filter(expression)["\0row"].to_numpy()] = True
     return mask
 

@@ -170,7 +170,8 @@ def test_spaces_around_text_do_not_count_unless_they_are_listed(tmp_path):
     table = loader.Table(tmp_path, categorical="town")
     assert table.vocabulary == {"town": ["Bonn", "New York"]}
     assert table.batch().categories[:, 0].tolist() == [1, 1, 0, 2]
-    listed = loader.Table(tmp_path, categorical={"town": ["Bonn", " Bonn"]})
+    data = {"town": [" Bonn", "Bonn ", " ", " New York"]}
+    listed = loader.Table(data, categorical={"town": ["Bonn", " Bonn"]})
     assert listed.batch().categories[:, 0].tolist() == [2, 1, 0, 0]
 
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from loader.errors import DataError
+from loader.errors import DataError, listing, missing_name
 from loader.files.csv.options import CsvOptions
 
 # In order of preference, because a file with semicolons or tabs may have commas in its numbers.
@@ -18,7 +18,10 @@ NOT_UTF8 = 'the file is not UTF-8 text; save it as "CSV UTF-8", or name its enco
 
 
 class Dialect(NamedTuple):
-    """The data starts at the byte `start`, on the line `line`, with `rows`."""
+    """The data starts at the byte `start`, on the line `line`, with `rows`.
+
+    `stated` has the user's types, by position. The cells of those that are no numbers are blank in `rows`.
+    """
 
     separator: str
     decimal: str
@@ -26,6 +29,7 @@ class Dialect(NamedTuple):
     start: int
     line: int
     rows: list[list[str]]
+    stated: dict[int, str]
 
 
 class _Record(NamedTuple):
@@ -71,6 +75,8 @@ def sniff(origin: str, head: bytes, options: CsvOptions) -> Dialect:
         raise DataError(f"{origin}: the file is empty")
     width = _usual_width(records)
     while len(records) > 1 and _is_title(records[0].cells, records[1].cells, width, header):
+        if header and list(options.names or ()) == ["", *records[0].cells]:
+            break
         records = records[1:]
     first = records[0]
     if header is False:
@@ -85,14 +91,35 @@ def sniff(origin: str, head: bytes, options: CsvOptions) -> Dialect:
             )
     start = sum(map(len, raw[:skipped])) or (len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
     body = records[header is not False :]
-    if options.names is not None and len(options.names) != len(names):
+    if header is not False and len(names) == width - 1 and all(len(r.cells) == width for r in body):
+        if len(options.names or ()) != width:
+            raise DataError(
+                f"{origin}, line {body[0].begin + 1}: expected {width - 1} cells, found {width}. If the rows "
+                "start with row names, as R writes them, give those an empty name before the others: "
+                f"csv={{'header': True, 'names': [{listing(map(repr, ['', *names]))}]}}"
+            )
+    elif options.names is not None and len(options.names) != len(names):
         raise DataError(
             f"{origin}: csv= has {len(options.names)} names, but the file has {len(names)} columns"
         )
+    names = list(options.names or names)
+    stated = _stated_types(origin, names, options)
+    words = {i for i, kind in stated.items() if kind not in ("integer", "float")}
+    body = [r._replace(cells=["" if i in words else cell for i, cell in enumerate(r.cells)]) for r in body]
     decimal = options.decimal or _decimal_mark(origin, body, options.thousands)
-    return Dialect(
-        separator, decimal, list(options.names or names), start, skipped + 1, [r.cells for r in body]
-    )
+    return Dialect(separator, decimal, names, start, skipped + 1, [r.cells for r in body], stated)
+
+
+def _stated_types(origin: str, names: list[str], options: CsvOptions) -> dict[int, str]:
+    """By position. As elsewhere, letter case counts only where it tells two columns apart."""
+    stated = {}
+    for name, kind in options.types:
+        exact = [i for i, other in enumerate(names) if other == name]
+        found = exact or [i for i, other in enumerate(names) if other.casefold() == name.casefold()]
+        if not found:
+            raise missing_name(f"{origin}: csv['types']", "column", name, names)
+        stated |= dict.fromkeys(found, kind)
+    return stated
 
 
 def _records(lines: list[str], separator: str, escape: str | None) -> list[_Record]:

@@ -6,7 +6,18 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import IO, Any, NamedTuple
 
+import pyarrow as pa
+
 from loader.errors import listing
+
+# The types that a column can be given by name. Anything else is a date format.
+TYPES = {
+    "text": pa.string(),
+    "integer": pa.int64(),
+    "float": pa.float64(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+}
 
 _MARKS = ("delimiter", "decimal", "thousands", "escape")
 
@@ -20,6 +31,7 @@ class CsvOptions(NamedTuple):
     thousands: str | None = None
     nulls: tuple[str, ...] | None = None
     escape: str | None = None
+    types: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(cls, options: Any) -> "CsvOptions":
@@ -43,6 +55,8 @@ class CsvOptions(NamedTuple):
                 codecs.lookup(given["encoding"])
             except LookupError:
                 raise ValueError(f"csv['encoding'] is no text encoding: {given['encoding']!r}") from None
+        if "types" in given:
+            given["types"] = _checked_types(given["types"])
         if "names" in given:
             given.setdefault("header", False)
         if given.get("thousands") in (".", ","):
@@ -70,6 +84,18 @@ class CsvOptions(NamedTuple):
         cell = rb'(?<![^\r\n%s])(?:"%s"%s|("(?:[^"]+|"")*+"))' % (edge, number, bare)
         group = self.thousands.encode()
         return re.sub(cell, lambda found: found[1] or found[0].replace(group, b""), data)
+
+
+def _checked_types(types: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(types, Mapping):
+        raise ValueError(f"csv['types'] must be a dict from columns to their types, not {types!r}")
+    for name, kind in types.items():
+        if not isinstance(kind, str) or not (kind in TYPES or "%" in kind) or "%f" in kind:
+            raise ValueError(
+                f"csv['types'][{name!r}] must be one of {listing(map(repr, TYPES))}, or a date format in "
+                f"whole seconds such as '%d.%m.%Y', not {kind!r}"
+            )
+    return tuple((str(name), kind) for name, kind in types.items())
 
 
 class Recoded:

@@ -10,6 +10,7 @@ from loader.columns.features import Column, survey
 from loader.columns.kind import ColumnKind
 from loader.errors import DataError, listing, missing_name, warn
 from loader.files.reader import Reader
+from loader.kinds.tables.indices import is_index
 
 
 def dense_columns(
@@ -65,6 +66,11 @@ def _default_features(
             )
     if left_out := sorted(first.unlisted - {first.resolve(name) for name in roles} - set(names)):
         warn(f"These columns are features only if columns= names them: {listing(left_out)}")
+    if indices := [name for name in names if is_index(first, name)]:
+        warn(
+            f"These features seem to be an index, which gives away the order of the rows: "
+            f"{listing(map(repr, indices))}. Pass them in keep=, or name the features with columns=."
+        )
     label = kind.labels[0]
     if label and not label.columns and "label" in map(str.casefold, names):
         warn("The column 'label' is among the features. Name the features with columns=.")

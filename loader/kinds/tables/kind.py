@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import categories, formulas, store, targets
+from loader.columns import categories, store, targets
 from loader.columns.features import LENGTHS, ROUNDED, DenseFeatures, nan_as_json
 from loader.columns.kind import BLOCK_BYTES, CHUNK_BYTES, ColumnKind
 from loader.errors import DataError
@@ -59,8 +59,9 @@ class TableKind(ColumnKind):
         **shared: Any,
     ) -> None:
         named = [*(names or ()), *max_lengths, *(categorical or ())]
-        textual = categories.textual(categorical or {}, formulas.parse(shared["define"]))
-        super().__init__(source, {**NESTED, **FLAT}, from_object, named=named, categorical=textual, **shared)
+        super().__init__(
+            source, {**NESTED, **FLAT}, from_object, named=named, categorical=categorical, **shared
+        )
         recipes = [dict(saved.made) if saved and saved.holds == self.holds else {} for saved in self.saved]
         for reader, recipe in zip(self.readers, recipes, strict=True):
             store.require_form(reader, recipe, _RECIPE)

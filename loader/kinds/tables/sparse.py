@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.features import Column, Features, cause_of, exact_floats, unacceptable
+from loader.columns.features import Column, Features, cause_of, unacceptable
 from loader.errors import DataError, RowError
 from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, Block, Ragged, owner
@@ -48,7 +48,9 @@ class SparseFeatures(Features):
         )
         outside = (indices.values < 0) | (indices.values >= self.width)
         values.refuse(outside, "a column number is out of range", offsets)
-        found = exact_floats(found, "values", np.float32, offsets).copy()
+        cause = "the matrix has an integer that float32 cannot hold exactly; convert it to floats"
+        values.refuse(values.inexact(found), cause, offsets)
+        found = values.as_float32(found).copy()
         if (faulty := unacceptable(found, self.nan)).any():
             entry = int(faulty.argmax())
             raise RowError(owner(offsets, entry), cause_of(found[entry], f"column {indices.values[entry]}"))

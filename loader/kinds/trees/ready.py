@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import targets, values
+from loader.columns import classes as class_names
+from loader.columns import kept, targets, values
 from loader.columns.items.description import Collection
 from loader.columns.jet_features import JET_FEATURES, JetFeatures
 from loader.columns.names import name_list
@@ -22,7 +23,7 @@ from loader.kinds.trees.dicts import BINARY_COLUMNS, CONTENT, GENERAL_COLUMNS, P
 from loader.kinds.trees.features import Features
 from loader.kinds.trees.forest import Forest, from_levels, sum_upward, walk
 from loader.kinds.trees.kind import TreeDataset, TreeKind
-from loader.kinds.trees.treebank import TAG, Treebank, Vocabulary
+from loader.kinds.trees.treebank import ROOT_TAG, TAG, Treebank, Vocabulary
 
 
 class Trees(TreeDataset):
@@ -105,7 +106,7 @@ class _ReadyKind(TreeKind):
         self, source: Any, bank: Treebank, label: Any, weight: Any, keep: Any, **options: Any
     ) -> None:
         self._bank = bank
-        self._wants_classes = options["classes"] is not None and options["classes"] is not False
+        self._wanted_classes = class_names.check(options["classes"])
         formats = sources.formats_for(source, bank)
         super().__init__(
             source, formats, sources.from_memory, label, weight, keep, named=[CONTENT], **options
@@ -165,7 +166,9 @@ class _ReadyKind(TreeKind):
         require_form(self.readers[0], made, {JET_FEATURES: [str]})
         self.jet_features = JetFeatures(self, made.get(JET_FEATURES, []))
         if not self.keep:
-            self.keep = self.kept_types([n for n in stores[0].kept if all(r.has(n) for r in self.readers)])
+            self.keep = kept.types_of(
+                self, [n for n in stores[0].kept if all(r.has(n) for r in self.readers)]
+            )
             self.fit_sizes(type(self).chunk_size)
 
     def _require_momenta(self, features: str) -> None:
@@ -182,12 +185,22 @@ class _ReadyKind(TreeKind):
         made = {key: value for key, value in self._made.items() if key != "leaf" or not self._features_of}
         return {**made, "features": features, "extra": self._extra or self._made.get("extra", [])}
 
+    def per_example(self, label: Any, kept: list[str], classes: Any) -> tuple[Any, list[str]]:
+        """A treebank's classes are its roots' tags, unless they are all tags, with "" for the unknown."""
+        by_tag = classes is True or (classes and "" not in classes)
+        is_root = label == "label" if isinstance(label, str) else label is None
+        given = "label" in self.defined or any(
+            e.label is not None or "label" in e.constants for e in self.entries
+        )
+        has_tags = self._bank.files and self.readers[0].has(ROOT_TAG)
+        return ROOT_TAG if by_tag and is_root and has_tags and not given else label, kept
+
     def own_label(self, reader: Reader) -> targets.Target | None:
         name = next(filter(reader.offers, (LABEL, "label")), None)
         if name is None or values.fixed_shape(reader.field(name).type) is None:
             return None
         if not values.is_numeric(reader.field(name).type):
-            return targets.label_column(reader, name) if self._wants_classes else None
+            return targets.label_column(reader, name) if self._wanted_classes else None
         tags = self._bank.vocabulary().get("tags") if self._bank.files else None
         target = targets.column(reader, name, "label")
         return target._replace(names=tuple(tags)) if tags and name not in self.defined else target

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from loader.errors import DataError
 from loader.fields.block import offsets_of
@@ -15,7 +16,7 @@ from loader.files.memory import MemoryReader, to_lists
 from loader.kinds.trees.dicts import CONTENT, PARENTS, ROOT, TREE
 
 SUFFIXES = (".mrg", ".ptb", ".tree", ".trees", ".txt")
-TAG = "tag"
+TAG, ROOT_TAG = "tag", "root_tag"
 Vocabulary = dict[str, list[str]]
 
 _WORDS, _TAGS = "words", "tags"
@@ -73,7 +74,9 @@ class Treebank:
         with file.contents() as handle:
             text = handle.read().removeprefix(codecs.BOM_UTF8).decode()
         parents, words, tags, lines, sizes = (array("q") for _ in range(5))
+        roots = []
         for tree in _parse(text, file.name):
+            roots.append(tree.tags[0])
             parents.extend(tree.parents)
             words.extend(map(self._words.__getitem__, tree.words))
             tags.extend(self._tag_numbers(tree, file.name))
@@ -86,6 +89,8 @@ class Treebank:
         per_node = {PARENTS: parents, CONTENT: words, TAG: tags}
         columns = {name: to_lists(np.array(found), offsets) for name, found in per_node.items()}
         columns |= {"label": np.array(tags)[offsets[:-1]], **_as_binary(np.array(parents), offsets)}
+        if not self._numbered:
+            columns[ROOT_TAG] = pa.array(roots, pa.large_string())
         return _TreebankReader(columns, file, np.array(lines))
 
     def _tag_numbers(self, tree: _Tree, name: str) -> Iterator[int]:

@@ -1,0 +1,142 @@
+"""CSV columns that were taken for numbers or times, but hold names: the postcode 01234, the version 3.10.
+
+Such a column is read as text only where its guessed type would lose something, so that cuts and formulas
+can go on using a year as a number.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loader.columns import values
+from loader.columns.formulas import Formula, with_inputs
+from loader.columns.vocabulary import MAX_VALUES, Value, plain_values
+from loader.errors import warn
+from loader.files.csv.reader import CsvReader
+from loader.files.reader import Reader
+
+_LEADING_ZERO = r"^[-+]?0\d"
+_TRAILING_ZERO = r"\.\d+0$"
+_WORD = r"[A-Za-z]"
+
+# Each distinct cell of a column, and the value that it is parsed as.
+_Cells = dict[str, Value | None]
+
+
+class Names(NamedTuple):
+    """The columns whose cells may be names. `categories` and `labels` have their text, if it is listed.
+
+    `numbers` are those that have a role which needs numbers.
+    """
+
+    categories: Mapping[str, Collection[str] | None] = {}
+    labels: Mapping[str, Collection[str] | None] = {}
+    kept: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+
+
+def read_as_typed(readers: Sequence[Reader], names: Names, defined: Mapping[str, Formula]) -> None:
+    for name, listed in [*names.categories.items(), *names.labels.items()]:
+        if name not in defined:
+            _settle_names(readers, name, listed, are_ids=name in names.categories or listed is not None)
+    numbers = {name.casefold() for name in with_inputs(defined, [*names.numbers, *defined])}
+    for name in names.kept:
+        if name not in defined:
+            _settle_kept(readers, name, name.casefold() in numbers)
+
+
+def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
+    """A kept column has one type in all files."""
+    filled = [(r, column) for r, column in _guessed(readers, name) if r.guessed_type(column) != pa.null()]
+    is_text = _is_text_in_any(readers, name)
+    if not is_text and not any(_has_leading_zero(reader, column) for reader, column in filled):
+        return
+    if is_number and not is_text:
+        warn(
+            f"The kept column {name!r} loses its leading zeros, since it has another role too. Say which it "
+            f"is, with csv={{'types': {{{name!r}: 'text'}}}} or csv={{'types': {{{name!r}: 'integer'}}}}."
+        )
+        return
+    for reader, column in filled:
+        reader.to_text(column)
+
+
+def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
+    """No CSV cell equals text that has spaces around it."""
+    if isinstance(formula, pc.Expression) and any(isinstance(r.stored, CsvReader) for r in readers):
+        for text in re.findall(r'(?:[=!]= |\n +)"( [^"]*|[^"]* )"', str(formula))[:1]:
+            warn(f"CSV cells are read without the spaces around them, so write {text!r} as {text.strip()!r}.")
+
+
+def _settle_names(
+    readers: Sequence[Reader], name: str, listed: Collection[str] | None, are_ids: bool
+) -> None:
+    """With `are_ids`, a leading zero is enough to make text of integers."""
+    files = {(reader, column): _cells(reader, column) for reader, column in _guessed(readers, name)}
+    merges = listed is None and _merges({cell: v for cells in files.values() for cell, v in cells.items()})
+    for (reader, column), cells in files.items():
+        kind = reader.guessed_type(column)
+        has_zeros = are_ids and pa.types.is_integer(kind) and _any_match(_LEADING_ZERO, cells)
+        if merges or has_zeros or (pa.types.is_time(kind) and listed is None and _respelt(cells)):
+            reader.to_text(column)
+    if listed is not None or _is_text_in_any(readers, name):
+        for (reader, column), cells in files.items():
+            if _differs_as_text(cells, listed):
+                reader.to_text(column)
+
+
+def _differs_as_text(cells: _Cells, listed: Collection[str] | None) -> bool:
+    """Whether a column that is known to be text has a cell that its parsed value does not stand for.
+
+    pandas writes integers with gaps as 1.0, which stays a number unless it is listed.
+    """
+    respelt = _respelt(cells)
+    missing = [cell for cell in respelt if cells[cell] is None]
+    if listed is None:
+        return _any_match(_WORD, missing) or not all(isinstance(cells[c], int | None) for c in respelt)
+    fractions = [cell for cell in respelt if isinstance(cells[cell], float)]
+    return _any_match(_WORD, missing) or bool(fractions) or not set(listed).isdisjoint(respelt)
+
+
+def _respelt(cells: _Cells) -> list[str]:
+    return [cell for cell, value in cells.items() if cell and cell != str(value)]
+
+
+def _merges(cells: _Cells) -> bool:
+    """Whether two cells differ by their zeros, as 3.1 and 3.10 do, and yet have one value."""
+    padded = (cell for cell in cells if re.search(f"{_LEADING_ZERO}|{_TRAILING_ZERO}", cell))
+    return any(isinstance(cells[cell], float) and str(cells[cell]) in cells for cell in padded)
+
+
+def _any_match(pattern: str, cells: Collection[str]) -> bool:
+    return any(map(re.compile(pattern).search, cells))
+
+
+def _guessed(readers: Sequence[Reader], name: str) -> Iterator[tuple[CsvReader, str]]:
+    for reader in readers:
+        if isinstance(reader, CsvReader) and reader.has(name) and reader.guessed_type(reader.resolve(name)):
+            yield reader, reader.resolve(name)
+
+
+def _is_text_in_any(readers: Sequence[Reader], name: str) -> bool:
+    each = ((reader, reader.fitting(name)) for reader in readers)
+    return any(len(found) == 1 and values.is_text(r.schema.field(found[0]).type) for r, found in each)
+
+
+def _has_leading_zero(reader: CsvReader, column: str) -> bool:
+    return pa.types.is_integer(reader.guessed_type(column)) and any(
+        pc.any(pc.match_substring_regex(cells, _LEADING_ZERO)).as_py() for cells in reader.cells(column)
+    )
+
+
+def _cells(reader: CsvReader, column: str) -> _Cells:
+    found: _Cells = {}
+    for cells in reader.cells(column):
+        if new := [cell for cell in pc.unique(cells).drop_null().to_pylist() if cell not in found]:
+            found.update(zip(new, plain_values(reader.values_of(column, new)), strict=True))
+        if len(found) > MAX_VALUES:
+            break
+    return found
