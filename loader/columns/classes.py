@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.targets import Target, position_of_one
-from loader.columns.vocabulary import Vocabulary, as_number, of_one_type
+from loader.columns.vocabulary import Vocabulary, as_number, is_word, of_one_type
 from loader.errors import DataError, RowError, listing, warn
 from loader.files.file import blamed_on
 from loader.files.memory import to_arrow
@@ -103,9 +103,8 @@ def numbered(label: Target, classes: list[Any]) -> Target:
 
 def _vocabulary(classes: list[Any], for_text: bool, for_booleans: bool) -> Vocabulary:
     """No number is spelt as a word, so a list of nothing but words names the numbers 0, 1, ..."""
-    spelt = [as_number(name) if isinstance(name, str) else name for name in classes]
-    words = all(isinstance(name, str) for name in classes) and all(
-        value is None or (isinstance(value, bool) and not for_booleans) for value in spelt
+    words = all(map(is_word, classes)) and not (
+        for_booleans and any(as_number(n) is not None for n in classes)
     )
     return Vocabulary("label", list(range(len(classes))) if words and not for_text else classes)
 

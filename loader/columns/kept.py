@@ -18,7 +18,7 @@ def types_of(kind: Shards, names: Sequence[str]) -> dict[str, pa.DataType]:
         if values.fixed_shape(stored) is None:
             raise DataError(
                 f"{kind.readers[0].name}: keep takes per-example columns, but {name!r} holds lists; "
-                f"{values.keep_items(name)}"
+                f"{values.KEEP_ITEMS}"
             )
     return found
 

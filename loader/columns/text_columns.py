@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 
 from loader.columns import values
 from loader.columns.formulas import Formula, with_inputs
-from loader.columns.vocabulary import MAX_VALUES, Value, plain_values
+from loader.columns.vocabulary import MAX_VALUES, Value, is_word, plain_values
 from loader.errors import warn
 from loader.files.csv.reader import CsvReader
 from loader.files.reader import Reader
 
 _LEADING_ZERO = r"^[-+]?0\d"
 _TRAILING_ZERO = r"\.\d+0$"
+_PAST_FLOAT64 = r"\d{16}"
 _WORD = r"[A-Za-z]"
 
 # Each distinct cell of a column, and the value that it is parsed as.
@@ -41,7 +42,7 @@ class Names(NamedTuple):
 def read_as_typed(readers: Sequence[Reader], names: Names, defined: Mapping[str, Formula]) -> None:
     for name, listed in [*names.categories.items(), *names.labels.items()]:
         if name not in defined:
-            _settle_names(readers, name, listed, are_ids=name in names.categories or listed is not None)
+            _settle_names(readers, name, listed, is_label=name not in names.categories)
     numbers = {name.casefold() for name in with_inputs(defined, [*names.numbers, *defined])}
     for name in names.kept:
         if name not in defined:
@@ -50,9 +51,14 @@ def read_as_typed(readers: Sequence[Reader], names: Names, defined: Mapping[str,
 
 def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
     """A kept column has one type in all files."""
-    filled = [(r, column) for r, column in _guessed(readers, name) if r.guessed_type(column) != pa.null()]
+    guessed = list(_guessed(readers, name))
+    empty = [(reader, column) for reader, column in guessed if reader.guessed_type(column) == pa.null()]
+    filled = [(reader, column) for reader, column in guessed if reader.guessed_type(column) != pa.null()]
     is_text = _is_text_in_any(readers, name)
-    if not is_text and not any(_has_leading_zero(reader, column) for reader, column in filled):
+    if not is_text and not _has_integer(_LEADING_ZERO, filled):
+        if empty and _has_integer(_PAST_FLOAT64, filled):  # An empty column is otherwise one of floats.
+            for reader, column in empty:
+                reader.retype(column, pa.int64())
         return
     if is_number and not is_text:
         warn(
@@ -61,7 +67,7 @@ def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
         )
         return
     for reader, column in filled:
-        reader.to_text(column)
+        reader.retype(column, pa.string())
 
 
 def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
@@ -72,33 +78,41 @@ def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
 
 
 def _settle_names(
-    readers: Sequence[Reader], name: str, listed: Collection[str] | None, are_ids: bool
+    readers: Sequence[Reader], name: str, listed: Collection[str] | None, is_label: bool
 ) -> None:
-    """With `are_ids`, a leading zero is enough to make text of integers."""
     files = {(reader, column): _cells(reader, column) for reader, column in _guessed(readers, name)}
     merges = listed is None and _merges({cell: v for cells in files.values() for cell, v in cells.items()})
     for (reader, column), cells in files.items():
         kind = reader.guessed_type(column)
-        has_zeros = are_ids and pa.types.is_integer(kind) and _any_match(_LEADING_ZERO, cells)
-        if merges or has_zeros or (pa.types.is_time(kind) and listed is None and _respelt(cells)):
-            reader.to_text(column)
-    if listed is not None or _is_text_in_any(readers, name):
-        for (reader, column), cells in files.items():
-            if _differs_as_text(cells, listed):
-                reader.to_text(column)
+        if is_label:
+            is_text = pa.types.is_temporal(kind)
+        elif pa.types.is_time(kind):
+            is_text = listed is None and bool(_respelt(cells))
+        else:
+            is_text = pa.types.is_integer(kind) and _any_match(_LEADING_ZERO, cells)
+        if is_text or merges:
+            reader.retype(column, pa.string())
+    if listed is None and not _is_text_in_any(readers, name):
+        return
+    for (reader, column), cells in files.items():
+        numbers = reader.guessed_type(column) in (pa.int64(), pa.float64())
+        if is_label and numbers and listed and all(map(is_word, listed)):
+            continue  # Such classes name the numbers 0, 1, ...
+        # A list with a word in it comes from a file of text, whose cuts should serve for this one too.
+        is_subset = numbers and listed and any(map(is_word, listed)) and cells.keys() <= {"", *listed}
+        if is_subset or _differs_as_text(cells, set(listed or ())):
+            reader.retype(column, pa.string())
 
 
-def _differs_as_text(cells: _Cells, listed: Collection[str] | None) -> bool:
+def _differs_as_text(cells: _Cells, listed: set[str]) -> bool:
     """Whether a column that is known to be text has a cell that its parsed value does not stand for.
 
-    pandas writes integers with gaps as 1.0, which stays a number unless it is listed.
+    Integers go on matching in any spelling, since pandas writes them as 1.0 if they have gaps.
     """
     respelt = _respelt(cells)
     missing = [cell for cell in respelt if cells[cell] is None]
-    if listed is None:
-        return _any_match(_WORD, missing) or not all(isinstance(cells[c], int | None) for c in respelt)
-    fractions = [cell for cell in respelt if isinstance(cells[cell], float)]
-    return _any_match(_WORD, missing) or bool(fractions) or not set(listed).isdisjoint(respelt)
+    fractions = {cell for cell, value in cells.items() if isinstance(value, float)}
+    return _any_match(_WORD, missing) or not fractions <= listed or not listed.isdisjoint(respelt)
 
 
 def _respelt(cells: _Cells) -> list[str]:
@@ -126,9 +140,12 @@ def _is_text_in_any(readers: Sequence[Reader], name: str) -> bool:
     return any(len(found) == 1 and values.is_text(r.schema.field(found[0]).type) for r, found in each)
 
 
-def _has_leading_zero(reader: CsvReader, column: str) -> bool:
-    return pa.types.is_integer(reader.guessed_type(column)) and any(
-        pc.any(pc.match_substring_regex(cells, _LEADING_ZERO)).as_py() for cells in reader.cells(column)
+def _has_integer(pattern: str, files: Sequence[tuple[CsvReader, str]]) -> bool:
+    return any(
+        pc.any(pc.match_substring_regex(cells, pattern)).as_py()
+        for reader, column in files
+        if pa.types.is_integer(reader.guessed_type(column))
+        for cells in reader.cells(column)
     )
 
 

@@ -15,6 +15,7 @@ from loader.files.reader import Reader
 from loader.jit import kernel
 
 HAS_NULL = "has a null (a missing value)"
+KEEP_ITEMS = "make it a kept column of a Collection in collections="
 
 _EXACT_IN_FLOAT32 = 2**24
 _BITS_OF_INFINITY = 0x7F800000
@@ -244,12 +245,8 @@ def inexact(values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
 
 
 def too_large(name: str, in_lists: bool = False) -> str:
-    cure = keep_items(name) if in_lists else "pass it in keep="
+    cure = KEEP_ITEMS if in_lists else "pass it in keep="
     return f"column {name!r} has an integer that float32 cannot hold exactly; {cure} instead"
-
-
-def keep_items(name: str) -> str:
-    return f"pass it as collections={{'items': loader.Collection(keep={name!r})}}"
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

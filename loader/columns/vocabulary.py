@@ -54,6 +54,11 @@ def as_number(text: str) -> Value | None:
     return _TRUTHS.get(text.casefold())
 
 
+def is_word(name: Any) -> bool:
+    """Whether this is text that spells no number."""
+    return isinstance(name, str) and isinstance(as_number(name), bool | None)
+
+
 def encoded(array: pa.Array) -> pa.DictionaryArray:
     if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
         return array

@@ -143,3 +143,51 @@ def test_lists_that_are_all_empty_in_one_shard(tmp_path):
 def test_two_spellings_of_one_name_are_pointed_out(spelling):
     with pytest.warns(UserWarning, match="are two classes"):
         loader.Table({"x": X, "y": ["top", spelling, "qcd"]}, label="y")
+
+
+@pytest.mark.parametrize(
+    ("column", "classes", "expected"),
+    [
+        ([1, 2, 3], ["1", "2", "3", "4+"], [0, 1, 2]),
+        ([1.0, 2.0, 10.0], ["1", "10", "2"], [0, 2, 1]),
+        (["2", "1", "2"], [1, 2], [1, 0, 1]),
+        ([True, False, True], ["true", "false", "unknown"], [0, 1, 0]),
+        ([True, False, True], ["no", "yes"], [1, 0, 1]),
+        ([1, 0, 1], ["true", "fake"], [1, 0, 1]),
+    ],
+)
+@pytest.mark.parametrize("form", ["memory", "a.csv", "a.parquet", "store"])
+def test_a_class_is_found_by_its_name_from_any_source(tmp_path, column, classes, expected, form):
+    source, options = {"x": X, "y": column}, {"label": "y"}
+    if form == "store":
+        loader.Table(source, label="y", classes=True).save(tmp_path)
+        options = {}
+    elif form != "memory":
+        NAMED[form](tmp_path / form, pd.DataFrame(source))
+    table = loader.Table(source if form == "memory" else tmp_path, **options, classes=classes)
+    assert labelled(table) == (expected, classes)
+
+
+def test_words_still_name_the_numbers_of_a_csv_file_with_gaps(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,1\n2,NA\n3,0\n")
+    table = loader.Table(tmp_path, label="y", classes=["qcd", "top"])
+    assert labelled(table.where(pc.field("y").is_valid()))[0] == [1, 0]
+
+
+def test_folders_and_files_of_either_type_share_their_classes(tmp_path):
+    for rooms, y in [(1, 2), (3, "4+")]:
+        (tmp_path / f"rooms={rooms}").mkdir()
+        pd.DataFrame({"x": [1.0], "y": [y]}).to_parquet(tmp_path / f"rooms={rooms}" / "a.parquet")
+    assert labelled(loader.Table(tmp_path, columns="x", label="rooms", classes=["1", "2", "3"]))[0] == [0, 2]
+    assert labelled(loader.Table(tmp_path, columns="x", label="y", classes=True)) == ([0, 1], ["2", "4+"])
+
+
+def test_stores_with_other_classes_are_matched_by_name(tmp_path):
+    for name, labels in {"one": "aba", "two": "cbb"}.items():
+        loader.Table({"x": X, "y": list(labels)}, label="y").save(tmp_path / name)
+    with pytest.raises(loader.DataError, match="disagree on the classes.*pass classes=True"):
+        loader.Table(tmp_path)
+    assert labelled(loader.Table(tmp_path, classes=True)) == ([0, 1, 0, 2, 1, 1], ["a", "b", "c"])
+    with pytest.raises(loader.DataError, match="row 0: the label 'c' is not among.*add it to classes="):
+        loader.Table(tmp_path / "two", classes=["a", "b"]).batch()
+    assert labelled(loader.Table(tmp_path / "two", classes=["a", "b", "c"]))[0] == [2, 1, 1]

@@ -62,3 +62,22 @@ def test_a_constant_that_is_nearly_a_role_and_a_tuple_of_constants(tmp_path):
 def test_a_time_among_the_features_points_to_define():
     with pytest.raises(loader.DataError, match=r"holds timestamp.*make numbers of it in define="):
         loader.Table({"when": np.array([1], "datetime64[s]")})
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "level_0", "index", "...1", "X", "_c0", "row_nr", "id"])
+@pytest.mark.parametrize("form", ["memory", "csv", "parquet"])
+def test_an_index_among_the_default_features_stays_with_a_warning(tmp_path, name, form):
+    source = pd.DataFrame({"x": [0.3, 0.9, 0.8], name: [1, 2, 5]})
+    if form != "memory":
+        getattr(source, f"to_{form}")(source := tmp_path / f"a.{form}", index=False)
+    with pytest.warns(UserWarning, match=f"seem to be an index.*'{name}'.*keep=.*columns="):
+        assert loader.Table(source).feature_names == ["x", name]
+    assert loader.Table(source, keep=name).feature_names == ["x"]
+    assert loader.Table(source, columns=["x", name]).feature_names == ["x", name]
+
+
+def test_an_index_of_any_name_is_told_by_its_counting_but_other_columns_are_not(tmp_path):
+    FRAME.rename_axis("customer").to_csv(tmp_path / "a.csv")
+    with pytest.warns(UserWarning, match="seem to be an index.*: 'customer'\\. "):
+        loader.Table(tmp_path)
+    assert loader.Table({"index": [1.3, 1.5, 1.6], "X": [3, 1, 2], "id": [1, 1, 2]}).feature_names

@@ -2,6 +2,7 @@ import gzip
 import json
 import pickle
 
+import pyarrow.compute as pc
 import pytest
 
 import loader
@@ -131,3 +132,23 @@ def test_the_command_takes_a_treebank(tmp_path, capsys, monkeypatch):
     for line in ("convert . -o store", "inspect store --plot", "bench a.txt --epochs 1"):
         assert main(line.split()) == 0
     assert "fill      fixed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("label", [None, "label"])
+def test_classes_are_the_tags_of_the_roots_by_name(tmp_path, label):
+    (tmp_path / "a.mrg").write_text("(2 (NN a) (VB b))\n(0 (NN c) (VB b))\n(1 (NN a) (VB d))\n")
+    (tmp_path / "b.mrg").write_text("(1 (NN a) (VB b))\n(3 (NN c) (VB b))\n")
+    train = loader.Trees(tmp_path / "a.mrg", label=label, classes=True)
+    assert (train.labels.tolist(), train.classes) == ([2, 0, 1], ["0", "1", "2"])
+    test = loader.Trees(tmp_path / "b.mrg", label=label, classes=train.classes, vocabulary=train.vocabulary)
+    with pytest.raises(loader.DataError, match=r"line 2: the label '3'.*pc.field\('root_tag'\) != '3'"):
+        test.batch()
+    assert test.where(pc.field("root_tag") != "3").labels.tolist() == [1]
+
+
+def test_all_tags_as_classes_leave_room_for_an_unknown_root(tmp_path):
+    (tmp_path / "a.mrg").write_text("(S (NN a) (VB b))\n")
+    (tmp_path / "b.mrg").write_text("(X (NN a) (VB b))\n(S (NN a) (VB b))\n")
+    train = loader.Trees(tmp_path / "a.mrg")
+    test = loader.Trees(tmp_path / "b.mrg", classes=train.classes, vocabulary=train.vocabulary)
+    assert [train.classes[label] for label in test.labels] == ["", "S"]

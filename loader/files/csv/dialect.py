@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from loader.errors import DataError, listing, missing_name
+from loader.errors import DataError, listing, missing_name, warn
 from loader.files.csv.options import CsvOptions
 
 # In order of preference, because a file with semicolons or tabs may have commas in its numbers.
@@ -112,12 +112,12 @@ def sniff(origin: str, head: bytes, options: CsvOptions) -> Dialect:
 
 def _stated_types(origin: str, names: list[str], options: CsvOptions) -> dict[int, str]:
     """By position. As elsewhere, letter case counts only where it tells two columns apart."""
-    stated = {}
+    stated: dict[int, str] = {}
     for name, kind in options.types:
         exact = [i for i, other in enumerate(names) if other == name]
         found = exact or [i for i, other in enumerate(names) if other.casefold() == name.casefold()]
-        if not found:
-            raise missing_name(f"{origin}: csv['types']", "column", name, names)
+        if not found:  # A file to predict on may lack it.
+            warn(str(missing_name(f"{origin}: csv['types'] is partly unused", "column", name, names)))
         stated |= dict.fromkeys(found, kind)
     return stated
 

@@ -137,8 +137,8 @@ class CsvReader(Reader):
         data = "".join(f'"{cell}"\n' for cell in cells).encode()
         return parser.parse(data, 1, {"0": self.schema.field(column).type}, len(cells))[0].combine_chunks()
 
-    def to_text(self, column: str) -> None:
-        self.schema = self.schema.set(self.schema.get_field_index(column), pa.field(column, pa.string()))
+    def retype(self, column: str, kind: pa.DataType) -> None:
+        self.schema = self.schema.set(self.schema.get_field_index(column), pa.field(column, kind))
 
     def has_gaps(self, column: str) -> bool:
         return self._key_of[column] in self._gappy_keys
