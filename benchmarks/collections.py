@@ -41,7 +41,8 @@ EPOCHS = f"""
 import sys, loader
 tracks = loader.Collection({FEATURES}, keep={TARGETS}, max_length={SLOTS})
 jets = loader.Table(sys.argv[1:], columns={JET_FEATURES}, label={LABEL!r}, collections={{"tracks": tracks}})
-batches = loader.BatchLoader(jets, batch_size={JET_BATCH}, chunk_size={JET_CHUNK}, layout="fixed", device="cpu")
+sizes = dict(batch_size={JET_BATCH}, chunk_size={JET_CHUNK})
+batches = loader.BatchLoader(jets, layout="fixed", device="cpu", **sizes)
 for epoch in range(2):
     for batch in batches:
         pass
@@ -94,7 +95,7 @@ def jet_batches(path):
 
 
 def random_graphs(rng):
-    """Shaped like ogbg-molhiv: about 25 nodes of 9 features, and 54 edges of 3, as the Hugging Face hub has them."""
+    """Shaped like ogbg-molhiv: about 25 nodes of 9 features, and 54 edges of 3."""
     for nodes in rng.integers(10, 41, GRAPHS):
         edges = 2 * nodes + 4
         yield {

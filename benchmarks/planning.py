@@ -21,7 +21,7 @@ class Fake(loader.Kind):
 list(loader.BatchLoader(loader.Table({"x": [1.0]}), device="cpu"))  # Loads the kernels.
 began = time.perf_counter()
 batches = loader.BatchLoader(loader.Dataset(Fake()), rank=37, world_size=64, device="cpu")
-loads = batches._epochs.loads(batches._loops.upcoming)
+loads = batches._planned.epochs.loads(batches._loops.upcoming)
 assert sum(len(load.chunk.order()) for load in loads) == 10**8 // 64
 print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """

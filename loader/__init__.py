@@ -7,6 +7,7 @@ from loader.dataset import Dataset
 from loader.errors import DataError
 from loader.fields.batch import Batch, Request
 from loader.fields.block import Ragged
+from loader.fields.parts import by_size
 from loader.fitting import fit_scaler
 from loader.kind import Kind, Settings
 from loader.kinds.factors.dataset import FactorGraph
@@ -43,6 +44,7 @@ __all__ = [
     "Table",
     "Trees",
     "batch_trees",
+    "by_size",
     "fit_scaler",
     "fold",
     "graphed",

@@ -1,9 +1,6 @@
 """The public loader: its arguments, its epochs and its lifetime."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -13,52 +10,25 @@ import torch
 from loader import ranks
 from loader.dataset import Dataset
 from loader.errors import warn, whole_number
-from loader.kind import Settings, declares_layouts
-from loader.order.epochs import Epochs, schedule_for
-from loader.order.position import Position, Schedule
+from loader.order.position import Position
 from loader.rank_check import LoopCheck
-from loader.runtime.building import Builder, Transform
+from loader.runtime.building import Transform
 from loader.runtime.cache import DEFAULT_CACHE_BYTES, ValidationCache
-from loader.runtime.device import resolve, transfer_to
-from loader.runtime.feed import Feed, feed_for
+from loader.runtime.device import resolve
 from loader.runtime.lifetime import Lifetime
 from loader.runtime.loops import Loops, Stepped
-from loader.runtime.passes import sample
-from loader.runtime.pool import executor
-from loader.runtime.producer import Producer
-from loader.runtime.stats import Stats
+from loader.stages import Options, Planned, Stages
 from loader.state import States
-
-
-@dataclass(frozen=True)
-class _Options:
-    """A loader's keywords, as they were given."""
-
-    batch_size: int
-    layout: str
-    scaler: Any
-    device: Any
-    shuffle: bool
-    seed: int
-    drop_last: bool
-    chunk_size: int | None
-    prefetch: int
-    threads: int | None
-    cache_bytes: int | None
-    rank: int | None
-    world_size: int | None
-    transform: Transform | None
 
 
 class _Validation:
     """The validation batches: sized, by ascending id, and the same in every pass."""
 
-    def __init__(
-        self, cache: ValidationCache, lifetime: Lifetime, check_ranks: Callable[[], Stepped | None]
-    ) -> None:
+    def __init__(self, stages: Stages, planned: Planned, cache: ValidationCache, lifetime: Lifetime) -> None:
+        self._stages, self._planned = stages, planned
         self._cache = cache
         self._lifetime = lifetime
-        self._check_ranks = check_ranks
+        self._states = States(planned.epochs, planned.schedule, stages.options.chunk_size is not None)
 
     def __len__(self) -> int:
         return self._cache.length
@@ -66,12 +36,18 @@ class _Validation:
     def __iter__(self) -> Iterator[Any]:
         self._lifetime.check()
         self._cache.prepare()
-        stepped = self._check_ranks() if len(self) else None
+        start, notices = Position(self._planned.schedule), self._stages.notices
+        stepped = _check_loop(self._states, start, self._stages.rank) if len(self) else None
         for number in range(len(self)):
             self._lifetime.check()
-            yield self._cache.get(number)
+            batch = self._cache.get(number)
+            notices.warn()
+            yield batch
             if stepped is not None:
                 stepped(number + 1 == len(self))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} validation batches of {self._planned.dataset!r}>"
 
 
 class BatchLoader:
@@ -81,7 +57,9 @@ class BatchLoader:
         train: the dataset.
         validation: a dataset, or the fraction of `train` to set aside. Its batches are `.validation`,
             which is empty without one.
-        batch_size: rows in a batch, on each rank.
+        batch_size: rows in a batch, on each rank. It is 128 unless there is a `budget`.
+        budget: in place of `batch_size`, fill each batch up to so many particles, nodes and items of
+            collections. With it, "fixed" is one packed shape.
         layout: "padded", "packed" or "fixed"; each kind says what they hold.
         scaler: a `Scaler`, or a fitted scikit-learn scaler.
         device: where batches arrive. By default the current GPU if there is one, else the CPU.
@@ -100,7 +78,7 @@ class BatchLoader:
     Attributes:
         validation: sized and iterable again and again, like the loader itself.
         device: the `torch.device` of the batches.
-        batch_size: as given.
+        batch_size: as given, or `None` under a budget.
         batch_sampler: `None`. Lightning expects it of whatever has a `sampler`.
     """
 
@@ -111,7 +89,8 @@ class BatchLoader:
         train: Dataset,
         validation: Dataset | float | None = None,
         *,
-        batch_size: int = 128,
+        batch_size: int | None = None,
+        budget: int | None = None,
         layout: str = "padded",
         scaler: Any = None,
         device: torch.device | str | int | None = None,
@@ -126,50 +105,44 @@ class BatchLoader:
         world_size: int | None = None,
         transform: Transform | None = None,
     ) -> None:
-        if transform is not None and not callable(transform):
-            raise TypeError(f"transform must be a function of a batch and a generator, not {transform!r}")
-        self._options = options = _Options(
-            whole_number("batch_size", batch_size, 1),
-            layout,
-            scaler,
-            device,
-            bool(shuffle),
-            whole_number("seed", seed),
-            bool(drop_last),
-            _optional("chunk_size", chunk_size, 1),
-            whole_number("prefetch", prefetch, 1),
-            _optional("threads", threads, 0),
-            _optional("cache_bytes", cache_bytes, 0),
-            rank,
-            world_size,
-            transform,
-        )
+        options = Options(
+            batch_size=batch_size,
+            budget=budget,
+            layout=layout,
+            scaler=scaler,
+            device=device,
+            shuffle=shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            chunk_size=chunk_size,
+            prefetch=prefetch,
+            threads=threads,
+            cache_bytes=cache_bytes,
+            rank=rank,
+            world_size=world_size,
+            transform=transform,
+        ).checked()
         self.batch_size = options.batch_size
         self.device = resolve(device)
-        self._rank, self._world_size = ranks.resolve(rank, world_size)
         self._datasets = train, validation = _parts(train, validation, options.seed)
         train._check_validation(validation)
-        self._stats = Stats()
-        self._pool = executor(options.threads)
-        self._transfer = transfer_to(self.device)
+        self._stages = stages = Stages(options, self.device, *ranks.resolve(rank, world_size))
 
-        self._schedule, feed = self._feed(train, options, training=True)
-        self._epochs = feed.producer.epochs
-        self._loops = Loops(feed, self._transfer, Position(self._schedule))
-        self._states = States(self._epochs, self._schedule, chunk_size is not None)
+        self._planned = planned = stages.plan(train, training=True)
+        feed = stages.feed(planned)
+        self._loops = Loops(feed, stages.transfer, Position(planned.schedule))
+        self._states = States(planned.epochs, planned.schedule, chunk_size is not None)
 
-        plain = replace(options, shuffle=False, drop_last=False, transform=None)
-        schedule, validating = self._feed(validation, plain, training=False)
+        planned = stages.plan(validation, training=False, shape=planned.shape)
+        validating = stages.feed(planned)
         room = DEFAULT_CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
-        self._cache = ValidationCache(validating, schedule, self._transfer, self._stats, room)
-        self._lifetime = Lifetime(self._pool, [feed, validating])
-        states = States(validating.producer.epochs, schedule, chunk_size is not None)
-        check_ranks = partial(_check_loop, states, Position(schedule), self._rank)
-        self.validation = _Validation(self._cache, self._lifetime, check_ranks)
+        self._cache = ValidationCache(validating, planned.schedule, stages.transfer, stages.stats, room)
+        self._lifetime = Lifetime(stages.pool, [feed, validating])
+        self.validation = _Validation(stages, planned, self._cache, self._lifetime)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
-        return self._epochs.length(Position(self._schedule))
+        return self._planned.epochs.length(Position(self._planned.schedule))
 
     def __iter__(self) -> Iterator[Any]:
         return self._loops.loop(self._lifetime, self._check_ranks, self._cache.prepare)
@@ -203,8 +176,8 @@ class BatchLoader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop go on from a saved position. Raises `ValueError` for another loader's.
 
-        The batch size and the number of ranks may have changed. The next loop then has exactly the
-        examples of that epoch that were not delivered yet.
+        The batch size, the budget and the number of ranks may have changed. The next loop then has
+        exactly the examples of that epoch that were not delivered yet.
         """
         self._loops.move_to(self._states.read(state_dict))
 
@@ -215,7 +188,7 @@ class BatchLoader:
         that waited in a queue, and `wait_seconds` how long loops waited for one. `cache_device_bytes`
         and `cache_host_bytes` are the size of the validation cache.
         """
-        return self._stats.snapshot()
+        return self._stages.stats.snapshot()
 
     def close(self) -> None:
         """Stop the threads and free the batches held. Batches already delivered stay valid."""
@@ -231,9 +204,10 @@ class BatchLoader:
         self.close()
 
     def __repr__(self) -> str:
+        size = self.batch_size or f"up to {self._stages.options.budget:,} items"
         return (
             f"<BatchLoader: {len(self):,} training and {len(self.validation):,} validation batches "
-            f"of {self.batch_size} on {self.device}>"
+            f"of {size} on {self.device}>"
         )
 
     if not TYPE_CHECKING:  # Type checkers would accept any attribute.
@@ -249,51 +223,19 @@ class BatchLoader:
             raise AttributeError(message, name=name, obj=self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"datasets": self._datasets, "options": vars(self._options), "state": self.state_dict()}
+        return {"datasets": self._datasets, "options": vars(self._stages.options), "state": self.state_dict()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         BatchLoader.__init__(self, *saved["datasets"], **saved["options"])
         self.load_state_dict(saved["state"])
 
-    def _feed(self, dataset: Dataset, options: _Options, training: bool) -> tuple[Schedule, Feed]:
-        """The stages that make one view's batches. Validation is neither resampled nor augmented."""
-        selection, kind = dataset._selection, dataset._selection.kind
-        dataset._check_layout(options.layout)
-        if training and options.layout == "fixed" and not declares_layouts(kind):
-            warnings.warn(
-                f'{type(kind).__name__} does not say that it has fixed shapes, so layout="fixed" only fills '
-                'up the rows. If its other sizes recur too, set layouts = ("padded", "fixed") in it.',
-                stacklevel=3,
-            )
-        schedule = schedule_for(
-            selection,
-            options.batch_size,
-            options.chunk_size or whole_number("chunk_size", kind.chunk_size, 1),
-            shuffle=options.shuffle,
-            seed=options.seed,
-            drop_last=options.drop_last,
-            world_size=self._world_size,
-        )
-        scaler = dataset._matched(options.scaler)
-        drawn = partial(sample, selection, options.seed)
-        settings = Settings(options.layout, options.batch_size, scaler, options.seed, training, drawn)
-        producer = Producer(
-            Epochs(selection, dataset._resampling if training else None, self._rank),
-            dataset._source(scaler, training),
-            Builder(kind.builder(settings), settings, self._transfer, options.transform, self._rank),
-            self._pool,
-            self._stats,
-            endless=training,
-        )
-        return schedule, feed_for(self._pool, producer, options.prefetch, self._stats)
-
     def _check_ranks(self, start: Position) -> Stepped | None:
-        if self._options.world_size is None and self._world_size == 1 < ranks.in_group()[1]:
+        if self._stages.options.world_size is None and self._stages.world_size == 1 < ranks.in_group()[1]:
             raise RuntimeError(
                 "this loader was made before torch.distributed was initialised, so every rank would see "
                 "every example. Make it afterwards (in Lightning: in setup), or pass world_size=1."
             )
-        return _check_loop(self._states, start, self._rank)
+        return _check_loop(self._states, start, self._stages.rank)
 
 
 def _check_loop(states: States, start: Position, rank: int) -> Stepped | None:
@@ -302,10 +244,6 @@ def _check_loop(states: States, start: Position, rank: int) -> Stepped | None:
     if world_size == 1 or ranks.in_group() != (rank, world_size):
         return None
     return LoopCheck(states, states.sharing(start)).step
-
-
-def _optional(name: str, value: Any, least: int) -> int | None:
-    return None if value is None else whole_number(name, value, least)
 
 
 def _parts(train: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset]:

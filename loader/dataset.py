@@ -13,7 +13,7 @@ from loader.errors import missing_name, whole_number
 from loader.fields.batch import Batch
 from loader.fields.block import Block
 from loader.fields.scaling import Scaling
-from loader.kind import Kind
+from loader.kind import Kind, has_sizes
 from loader.order.draw import MAX_DRAWN, Resampling
 from loader.order.random import key
 from loader.order.selection import Selection
@@ -252,6 +252,10 @@ class Dataset:
     def _check_layout(self, layout: str) -> None:
         if layout not in (layouts := self._selection.kind.layouts):
             raise ValueError(f"{type(self).__name__} has the layouts {layouts}, not {layout!r}")
+
+    def _has_sizes(self) -> bool:
+        """Whether examples have sizes that a budget can count."""
+        return has_sizes(self._selection.kind)
 
     def _check_columns(self, names: Sequence[str]) -> None:
         known = self._selection.kind.schema.names

@@ -1,7 +1,7 @@
 """The one interface between the loader and a kind of data."""
 
 from abc import ABC
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,12 +18,14 @@ class Settings(NamedTuple):
 
     Attributes:
         layout: one of the kind's `layouts`.
-        batch_size: rows in a full batch.
+        batch_size: rows in a full batch or, under a budget, in a typical one.
         scaler: a `Scaler`, or `None`.
         seed: the loader's seed.
         training: false for the validation batches.
         sample: `sample(n)` reads up to n seeded examples from across the data, as one block.
         like: a batch of the fixed layout whose shapes to take, or `None`.
+        capacities: for the fixed layout under a budget, the usual items in a batch for each `Ragged` entry of
+            a block, with room for a filler. Otherwise `None`.
     """
 
     layout: str
@@ -33,6 +35,7 @@ class Settings(NamedTuple):
     training: bool
     sample: Callable[[int], Block]
     like: Batch | None = None
+    capacities: Mapping[str, int] | None = None
 
 
 # The runtime needs two things of a kind: a `Cursor` gives blocks, and a `Build` makes batches of them.
@@ -95,6 +98,10 @@ class Kind(ABC):
         """
         return lambda rows: partial(self.read, segment, rows)
 
+    def example_sizes(self, block: Block) -> np.ndarray:
+        """What each example of a block from `read` counts for in a `budget`, as int64 (rows,)."""
+        raise NotImplementedError
+
     def scale(self, block: Block, scaler: Scaling) -> Block:
         """The block with its features scaled. The arrays of `block` must not be changed."""
         values = scaled(self._features(block), scaler)
@@ -143,6 +150,10 @@ class Kind(ABC):
 def has_own_targets(kind: Kind) -> bool:
     """Whether the kind can read labels without the rest of its examples."""
     return type(kind).targets is not Kind.targets
+
+
+def has_sizes(kind: Kind) -> bool:
+    return type(kind).example_sizes is not Kind.example_sizes
 
 
 def declares_layouts(kind: Kind) -> bool:

@@ -7,19 +7,25 @@ from functools import cached_property
 from typing import Any
 
 from loader.columns.kind import ColumnKind
+from loader.kind import has_sizes
 from loader.order import version1
+from loader.order.budget import Budget
 from loader.order.epochs import MOST_CURSORS, Epochs
 from loader.order.fingerprint import data_digest, probe
 from loader.order.position import ORDER_VERSION, Position, Run, Schedule
+from loader.runtime import sizing
 
 _MEANINGS = {
     "data": "the data (its files, their order or contents, or a table's number of features)",
     "members": "the data (the tree or key that is read from its files)",
     "selection": "the selection (cuts or splits)",
     "resampled": "the resampling (its size or weights)",
+    "sizes": "the examples' sizes (cuts on items, max_length, max_particles or how trees are made)",
 }
 # The fields of a schedule that every state has. "block_size" is written only if kept columns lowered it.
-_REQUIRED = [field for field in fields(Schedule) if field.name != "block_size"]
+_REQUIRED = [field for field in fields(Schedule) if field.name not in ("block_size", "budget")]
+# The version of a state in which a budget has a part. Its order is that of ORDER_VERSION.
+_BUDGET_VERSION = 3
 
 
 class States:
@@ -41,17 +47,20 @@ class States:
             return state
         if self._members is not None:
             state["members"] = self._members
-        earlier = [{"batch": run.batches, **self._fields(run.schedule)} for run in position.earlier]
-        return state | {"earlier": earlier, "classes": self._classes(position)}
+        if position.schedule.budget is not None:
+            state["sizes"] = self._sizes
+        if position.schedule.budget or any(run.schedule.budget for run in position.earlier):
+            state["version"] = _BUDGET_VERSION
+        return state | {"earlier": self._earlier(position), "classes": self._classes(position)}
 
     def read(self, state: Mapping[str, Any]) -> Position:
         """The position in a state, if that is for the same examples in the same order."""
         if not isinstance(state, Mapping) or "version" not in state:
             raise ValueError("this is not a loader state: it should be the result of state_dict()")
-        if state["version"] not in (1, ORDER_VERSION):
+        if state["version"] not in (1, ORDER_VERSION, _BUDGET_VERSION):
             raise ValueError(
                 f"the state has format version {state['version']!r}, and this level-loader reads versions "
-                f"up to {ORDER_VERSION}. Upgrade level-loader."
+                f"up to {_BUDGET_VERSION}. Upgrade level-loader."
             )
         position = self._position(state)
         mine, saved = self._schedule, position.schedule
@@ -62,6 +71,8 @@ class States:
         }
         if "members" in state and self._members is not None:
             expected["members"] = self._members
+        if saved.budget is not None and position.batch:
+            expected["sizes"] = self._sizes
         differences = [
             _MEANINGS.get(name) or f"{name} (saved {state.get(name)!r}, now {value!r})"
             for name, value in expected.items()
@@ -72,9 +83,10 @@ class States:
         if differences:
             raise ValueError(f"the state was saved by another loader. What differs: {'; '.join(differences)}")
         self._check_range(position)
-        if (saved.batch_size, saved.world_size) == (mine.batch_size, mine.world_size):
+        if _batching(saved) == _batching(mine):
             return position
-        return position.handed_to(mine)
+        by_size = saved.budget is not None and position.batch
+        return position.handed_to(mine, sizing.delivered(self._epochs, position) if by_size else ())
 
     def sharing(self, position: Position) -> dict[str, Any]:
         """All that decides which examples each rank gets from this position on, and in how many batches.
@@ -94,7 +106,8 @@ class States:
             "places of the classes": self._classes(position),
             "seed": schedule.seed if random else None,
             "shuffle": schedule.shuffle,
-            "batch_size": schedule.batch_size,
+            "batch_size": None if schedule.budget else schedule.batch_size,
+            "budget, or the examples' sizes": schedule.budget and [*schedule.budget, epochs.length(position)],
             "drop_last": schedule.drop_last,
             "chunk_size": min(schedule.chunk_size, epochs.size) if schedule.shuffle else None,
             "examples in a read": min(epochs.block_size(schedule), epochs.size) if schedule.shuffle else None,
@@ -102,10 +115,14 @@ class States:
             "state version": schedule.version if schedule.shuffle else None,
             "epoch": position.epoch if epoch_matters else None,
             "batch": position.batch,
-            "earlier runs": [
-                {"batch": run.batches, **self._fields(run.schedule)} for run in position.earlier
-            ],
+            "earlier runs": self._earlier(position),
         }
+
+    def _earlier(self, position: Position) -> list[dict[str, Any]]:
+        runs = [{"batch": run.batches, **self._fields(run.schedule)} for run in position.earlier]
+        for written, run in zip(runs, position.earlier, strict=True):
+            written |= {"delivered": list(run.delivered)} if run.delivered else {}
+        return runs
 
     def _fields(self, schedule: Schedule) -> dict[str, Any]:
         found = {field.name: getattr(schedule, field.name) for field in _REQUIRED}
@@ -113,6 +130,8 @@ class States:
             del found["cursors"]
         if (size := self._epochs.block_size(schedule)) != self._epochs.selection.kind.block_size:
             found["block_size"] = size
+        if schedule.budget is not None:
+            found["budget"] = schedule.budget._asdict()
         return found
 
     def _position(self, state: Mapping[str, Any]) -> Position:
@@ -128,16 +147,29 @@ class States:
                 raise TypeError(f"block_size is {size!r}")
             return replace(_schedule(saved), block_size=None if size == selection.block_size else size)
 
+        def run(saved: Mapping[str, Any]) -> Run:
+            found = Run(
+                schedule(saved), _count(saved["batch"]), tuple(map(_count, saved.get("delivered", ())))
+            )
+            if len(found.delivered) != (found.schedule.world_size if found.schedule.budget else 0):
+                raise TypeError(f"delivered is {found.delivered!r}")
+            return found
+
         try:
-            earlier = tuple(Run(schedule(run), _count(run["batch"])) for run in state.get("earlier", ()))
+            earlier = tuple(map(run, state.get("earlier", ())))
             return Position(schedule(state), _count(state["epoch"]), _count(state["batch"]), earlier)
         except (AttributeError, KeyError, TypeError) as error:
             raise ValueError(f"the state is damaged: {type(error).__name__}: {error}") from None
 
     def _check_range(self, position: Position) -> None:
         runs = [*position.earlier, Run(position.schedule, position.batch)]
-        for number, (schedule, batch) in enumerate(runs):
-            length = self._epochs.length(Position(schedule, earlier=position.earlier[:number]))
+        for number, (schedule, batch, delivered) in enumerate(runs):
+            start = Position(schedule, earlier=position.earlier[:number])
+            length, rows = self._epochs.length(start), self._epochs.rows_at(start)
+            if delivered and (sum(delivered) >= rows or max(delivered) > schedule.share(rows)):
+                raise ValueError(
+                    f"the state is damaged: its ranks have delivered {list(delivered)} of {rows}"
+                )
             if batch >= max(length, 1):
                 raise ValueError(f"the state is damaged: it is at batch {batch} of {length}")
 
@@ -179,11 +211,23 @@ class States:
         return _digest(repr(members).encode()) if any(members) else None
 
     @cached_property
+    def _sizes(self) -> str | None:
+        kind = self._epochs.selection.kind
+        rules = kind.size_rules() if isinstance(kind, ColumnKind) else ""
+        return sizing.digest(self._epochs, rules) if has_sizes(kind) else None
+
+    @cached_property
     def _resampled(self) -> str | None:
         if self._epochs.resampling is None:
             return None
         size, chances = self._epochs.resampling
         return f"{size} by {_digest(chances.data)}"
+
+
+def _batching(schedule: Schedule) -> tuple[Any, ...]:
+    """What decides the number of batches. A state with another goes on under the loader's own schedule."""
+    by_size = schedule.budget and (schedule.budget, schedule.chunk_size)
+    return schedule.batch_size, schedule.world_size, by_size
 
 
 def _digest(data: bytes | memoryview) -> str:
@@ -193,13 +237,18 @@ def _digest(data: bytes | memoryview) -> str:
 def _schedule(saved: Mapping[str, Any]) -> Schedule:
     if saved["version"] == 1:
         saved = {**saved, "cursors": version1.CURSORS}
+    if saved["version"] == _BUDGET_VERSION:
+        saved = {**saved, "version": ORDER_VERSION}
+    budget = Budget(**saved["budget"]) if "budget" in saved else None
+    if budget is not None and not budget.is_valid():
+        raise TypeError(f"budget is {saved['budget']!r}")
     for field in _REQUIRED:
         value = saved[field.name]
         if type(value) is not field.type or (field.type is int and field.name != "seed" and value < 1):
             raise TypeError(f"{field.name} is {value!r}")
     if saved["cursors"] > MOST_CURSORS:
         raise TypeError(f"cursors is {saved['cursors']!r}")
-    return Schedule(**{field.name: saved[field.name] for field in _REQUIRED})
+    return Schedule(**{field.name: saved[field.name] for field in _REQUIRED}, budget=budget)
 
 
 def _count(value: Any) -> int:

@@ -46,7 +46,7 @@ def random_loader(seed):
 def resumed_loader(seed):
     """As `random_loader`, often resampled, and often resumed from other ranks and batch sizes."""
     with random_loader(seed) as plain:
-        (train, _), options = plain._datasets, vars(plain._options)
+        (train, _), options = plain._datasets, vars(plain._stages.options)
     if seed % 3 == 0:
         train._selection.kind.cursor_bytes = 2**26
     if seed % 2:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
+import torch
 
 import loader
 from tests.fakes import flat, ids_of
@@ -94,7 +95,13 @@ def soak(folder, seed, epochs, count):
 
 def summed(batch, rng):
     """A transform, for either dataset: each jet's id, label and weight, and its momentum as augmented."""
-    momenta = batch.vectors.sum(dim=1) if hasattr(batch, "vectors") else batch.contents[0, : len(batch.ids)]
+    if hasattr(batch, "jet_index"):
+        momenta = (
+            torch.zeros(len(batch.ids), 4).double().index_add(0, batch.jet_index, batch.vectors.double())
+        )
+    else:
+        momenta = batch.vectors.double().sum(1) if hasattr(batch, "vectors") else batch.contents[0]
+    momenta = momenta[: len(batch.ids)]
     fields = {"ids": batch.ids, "labels": batch.labels, "weights": batch.weights, "momenta": momenta}
     return {name: values[batch.mask] for name, values in fields.items()} | {"noise": rng.random()}
 
@@ -121,7 +128,7 @@ def changing_views(folder, count):
 
 
 def soak_changing(folder, seed, epochs, count):
-    """Each epoch goes through three sets of ranks and batch sizes, and must sum to an undisturbed run."""
+    """Each epoch goes through three sets of ranks and batch sizes or budgets, and sums to a plain run."""
     rng, views, usage = random.Random(seed), changing_views(folder, count), []
     for epoch in range(epochs):
         view = views[epoch % len(views)]
@@ -139,9 +146,10 @@ def soak_changing(folder, seed, epochs, count):
         assert all(number == label for number, label, *_ in expected)
         for last in (False, False, True):
             ranks, size = rng.randint(1, 3), rng.randint(count // 100, count // 10)
-            steps, states = count if last else rng.randrange(count // ranks // size // 3 + 1), []
+            steps, states = count if last else rng.randrange(count // ranks // size // 4 + 1), []
+            filling = rng.choice([{"batch_size": size}, {"budget": 6 * size + 23}])
             for rank in range(ranks):
-                sizes = {"batch_size": size, "threads": rng.randrange(5), "prefetch": rng.randint(1, 12)}
+                sizes = {**filling, "threads": rng.randrange(5), "prefetch": rng.randint(1, 12)}
                 batches = loader.BatchLoader(view, rank=rank, world_size=ranks, **sizes, **options)
                 batches.load_state_dict(state)
                 twin = pickle.loads(pickle.dumps(batches))

@@ -14,6 +14,7 @@ from loader.order.position import Position
 from loader.order.selection import Selection, as_index
 from loader.order.survey import label_keys
 from loader.runtime import mixing_check
+from loader.runtime.notices import Notices
 from loader.views import splitting
 
 _MOST_CLASSES = 2**16
@@ -114,7 +115,8 @@ def replay(
     may be off by chance, and the warning that the loader gives, if any.
     """
     epochs, start = Epochs(selection), Position(schedule_for(selection, batch_size, chunk_size))
-    watch = mixing_check.MixingCheck(epochs)
+    notices = Notices()
+    watch = mixing_check.MixingCheck(epochs, notices)
     shares = classes.counts / len(selection)
     distance = batches = 0.0
     for load in epochs.loads(start):
@@ -126,7 +128,7 @@ def replay(
             distance += _distance(drawn[: whole * batch_size].reshape(whole, -1), shares) * len(joined)
             batches += whole
     ratio = math.sqrt(max(distance, 0) / len(selection) * batch_size / (1 - (shares**2).sum()))
-    return ratio, 3 * ratio / math.sqrt(2 * batches), watch.pending
+    return ratio, 3 * ratio / math.sqrt(2 * batches), "".join(notices.pending)
 
 
 def _distance(batches: np.ndarray, shares: np.ndarray) -> float:

@@ -36,6 +36,7 @@ Decode = Callable[[int, pa.Table], Block]
 
 BLOCK_BYTES = 2**23
 CHUNK_BYTES = 2**28
+_SIZE_OPTIONS = ("max_particles", "algorithm", "radius", "soft_drop", "kt_min")
 
 
 class ColumnKind(Shards):
@@ -120,6 +121,10 @@ class ColumnKind(Shards):
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         """The entries that `decode_for_saving` gave, as the columns of a store."""
 
+    def own_sizes(self, block: Block) -> np.ndarray | int:
+        """Each example's particles or nodes."""
+        return 0
+
     def own_example(self, block: Block) -> dict[str, Any]:
         return super().example(block)
 
@@ -185,6 +190,13 @@ class ColumnKind(Shards):
             return batch
 
         return build_all
+
+    def example_sizes(self, block: Block) -> np.ndarray:
+        return np.asarray(sum(self.collections.sizes(block), self.own_sizes(block)))
+
+    def size_rules(self) -> str:
+        """The options that decide the sizes, as text."""
+        return repr((self.collections.choice(), [self.recipe().get(name) for name in _SIZE_OPTIONS]))
 
     def example(self, block: Block) -> dict[str, Any]:
         shown = self.own_example({name: entry for name, entry in block.items() if not is_beside(name)})

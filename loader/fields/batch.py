@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from loader.fields import lengths
+
 # Under this key, a built-in kind may return per-item "labels" and "columns", whose names are reserved.
 HEADER = "<header>"
 
@@ -87,7 +89,14 @@ class Batch:
                 return change(value)
             return value.copy() if hasattr(value, "copy") else value
 
-        return map_leaves(apply, self)
+        mapped = map_leaves(apply, self)
+        if masks := {name: mask for name, mask in mapped._item_masks().items() if not mask.is_cpu}:
+            lengths.remember(masks, lengths.of_masks(self._item_masks()))
+        return mapped
+
+    def _item_masks(self) -> dict[str, torch.Tensor]:
+        """The (B, L) mask of each padded axis of items, if `by_size` can cut this batch into parts."""
+        return {}
 
 
 class Request(NamedTuple):

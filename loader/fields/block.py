@@ -30,6 +30,8 @@ WEIGHTS = "weights"
 FEATURES = "features"
 LAST = "last"
 KEPT = "columns."
+# Under a budget, each example's size. No kind sees this entry in a chunk.
+SIZES = "<sizes>"
 
 
 def is_header(name: str) -> bool:

@@ -9,8 +9,10 @@ import numpy as np
 from loader.errors import DataError
 from loader.fields.batch import HEADER, Batch, Request
 from loader.fields.block import IDS, Block, longest, offsets_of
+from loader.fields.capacities import grown
 from loader.fields.gathering import Runs, gather_into, mark, shift_links
-from loader.fields.limits import check_batch_bytes
+from loader.fields.items import is_packed
+from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
 from loader.fields.schema import Axis, Field, Role, Schema
 
 Arrays = dict[str, Any]
@@ -22,17 +24,31 @@ class Collator:
     Args:
         like: a fixed batch whose shapes to take, or `None`.
         place: names an example by its id, for errors.
+        capacities: for one packed shape, the usual number of items of each entry.
     """
 
-    def __init__(self, schema: Schema, layout: str, like: Batch | None, place: Callable[[int], str]) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        layout: str,
+        like: Batch | None,
+        place: Callable[[int], str],
+        capacities: Mapping[str, int] | None = None,
+    ) -> None:
         if like is not None:
             check_like(schema, like)
         self._example = schema.example
-        self._packed = layout == "packed"
+        self._packed = layout == "packed" or capacities is not None or (like is not None and is_packed(like))
+        self._grows = capacities is not None
         self._class = schema.packed if self._packed else schema.padded
         self._place = place
         self._per_example = schema.on(None)
-        self._axes = [(axis, schema.on(axis), _slots(axis, layout, like)) for axis in schema.axes]
+        self._row_bytes = sum(field.width * np.dtype(field.dtype).itemsize for field in self._per_example)
+        self._axes = []
+        for axis in schema.axes:
+            fields = schema.on(axis)
+            slots = _slots(axis, layout, like) if capacities is None else capacities.get(fields[0].name, 1)
+            self._axes.append((axis, fields, slots))
 
     def __call__(self, chunk: Block, request: Request) -> Batch:
         return self._class(**self.arrays(chunk, request))
@@ -41,10 +57,13 @@ class Collator:
         """The batch's fields by name."""
         rows, real, _, _, empty = request
         arrays: Arrays = {}
+        if len(rows) * self._row_bytes > MAX_BATCH_BYTES and real < len(rows):
+            cause = f"a batch that is filled up to {len(rows):,} rows"
+            check_batch_bytes(len(rows) * self._row_bytes, lambda: cause, "Use a smaller batch_size.")
         for axis, fields, slots in self._axes:
             runs = Runs.of(chunk[fields[0].name].offsets, rows, real)
             if self._packed:
-                _pack(axis, fields, runs, chunk, request, arrays)
+                self._pack(axis, fields, slots, runs, chunk, request, arrays)
             else:
                 self._pad(axis, fields, slots, runs, chunk, request, arrays)
         for field in self._per_example:
@@ -90,21 +109,40 @@ class Collator:
                 _finished(field, runs.padded(chunk[field.name].values, slots, request.empty, field.fill)),
             )
 
-
-def _pack(
-    axis: Axis, fields: list[Field], runs: Runs, chunk: Block, request: Request, arrays: Arrays
-) -> None:
-    offsets = arrays[axis.offsets] = offsets_of(runs.counts)
-    if axis.index:
-        arrays[axis.index] = np.arange(len(runs.counts)).repeat(runs.counts)
-        arrays["longest"] = longest(offsets)
-    if axis.packed_mask:
-        arrays[axis.mask] = np.ones(offsets[-1], bool)
-    for field in fields:
-        out = runs.packed(chunk[field.name].values, offsets, request.empty)
-        if field.role is Role.LINK:
-            _as_rows(field, out, offsets, chunk, request)
-        field.put(arrays, _finished(field, out))
+    def _pack(
+        self,
+        axis: Axis,
+        fields: list[Field],
+        fixed: int | None,
+        runs: Runs,
+        chunk: Block,
+        request: Request,
+        arrays: Arrays,
+    ) -> None:
+        offsets = arrays[axis.offsets] = offsets_of(runs.counts)
+        real, counts = int(offsets[-1]), runs.counts
+        if fixed is not None:
+            if not self._grows and (real >= fixed or request.real == len(counts)):
+                raise DataError(
+                    f"the {self._example}s do not fit like=: they are {request.real:,} with {real:,} "
+                    f"{axis.name}, and it has room for {len(counts) - 1:,} with {fixed - 1:,}. Take the "
+                    "shape from a larger budget."
+                )
+            offsets[-1] = grown(fixed, real + 1)
+            counts = np.diff(offsets)
+        if axis.index:
+            arrays[axis.index] = np.arange(len(counts)).repeat(counts)
+            arrays["longest"] = longest(offsets) if fixed is None else int(offsets[-1])
+        if axis.packed_mask or fixed is not None:
+            arrays[axis.mask] = np.ones(offsets[-1], bool)
+            arrays[axis.mask][real:] = False
+        for field in fields:
+            out = runs.packed(chunk[field.name].values, offsets, request.empty, field.fill)
+            if field.role is Role.LINK:
+                _as_rows(field, out, offsets, chunk, request)
+                if fixed is not None and field.fill == 0:  # Filler edges join the first filler node.
+                    out[real:] = Runs.of(chunk[field.target].offsets, request.rows, request.real).counts.sum()
+            field.put(arrays, _finished(field, out))
 
 
 def _as_rows(field: Field, out: np.ndarray, offsets: np.ndarray, chunk: Block, request: Request) -> None:
@@ -123,9 +161,9 @@ def _finished(field: Field, out: np.ndarray) -> np.ndarray:
 
 
 def _slots(axis: Axis, layout: str, like: Batch | None) -> int | None:
-    """The length that an axis is padded to, if that is the same in every batch."""
+    """The length that an axis is padded to, or its packed items, if that is the same in every batch."""
     if like is not None:
-        return int(getattr(like, axis.mask).shape[1])
+        return int(getattr(like, axis.mask).shape[-1])
     if layout == "fixed" and axis.max_length is None:
         raise ValueError(f'layout="fixed" needs a number of slots: open {axis.dataset} with {axis.keyword}=')
     return axis.max_length if layout == "fixed" else None
@@ -133,7 +171,8 @@ def _slots(axis: Axis, layout: str, like: Batch | None) -> int | None:
 
 def check_like(schema: Schema, like: Batch) -> None:
     """Refuse a batch that has other fields than the schema, or fields of another shape."""
-    if not isinstance(like, schema.padded):
+    packed = is_packed(like)
+    if not isinstance(like, schema.packed if packed else schema.padded):
         raise ValueError(f"like must be a batch of {schema.contents}, not {like!r}")
     ours = {".".join(field.path).removeprefix(f"{HEADER}.") or field.name: field for field in schema.fields}
     theirs: Arrays = {}
@@ -152,7 +191,7 @@ def check_like(schema: Schema, like: Batch) -> None:
         wanted, found = field.shape if field else (0,), (0,)
         if tensor is not None:
             shape = tensor.mT.shape if field and field.transposed else tensor.shape
-            found = tuple(shape[2 if field and field.axis else 1 :])
+            found = tuple(shape[2 if field and field.axis and not packed else 1 :])
         if found != wanted and math.prod(found) + math.prod(wanted):
             raise DataError(
                 f"the {schema.example}s do not fit like=: they have {_size(wanted)} {schema.prefix}{name}, "

@@ -78,10 +78,12 @@ class Runs(NamedTuple):
         out = _allocator(source, empty)((len(self.counts), slots, *source.shape[1:]), source.dtype)
         return self.copy(source, np.arange(len(self.counts) + 1) * slots, out, padding)
 
-    def packed(self, source: np.ndarray, offsets: np.ndarray, empty: Empty = np.empty) -> np.ndarray:
-        """The runs end to end. `offsets` are those of their counts."""
+    def packed(
+        self, source: np.ndarray, offsets: np.ndarray, empty: Empty = np.empty, padding: int = 0
+    ) -> np.ndarray:
+        """The runs end to end. `offsets` are those of their counts, but the last may leave room to pad."""
         out = _allocator(source, empty)((int(offsets[-1]), *source.shape[1:]), source.dtype)
-        return self.copy(source, offsets, out)
+        return self.copy(source, offsets, out, padding)
 
 
 def _allocator(source: np.ndarray, empty: Empty) -> Empty:

@@ -11,6 +11,8 @@ from loader.fields.batch import Batch
 
 # The names that a collection cannot have, since every batch with collections may have a field of that name.
 TAKEN = frozenset([*Batch.__annotations__, "features", "jet_features", "collections", "links"])
+# What `by_size` and `predict` call the axis of a jet's particles.
+PARTICLES = "particles"
 
 
 class Packed(Batch):
@@ -28,7 +30,10 @@ class Packed(Batch):
 
     @cached_property
     def longest(self) -> int:
-        """The most items that one example has. A loader sets it, so that no tensor is read for it."""
+        """The most items that one example has or, in a fixed shape, can have.
+
+        A loader sets it, so that no tensor is read for it.
+        """
         return int(self.offsets.diff().max())
 
 
@@ -56,7 +61,7 @@ class PackedItems(Items, Packed):
     """The n items that B examples have in one collection, example after example.
 
     Each (B, L) of `Items` is (n,) here. Links are rows among the other collection's items, and `edge_index`
-    is (2, n).
+    is (2, n). In a fixed shape, filler items follow the real ones, and belong to the last row.
 
     Attributes:
         offsets: int64 (B + 1,). Example i has the rows from `offsets[i]` up to `offsets[i + 1]`.
@@ -76,6 +81,11 @@ class WithCollections(Batch):
 
     collections: Mapping[str, Items] = MappingProxyType({})
     links: Mapping[str, torch.Tensor] = MappingProxyType({})
+    # The fields that have a value for each particle. A kept column is "columns.NAME".
+    _per_particle: tuple[str, ...] = ()
+
+    def _collection_masks(self) -> dict[str, torch.Tensor]:
+        return {name: items.mask for name, items in self.collections.items() if items.mask.ndim == 2}
 
     if not TYPE_CHECKING:  # Type checkers would accept any attribute.
 
@@ -85,3 +95,8 @@ class WithCollections(Batch):
             raise AttributeError(
                 f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self
             )
+
+
+def is_packed(batch: Batch) -> bool:
+    """Whether a batch has its items end to end, as in the layout "packed" or in "fixed" under a budget."""
+    return any(isinstance(part, Packed) for part in (batch, *getattr(batch, "collections", {}).values()))

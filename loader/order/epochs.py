@@ -75,7 +75,7 @@ class Epochs:
 
     def length(self, position: Position) -> int:
         """The number of the batch after the last one of this position's epoch."""
-        return position.schedule.batches(self._rows_at(position))
+        return position.schedule.batches(self.rows_at(position))
 
     def block_size(self, schedule: Schedule) -> int:
         """The most examples in one read, which the order depends on."""
@@ -104,9 +104,18 @@ class Epochs:
             if chunk.used.start and kept is None:
                 chunk = chunk.trimmed()
             blocks = [_rows(draw, span) for span in chunk.spans]
-            yield Load(position, schedule.share(self._rows_at(position)), chunk, blocks, kept)
+            yield Load(position, schedule.share(self.rows_at(position)), chunk, blocks, kept)
 
-    def _rows_at(self, position: Position) -> int:
+    def interrupted(self, position: Position) -> Iterator[Load]:
+        """For each rank, the chunk that has this position's batch."""
+        draw, schedule = self._draw(position), position.schedule
+        plan, rows = self._plan(draw, schedule, position.epoch), schedule.share(self.rows_at(position))
+        for rank in range(schedule.world_size):
+            chunk = next(plan.chunks(rank, position.batch))
+            yield Load(position, rows, chunk, [_rows(draw, span) for span in chunk.spans], None)
+
+    def rows_at(self, position: Position) -> int:
+        """The examples that earlier runs have left of this position's epoch, over all ranks."""
         return self.size - sum(run.rows for run in position.earlier)
 
     def _draw(self, position: Position) -> Draw:
@@ -117,7 +126,7 @@ class Epochs:
             rng_key = key(schedule.seed, "draw", position.epoch)
             draw = resample(self.selection, self.resampling, rng_key, schedule.shuffle)
         for run in position.earlier:
-            draw = draw.remainder(self._plan(draw, run.schedule, position.epoch).left_after(run.batches))
+            draw = draw.remainder(self._plan(draw, run.schedule, position.epoch).left_after(run))
         return draw
 
     def _plan(self, draw: Draw, schedule: Schedule, epoch: int) -> Plan:

@@ -1,7 +1,8 @@
 """The plan of an epoch: which slots are read together, and which make each batch. No threads, no I/O.
 
 Every rank, and then every chunk, takes the next slots of each lane in proportion to the lane's length, so
-all are made up as the dataset is. Chunks are whole batches, so only an epoch's last batch is short.
+all are made up as the dataset is. Chunks are whole batches, so only an epoch's last batch is short. Under a
+budget, the plan gives a chunk's number of batches, and their rows are known only once it has been read.
 
 Saved states depend on every choice made here. A change of order needs a new state version that
 keeps this order for old states.
@@ -15,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.fields.block import owner
-from loader.order.position import Schedule
+from loader.order.position import Run, Schedule
 from loader.order.random import key, permutation
 from loader.order.selection import as_index
 
@@ -35,14 +36,18 @@ class Chunk:
         spans: the blocks, by ascending slot. They are joined in that order.
         unfinished: the pieces that a later chunk reads on in.
         batches: the numbers of the batches.
+        planned: those, and any of the chunk's that were delivered before them.
+        before: the rank's rows in earlier chunks.
         rng_key: the seed of the shuffle, or `None` to keep the order.
-        used: the stretch of the shuffled rows that those batches hold.
+        used: the stretch of the shuffled rows that `batches` hold. Under a budget, all of them.
         picks: the rows of those batches, once `trimmed` has dropped all others. It overrides the two above.
     """
 
     spans: list[Span]
     unfinished: frozenset[int]
     batches: range
+    planned: range
+    before: int
     rng_key: int | None
     used: slice
     picks: np.ndarray | None = None
@@ -132,14 +137,14 @@ class Plan:
         turn = (rank + self._rotation) % self.schedule.world_size
         return self._chunks(rank, next(islice(self._shares(), turn, None)), first_batch)
 
-    def left_after(self, batches: int) -> np.ndarray:
-        """A mask of the slots that no rank's first `batches` batches hold."""
+    def left_after(self, run: Run) -> np.ndarray:
+        """A mask of the slots that no rank has delivered in a run."""
         left = np.ones(self.total, bool)
         for turn, share in enumerate(self._shares()):
-            for chunk in self._chunks((turn - self._rotation) % self.schedule.world_size, share, 0):
-                if chunk.batches.stop > batches:
-                    rows = (batches - chunk.batches.start) * self.schedule.batch_size
-                    left[chunk.slots()[chunk.order()[:rows]]] = False
+            rank = (turn - self._rotation) % self.schedule.world_size
+            for chunk in self._chunks(rank, share, 0):
+                if chunk.batches.stop > run.batches:
+                    left[chunk.slots()[chunk.order()[: run.rows_of(rank) - chunk.before]]] = False
                     break
                 for span in chunk.spans:
                     left[as_index(span.slots)] = False
@@ -160,22 +165,24 @@ class Plan:
 
     def _chunks(self, rank: int, share: _Share, first_batch: int) -> Iterator[Chunk]:
         schedule, size = self.schedule, self.schedule.batch_size
-        bounds = self._chunk_bounds(sum(share.left))
-        for number, (low, high) in enumerate(pairwise(bounds)):
+        bounds = self._by_rows(sum(share.left)) if schedule.budget is None else self._by_size(sum(share.left))
+        for number, ((low, first), (high, stop)) in enumerate(pairwise(bounds)):
             begins, share = share.at, share.after(share.next(high - low))
-            stop = schedule.batches(self.total) if high == bounds[-1] else high // size
-            batches = range(max(low // size, first_batch), stop)
+            batches = range(max(first, first_batch), stop)
             if not batches:
                 continue
             walks = zip(self.lanes, begins, share.at, strict=True)
             spans = [span for lane, begin, end in walks for span in lane.spans(begin, end, self.block_size)]
             stands = zip(self.lanes, *share, strict=True)
+            used = slice(batches.start * size - low, min(stop * size, high) - low)
             yield Chunk(
                 sorted(spans, key=lambda span: span.slots[0]) or [self._any_slot()],
                 frozenset(int(lane.pieces[owner(lane.steps, at)]) for lane, at, left in stands if left),
                 batches,
+                range(first, stop),
+                low,
                 key(schedule.seed, "rows", self.epoch, rank, number) if schedule.shuffle else None,
-                slice(batches.start * size - low, min(stop * size, high) - low),
+                used if schedule.budget is None else slice(0, high - low),
             )
 
     def _any_slot(self) -> Span:
@@ -184,10 +191,25 @@ class Plan:
             Span(int(piece), range(1)) for lane in self.lanes for piece in lane.pieces[lane.starts == 0]
         )
 
-    def _chunk_bounds(self, rows: int) -> list[int]:
-        """Cut a rank's rows into chunks of whole batches, about equal. The last has the remainder too."""
+    def _by_rows(self, rows: int) -> list[tuple[int, int]]:
+        """Cut a rank's rows into chunks of whole batches, about equal. The last has the remainder too.
+
+        Gives the first row and the first batch of each chunk, and then the ends.
+        """
         schedule, size = self.schedule, self.schedule.batch_size
         full = rows // size
         room = max(schedule.chunk_size // size, 1) * size
         count = 1 if schedule.holds(schedule.share(self.total)) else max(min(-(-rows // room), full), 1)
-        return [-(-full * i // count) * size for i in range(count)] + [rows]
+        firsts = (-(-full * i // count) for i in range(count))
+        return [*((batch * size, batch) for batch in firsts), (rows, schedule.batches(self.total))]
+
+    def _by_size(self, rows: int) -> list[tuple[int, int]]:
+        """The same under a budget. Every rank plans for the largest share, so all have equal batches."""
+        schedule = self.schedule
+        assert schedule.budget is not None
+        share, count = schedule.share(self.total), schedule.chunks(self.total)
+        marks = [share * i // count for i in range(count + 1)]
+        batches = accumulate(
+            (schedule.budget.batches(high - low) for low, high in pairwise(marks)), initial=0
+        )
+        return list(zip([*marks[:-1], rows], batches, strict=True))

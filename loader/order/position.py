@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loader.order.budget import Budget
+
 ORDER_VERSION = 2
 
 
@@ -14,6 +16,7 @@ class Schedule:
         cursors: how many segments that cannot seek may be open at once.
         version: that of the saved states that follow this order.
         block_size: the most examples in one read, if a saved state had another than the view has now.
+        budget: if batches are filled by size. `batch_size` is then the rows of a typical one.
     """
 
     batch_size: int
@@ -25,6 +28,7 @@ class Schedule:
     world_size: int = 1
     version: int = ORDER_VERSION
     block_size: int | None = None
+    budget: Budget | None = None
 
     def share(self, total: int) -> int:
         """The most rows that one rank gets. A rank with one row fewer ends on a filler."""
@@ -32,9 +36,17 @@ class Schedule:
 
     def batches(self, total: int) -> int:
         """The batches that each rank gets."""
+        if self.budget is not None:
+            count = self.chunks(total)
+            rows, larger = divmod(self.share(total), count)
+            return larger * self.budget.batches(rows + 1) + (count - larger) * self.budget.batches(rows)
         if self.drop_last:
             return total // self.world_size // self.batch_size
         return -(-self.share(total) // self.batch_size)
+
+    def chunks(self, total: int) -> int:
+        """Under a budget, the chunks that each rank has."""
+        return max(-(-self.share(total) // max(self.chunk_size, self.batch_size)), 1)
 
     def holds(self, rows: int) -> bool:
         """Whether so many rows make one chunk."""
@@ -42,15 +54,23 @@ class Schedule:
 
 
 class Run(NamedTuple):
-    """The batches of an epoch that were delivered before a resume with another batch size or rank count."""
+    """The batches of an epoch that were delivered before a resume with another schedule.
+
+    Attributes:
+        delivered: under a budget, the rows that those batches held on each rank.
+    """
 
     schedule: Schedule
     batches: int
+    delivered: tuple[int, ...] = ()
+
+    def rows_of(self, rank: int) -> int:
+        """With a batch size every batch was full, since only the last is short and the run stopped before."""
+        return self.delivered[rank] if self.delivered else self.batches * self.schedule.batch_size
 
     @property
     def rows(self) -> int:
-        """Every batch was full, since only a schedule's last can be short and the run stopped before it."""
-        return self.batches * self.schedule.batch_size * self.schedule.world_size
+        return sum(self.delivered) if self.delivered else self.rows_of(0) * self.schedule.world_size
 
 
 class Position(NamedTuple):
@@ -64,7 +84,7 @@ class Position(NamedTuple):
     def next_epoch(self) -> "Position":
         return Position(self.schedule, self.epoch + 1)
 
-    def handed_to(self, schedule: Schedule) -> "Position":
-        """The same place, for a loader with another schedule."""
-        run = (Run(self.schedule, self.batch),) if self.batch else ()
+    def handed_to(self, schedule: Schedule, delivered: tuple[int, ...] = ()) -> "Position":
+        """The same place, for a loader with another schedule. `delivered` is as in `Run`."""
+        run = (Run(self.schedule, self.batch, delivered),) if self.batch else ()
         return Position(schedule, self.epoch, 0, self.earlier + run)

@@ -1,6 +1,6 @@
 """From a chunk in memory to its batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from loader.fields.batch import HEADER, Batch, Request
-from loader.fields.block import IDS, KEPT, LABELS, LAST, WEIGHTS, Block
+from loader.fields.block import IDS, KEPT, LABELS, LAST, SIZES, WEIGHTS, Block
+from loader.fields.capacities import grown
 from loader.fields.gathering import gather, gather_into
 from loader.kind import Build, Settings
+from loader.order.budget import cut
 from loader.order.epochs import Load
 from loader.order.random import key
 from loader.runtime.device import Delivery, Transfer
@@ -30,6 +32,7 @@ class Ready(NamedTuple):
 
     Attributes:
         order: its rows, batch after batch.
+        bounds: where each of its batches starts in `order`, and where the last ends.
         ordered: the ids, and labels and weights of one number each, already in `order`.
         wide, columns: other labels, and the kept columns. They stay in place, being too large to copy.
     """
@@ -37,14 +40,26 @@ class Ready(NamedTuple):
     load: Load
     data: Block
     order: np.ndarray
+    bounds: Sequence[int]
     ordered: dict[str, np.ndarray]
     wide: dict[str, np.ndarray]
     columns: dict[str, np.ndarray]
 
 
+def bounds_of(load: Load, data: Block, order: np.ndarray) -> list[int]:
+    """Where each of the load's batches starts in `order`, and where the last ends."""
+    schedule, chunk = load.position.schedule, load.chunk
+    if schedule.budget is None:
+        return [*range(0, len(chunk.batches) * schedule.batch_size, schedule.batch_size), len(order)]
+    bounds = cut(data[SIZES][order], len(chunk.planned), schedule.budget.limit)
+    return list(bounds[chunk.batches.start - chunk.planned.start :].tolist())
+
+
 def ready(load: Load, data: Block, order: np.ndarray) -> Ready:
+    bounds = bounds_of(load, data, order)
+    data = {name: entry for name, entry in data.items() if name != SIZES}
     if LAST in data and data[LAST].any():
-        batch = np.arange(len(order)) // load.position.schedule.batch_size
+        batch = np.searchsorted(bounds[:-1], np.arange(len(order)), "right")
         order = order[np.argsort(2 * batch + data[LAST][order], kind="stable")]
     ids = data[IDS]
     gapless = load.blocks[0].repeats is None and ids[-1] - ids[0] == len(ids) - 1
@@ -57,7 +72,7 @@ def ready(load: Load, data: Block, order: np.ndarray) -> Ready:
     ordered[IDS] = order + ids[0] if gapless else _in_order(ids, order)
     wide = {name: values for name, values in targets.items() if name not in ordered}
     columns = {name.removeprefix(KEPT): values for name, values in data.items() if name.startswith(KEPT)}
-    return Ready(load, data, order, ordered, wide, columns)
+    return Ready(load, data, order, bounds, ordered, wide, columns)
 
 
 def _in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -69,14 +84,23 @@ def _in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 class Builder:
-    """Makes the batches of one view. Each depends on its chunk and number alone, so any thread may."""
+    """Makes the batches of one view. Each depends on its chunk and number alone, so any thread may.
+
+    `capacity` is the usual number of rows of the fixed layout under a budget.
+    """
 
     def __init__(
-        self, build: Build, settings: Settings, transfer: Transfer, transform: Transform | None, rank: int
+        self,
+        build: Build,
+        settings: Settings,
+        transfer: Transfer,
+        transform: Transform | None,
+        rank: int,
+        capacity: int = 0,
     ) -> None:
         self._build = build
         self._layout = settings.layout
-        self._size = settings.batch_size
+        self._capacity = capacity
         self._transfer = transfer
         self._transform = transform
         self._rank = rank
@@ -92,23 +116,32 @@ class Builder:
             self._slow = min(seconds) > _SECONDS_WORTH_SHARING
             seconds.clear()
 
+    def _rows(self, load: Load, number: int, real: int) -> int:
+        """The rows of a batch, with its fillers."""
+        schedule = load.position.schedule
+        if schedule.budget is not None:
+            return grown(self._capacity, real + 1) if self._capacity else max(real, 1)
+        if self._layout == "fixed":
+            return schedule.batch_size
+        return min(schedule.batch_size, load.rows - number * schedule.batch_size)
+
     def _maker(self, chunk: Ready, seconds: list[float]) -> Callable[[int], Delivery]:
         """A function from a batch's number to the batch, which appends the time that it took to `seconds`.
 
         It runs for every batch, so whatever can be looked up beforehand is. Every field is a new array,
         so that a batch that is kept does not hold on to its chunk.
         """
-        load, data, order, ordered, wide, kept = chunk
-        size, layout, build, host = self._size, self._layout, self._build, self._host
+        load, data, order, bounds, ordered, wide, kept = chunk
+        layout, build, host = self._layout, self._build, self._host
         first, epoch = load.chunk.batches.start, load.position.epoch
         before = sum(run.batches for run in load.position.earlier)
-        ones = {"mask": np.ones(min(size, len(order)), bool)}
+        ones = {"mask": np.ones(np.diff(bounds).max(), bool)}
         if WEIGHTS not in data:
             ones[WEIGHTS] = ones["mask"].astype(np.float32)
 
         def make(number: int) -> Delivery:
             began = perf_counter()
-            stretch = slice((number - first) * size, (number - first + 1) * size)
+            stretch = slice(bounds[number - first], bounds[number - first + 1])
             rows = order[stretch]
             real = len(rows)
             header: dict[str, Any] = {}
@@ -117,8 +150,7 @@ class Builder:
                 header[name] = np.frombuffer(bytearray(values[stretch]), values.dtype)
             for name, values in ones.items():
                 header[name] = np.frombuffer(bytearray(values[:real]), values.dtype)
-            if real < size:
-                fillers = (size if layout == "fixed" else min(size, load.rows - number * size)) - real
+            if fillers := self._rows(load, number, real) - real:
                 rows = np.append(rows, np.full(fillers, rows[0] if real else 0))
                 header = {name: np.pad(values, (0, fillers)) for name, values in header.items()}
                 header[IDS][real:] = -1

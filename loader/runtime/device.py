@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from loader.fields.batch import is_constant, map_leaves
+from loader.fields import lengths
+from loader.fields.batch import Batch, is_constant, map_leaves
 from loader.fields.block import allocate
 from loader.fields.gathering import Empty
 from loader.fields.items import Items
@@ -130,12 +131,22 @@ class Transfer:
 
     def receive(self, delivery: Delivery) -> Any:
         """Called in the trainer's thread, which may use the result at once."""
-        return map_leaves(self._moved, delivery.batch) if self._moves else delivery.batch
+        return self._all_moved(delivery.batch) if self._moves else delivery.batch
+
+    def _all_moved(self, batch: Any) -> Any:
+        moved = map_leaves(self._moved, batch)
+        lengths.remember(_item_masks(moved), lengths.of_masks(_item_masks(batch)))
+        return moved
 
     def _moved(self, value: Any) -> Any:
         if self.device.type == "mps" and isinstance(value, torch.Tensor) and value.dtype in _NARROWED_FOR_MPS:
             value = value.to(_NARROWED_FOR_MPS[value.dtype])
         return value.to(self.device) if _can_move(value) else value
+
+
+def _item_masks(batch: Any) -> dict[str, Any]:
+    """`transform` may return anything in a batch's place."""
+    return batch._item_masks() if isinstance(batch, Batch) else {}
 
 
 def _can_move(value: Any) -> bool:
@@ -268,7 +279,7 @@ class CudaTransfer(Transfer):
         self._steps.append(event)
 
     def send(self, batch: Any, empty: Any) -> Delivery:
-        contents, root = _Contents(), {"batch": batch}
+        contents, root, used = _Contents(), {"batch": batch}, lengths.of_masks(_item_masks(batch))
         if empty is None:
             contents.add_tree(root, "batch")
         else:
@@ -285,6 +296,7 @@ class CudaTransfer(Transfer):
             if len(self._copies) > _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
                 self._copies.popleft().synchronize()
         contents.rebuild_trees()
+        lengths.remember(_item_masks(root["batch"]), used)
         return Delivery(root["batch"], event, tensors, contents.whole)
 
     def receive(self, delivery: Delivery) -> Any:
@@ -292,7 +304,7 @@ class CudaTransfer(Transfer):
         consumer.wait_event(delivery.event)
         for tensor in delivery.buffers:
             tensor.record_stream(consumer)
-        return delivery.batch if delivery.whole else map_leaves(self._moved, delivery.batch)
+        return delivery.batch if delivery.whole else self._all_moved(delivery.batch)
 
     def _pinned(self, size: int) -> torch.Tensor:
         with torch.cuda.device(self.device):

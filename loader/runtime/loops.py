@@ -66,7 +66,7 @@ class Loops:
                 return
             progress = self._progress = _Progress(start, start.next_epoch())
             batches = self._feed.take(start)
-        transfer, mixing = self._transfer, self._feed.producer.mixing
+        transfer, notices = self._transfer, self._feed.producer.notices
         try:
             for number in range(start.batch, length):
                 lifetime.check()
@@ -76,8 +76,8 @@ class Loops:
                 batch = transfer.receive(batches.get())
                 if number == start.batch:
                     begun()
-                if mixing.pending:
-                    mixing.warn()
+                if notices.pending:
+                    notices.warn()
                 # Ctrl-C strikes only at calls, and there is none between this line and the yield.
                 progress.batch = number + 1
                 yield batch

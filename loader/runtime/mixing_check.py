@@ -1,7 +1,6 @@
 """The warning that batches are not well mixed, which is judged by the labels that chunks really have."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from loader.order.epochs import Epochs
 from loader.order.position import Position, Schedule
 from loader.order.survey import Survey, label_keys
+from loader.runtime.notices import Notices
 
 WELL_MIXED = 1.25
 # The most labels of a chunk that are looked at.
@@ -53,14 +53,10 @@ class _Shares(NamedTuple):
 
 
 class MixingCheck:
-    """Compares each chunk's labels with the survey, on any thread. The trainer's thread then warns, once.
+    """Compares each chunk's labels with the survey, on any thread."""
 
-    Attributes:
-        pending: the warning that is still to be given.
-    """
-
-    def __init__(self, epochs: Epochs) -> None:
-        self.pending = ""
+    def __init__(self, epochs: Epochs, notices: Notices) -> None:
+        self._notices = notices
         self._epochs = epochs
         self._shares: _Shares | None = None
         self._done = False
@@ -77,16 +73,13 @@ class MixingCheck:
             self._done = True
             return
         spread = shares.spread(labels[order[:SAMPLE]], position.schedule.batch_size)
-        if spread > WELL_MIXED and not self._done:
+        if spread > WELL_MIXED:
             self._done = True
-            self.pending = (
+            self._notices.add(
+                "mixing",
                 f"The batches are not well mixed: their class shares vary {spread:.1f} times as much as by "
-                f"chance, because {self._cause_and_cure(position.schedule)}."
+                f"chance, because {self._cause_and_cure(position.schedule)}.",
             )
-
-    def warn(self) -> None:
-        message, self.pending = self.pending, ""
-        warnings.warn(message, stacklevel=3)
 
     def _cause_and_cure(self, schedule: Schedule) -> str:
         selection, larger = self._epochs.selection, f"Raise chunk_size (now {schedule.chunk_size:,})"

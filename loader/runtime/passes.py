@@ -7,6 +7,8 @@ import torch
 
 from loader.fields.batch import Batch
 from loader.fields.block import Block
+from loader.fields.fillers import emptied
+from loader.fields.items import WithCollections
 from loader.fields.scaling import Scaling
 from loader.kind import Cursor, Settings
 from loader.order.epochs import Epochs, Load, schedule_for
@@ -44,12 +46,12 @@ def scan(
         join_threads(pool.threads)
 
 
-def sample(selection: Selection, seed: int, count: int) -> Block:
+def sample(selection: Selection, seed: int, count: int, sized: bool = False) -> Block:
     """Up to `count` examples from across the view: the first chunk of a shuffled epoch, so few reads."""
     if not len(selection):
         return {}
     load = next(Epochs(selection).loads(Position(schedule_for(selection, 1, count, seed=seed))))
-    return _read_now(Source(selection), load)
+    return read_now(Source(selection, sized=sized), load)
 
 
 def single_batch(source: Source, layout: str, scaler: Scaling | None, like: Batch | None) -> Batch:
@@ -57,13 +59,15 @@ def single_batch(source: Source, layout: str, scaler: Scaling | None, like: Batc
     selection = source.selection
     size = len(selection) if like is None else len(like.ids)
     if not len(selection):
+        if isinstance(like, WithCollections):
+            return emptied(like)
         raise ValueError("a dataset with no examples makes no batch")
     if len(selection) > size:
         raise ValueError(
             f"{len(selection):,} examples do not fit the {size:,} rows of the batch given as like="
         )
     (load,) = Epochs(selection).loads(Position(Schedule(size, size, shuffle=False)))
-    data = _read_now(source, load)
+    data = read_now(source, load)
     drawn = partial(sample, selection, 0)
     settings = Settings(layout, size, scaler, 0, False, drawn, like)
     builder = Builder(selection.kind.builder(settings), settings, Transfer(torch.device("cpu")), None, 0)
@@ -71,5 +75,5 @@ def single_batch(source: Source, layout: str, scaler: Scaling | None, like: Batc
     return delivery.batch
 
 
-def _read_now(source: Source, load: Load) -> Block:
+def read_now(source: Source, load: Load) -> Block:
     return ChunkReader(source, load.position.schedule.cursors, Executor(), Stats()).submit(load).result()

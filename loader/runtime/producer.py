@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from loader.fields.block import LABELS, Block
+from loader.fields.block import IDS, LABELS, SIZES, Block, offsets_of
 from loader.order.epochs import Epochs, Load
 from loader.order.position import Position
 from loader.runtime.building import Builder, Ready, ready
 from loader.runtime.device import Delivery
 from loader.runtime.mixing_check import MixingCheck
+from loader.runtime.notices import Notices
 from loader.runtime.pool import Executor
 from loader.runtime.reading import ChunkReader, Resident
 from loader.runtime.source import Source
@@ -23,11 +24,19 @@ class Producer:
     """Makes the batches of one view from any position. If it is `endless`, it runs on into later epochs."""
 
     def __init__(
-        self, epochs: Epochs, source: Source, builder: Builder, pool: Executor, stats: Stats, endless: bool
+        self,
+        epochs: Epochs,
+        source: Source,
+        builder: Builder,
+        pool: Executor,
+        stats: Stats,
+        notices: Notices,
+        endless: bool,
     ) -> None:
         self.epochs = epochs
         self.resident = Resident()
-        self.mixing = MixingCheck(epochs)
+        self.notices = notices
+        self._mixing = MixingCheck(epochs, notices)
         self._source = source
         self._builder = builder
         self._pool = pool
@@ -65,5 +74,24 @@ class Producer:
         if not data:  # Cancelled.
             return None
         if LABELS in data:
-            self.mixing.check(load.position, data[LABELS], order)
-        return ready(load, data, order)
+            self._mixing.check(load.position, data[LABELS], order)
+        chunk = ready(load, data, order)
+        if (budget := load.position.schedule.budget) is not None:
+            self._check_budget(chunk, data[SIZES], budget.limit)
+        return chunk
+
+    def _check_budget(self, chunk: Ready, sizes: np.ndarray, limit: int) -> None:
+        totals = np.diff(offsets_of(sizes[chunk.order])[chunk.bounds])
+        if sizes.max() > limit:
+            self.notices.add(
+                "large example",
+                f"The example with the id {chunk.data[IDS][sizes.argmax()]} has a size of {sizes.max():,}, "
+                f"past budget={limit:,}. Any such example comes in a batch of its own.",
+            )
+        if largest := totals[(totals > limit) & (np.diff(chunk.bounds) > 1)].max(initial=0):
+            self.notices.add(
+                "large chunk",
+                f"Some examples are larger than a sample promised, so batches reach a size of {largest:,}, "
+                f"past budget={limit:,}. If that is too much, lower the budget, or raise chunk_size (now "
+                f"{chunk.load.position.schedule.chunk_size:,}) to even the sizes out.",
+            )

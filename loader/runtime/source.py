@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.errors import DataError
-from loader.fields.block import IDS, LABELS, WEIGHTS, Block, checked
+from loader.fields.block import IDS, LABELS, SIZES, WEIGHTS, Block, checked
 from loader.kind import Cursor
 from loader.order.epochs import Rows
 from loader.order.random import example_keys
@@ -24,6 +24,7 @@ class Source(NamedTuple):
         augment: changes a block anew each time that it is delivered, given a random key for each row. The
             block has "ids", and its arrays must not be changed.
         resampled: whether an epoch may have several copies of an example.
+        sized: whether blocks get the entry `SIZES`.
     """
 
     selection: Selection
@@ -31,6 +32,7 @@ class Source(NamedTuple):
     scale: Callable[[Block], Block] | None = None
     augment: Callable[[Block, np.ndarray], Block] | None = None
     resampled: bool = False
+    sized: bool = False
 
     def cursor(self, segment: int) -> Cursor:
         """Its blocks are checked and scaled, and have ids."""
@@ -64,15 +66,25 @@ class Source(NamedTuple):
         if self.augment is None:
             return block
         keys = example_keys(rng_key, block[IDS], 0 if rows.repeats is None else rows.repeats)
-        return {**self.augment(block, keys), IDS: block[IDS]}
+        return self.augment(block, keys) | {name: block[name] for name in (IDS, SIZES) if name in block}
 
     def _prepare(self, ids: np.ndarray, decode: Callable[[], Block]) -> Block:
         block = checked(decode(), len(ids), type(self.selection.kind).__name__)
-        if self.scale is not None:
-            block = dict(self.scale(block))
+        sizes = {SIZES: self._sizes(block, ids)} if self.sized else {}
+        block = {**(block if self.scale is None else self.scale(block)), **sizes}
         if LABELS in block and block[LABELS].dtype.kind in "biu":
             if block[LABELS].dtype == np.uint64 and block[LABELS].max(initial=0) >= 2**63:
                 raise DataError(f"a label among the ids from {ids[0]} to {ids[-1]} is too large for int64")
             block[LABELS] = block[LABELS].astype(np.int64, copy=False)
         block[IDS] = ids
         return block
+
+    def _sizes(self, block: Block, ids: np.ndarray) -> np.ndarray:
+        kind = self.selection.kind
+        sizes = np.asarray(kind.example_sizes(block))
+        if sizes.shape != ids.shape or sizes.dtype.kind not in "iu" or sizes.min(initial=0) < 0:
+            raise ValueError(
+                f"{type(kind).__name__}.example_sizes must give {len(ids)} integers from 0 up, one a row, "
+                f"not {sizes!r}"
+            )
+        return sizes.astype(np.int64, copy=False)

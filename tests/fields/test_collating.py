@@ -56,6 +56,7 @@ def test_every_field_equals_a_plain_version(layout):
             sizes = list(map(len, chosen))
             if layout == "packed":
                 expected[field.name] = np.concatenate(chosen)
+                expected["longest"] = max(sizes) if field.axis.name == "b" else expected.get("longest")
                 expected[field.axis.offsets] = np.cumsum([0, *sizes])
                 expected[field.axis.index] = np.array([i for i, n in enumerate(sizes) for _ in range(n)], int)
                 continue

@@ -13,7 +13,20 @@ import loader
 from tests.fakes import Streamed, Weighted, contents, flat
 from tests.kinds import KINDS, open_cut
 
-pytestmark = pytest.mark.filterwarnings("ignore:The batches are not well mixed")
+pytestmark = pytest.mark.filterwarnings("ignore:The batches are not well mixed", "ignore:.*past budget")
+
+
+class WithSizes:
+    def example_sizes(self, block):
+        return block["features"][:, 0].astype(int) ** 2 % 23
+
+
+class SizedStream(WithSizes, Streamed):
+    pass
+
+
+class SizedRows(WithSizes, Weighted):
+    pass
 
 
 def random_view(rng):
@@ -22,9 +35,9 @@ def random_view(rng):
     weights = rng.exponential(1, total) ** rng.integers(0, 4) * rng.choice([1, 1, 1, 1, 0, -0.1], total)
     options = {"block_size": int(rng.integers(3, 200)), "label": lambda ids: ids // run % 3}
     if rng.random() < 0.6:
-        kind = Streamed(sizes, weights, cursor_bytes=int(rng.choice([0, 2**27, 2**29])), **options)
+        kind = SizedStream(sizes, weights, cursor_bytes=int(rng.choice([0, 2**27, 2**29])), **options)
     else:
-        kind = Weighted(sizes, weights, **options)
+        kind = SizedRows(sizes, weights, **options)
     view = loader.Dataset(kind)
     steps = [
         lambda: view.where(pc.field("number").isin(rng.choice(total, 2 * total).tolist())),
@@ -36,19 +49,24 @@ def random_view(rng):
     return view, kind.weights
 
 
-def in_stages(rng, make, epoch, stages, largest_batch=40):
-    """The batches of one epoch, with other ranks and another batch size after each interruption."""
+def in_stages(rng, make, epoch, stages, largest_batch=40, budgets=None):
+    """The batches of one epoch, with other ranks and another batch size after each interruption.
+
+    With `budgets`, a range, most stages have one of those in place of a batch size.
+    """
     state, delivered = None, []
     for stage in range(stages):
         size, ranks = int(rng.integers(1, largest_batch)), int(rng.choice([1, 1, 2, 3, 5]))
-        loaders = [make(batch_size=size, rank=rank, world_size=ranks) for rank in range(ranks)]
+        budget = int(rng.choice(budgets)) if budgets and rng.random() < 0.75 else None
+        sizes = {"budget": budget} if budget else {"batch_size": size}
+        loaders = [make(**sizes, rank=rank, world_size=ranks) for rank in range(ranks)]
         stop = None if stage == stages - 1 else int(rng.integers(0, len(loaders[0]) // 2 + 1))
         steps, states = set(), []
         for batches in loaders:
             with batches:
                 batches.load_state_dict(state) if state else batches.set_epoch(epoch)
                 taken = list(islice(batches, stop))
-                assert all(len(batch.ids) == size and batch.mask.all() for batch in taken[:-1])
+                assert budget or all(len(batch.ids) == size and batch.mask.all() for batch in taken[:-1])
                 delivered += taken
                 steps.add(len(taken))
                 states.append(json.dumps(batches.state_dict()))
@@ -60,8 +78,9 @@ def in_stages(rng, make, epoch, stages, largest_batch=40):
     return delivered
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_an_epoch_has_exactly_its_examples_however_often_ranks_and_batch_size_change(seed):
+@pytest.mark.parametrize("by_size", [False, True])
+@pytest.mark.parametrize("seed", range(60))
+def test_an_epoch_has_exactly_its_examples_however_often_ranks_and_batch_size_change(seed, by_size):
     rng = np.random.default_rng(seed)
     view, weights = random_view(rng)
     size = int(rng.choice([len(view) // 3 + 1, len(view), 4 * len(view)])) if seed % 2 else None
@@ -76,7 +95,9 @@ def test_an_epoch_has_exactly_its_examples_however_often_ranks_and_batch_size_ch
     def make(**sizes):
         return loader.BatchLoader(train, threads=int(rng.integers(3)), **options, **sizes)
 
-    batches = in_stages(rng, make, 2, 4, largest_batch=max(len(view) // 8, 9))
+    batches = in_stages(
+        rng, make, 2, 4, largest_batch=max(len(view) // 8, 9), budgets=by_size and range(9, 2 * len(view))
+    )
     counts = Counter(flat(batches))
     for batch in batches:
         ids = batch.ids[batch.mask].numpy()
@@ -107,18 +128,19 @@ def test_every_kind_folds_resamples_transforms_resumes_and_pickles(every_kind, k
     part = view.select(view.ids[5:]).folds(3)[-1][0]
     train = part.resampled(3 * len(part)) if resampled else part
     options = {"layout": layout, "chunk_size": 30, "transform": stamp}
+    budgets = range(9, 40) if view._has_sizes() else None
 
     def make(**sizes):
         return loader.BatchLoader(train, **options, **sizes)
 
-    batches = in_stages(np.random.default_rng(len(kind)), make, 0, 3, largest_batch=9)
+    batches = in_stages(np.random.default_rng(len(kind)), make, 0, 3, 9, budgets)
     counts = Counter(flat(batches))
     assert counts.total() == len(part) * (3 if resampled else 1)
     assert set(counts) <= set(part.ids.tolist()) if resampled else sorted(counts) == part.ids.tolist()
     if part.labels is not None:
         labels = dict(zip(part.ids.tolist(), part.labels.tolist(), strict=True))
         assert [x for b in batches for x in b.labels[b.mask].tolist()] == [labels[i] for i in flat(batches)]
-    with make(batch_size=7) as first:
+    with make(**{"budget": 20} if budgets else {"batch_size": 7}) as first:
         loop = iter(first)
         next(loop)
         with pickle.loads(pickle.dumps(first)) as second:

@@ -132,10 +132,11 @@ class Collections:
                 f"and it has {list(theirs)}"
             )
         each = {
-            name: Collator(own.schema, settings.layout, theirs.get(name), self._place)
+            name: Collator(own.schema, settings.layout, theirs.get(name), self._place, settings.capacities)
             for name, own in self.each.items()
         }
-        return CollectionsCollator(each, Collator(self._schema, settings.layout, like, self._place))
+        links = Collator(self._schema, settings.layout, like, self._place, settings.capacities)
+        return CollectionsCollator(each, links)
 
     def example(self, block: Block) -> dict[str, Any]:
         """What `dataset[i]` shows: for each collection, a dict of its fields."""
@@ -150,6 +151,17 @@ class Collections:
         for field in self._schema.fields:
             field.put(shown, block[field.name][0])
         return shown
+
+    def sizes(self, block: Block) -> list[np.ndarray]:
+        """For each collection, the number of items in each example."""
+        return [np.diff(block[entry(name, POSITIONS)].offsets) for name in self.each]
+
+    def choice(self) -> str:
+        """What decides how many items each collection has, as text."""
+        described = (fields.members.collection for fields in self.each.values())
+        return repr(
+            [(c._prefix, str(c._where), c._sort, c._max_length, c._index, c._ends) for c in described]
+        )
 
     def features(self) -> dict[str, str]:
         """The entry of a block that has each collection's features."""

@@ -10,6 +10,7 @@ from loader.columns import store, values
 from loader.columns.jet_features import JetFeatures
 from loader.columns.targets import Target
 from loader.errors import DataError
+from loader.fields.batch import HEADER, Batch, Request
 from loader.fields.block import FEATURES, Block, Ragged
 from loader.fields.choosing import Chosen
 from loader.fields.collating import Collator
@@ -160,7 +161,23 @@ class ParticleKind(JetKind):
 
     def own_builder(self, settings: Settings) -> Build:
         check_scaler(self.fields, settings.scaler)
-        return Collator(self.fields, settings.layout, settings.like, self.place)
+        collator = Collator(self.fields, settings.layout, settings.like, self.place, settings.capacities)
+        if not self._followers.columns:
+            return collator
+        following = (".".join(field.path[1:]) for field in self.fields.fields if HEADER in field.path)
+        names = (*ParticleBatch._per_particle, *following)
+
+        def build(chunk: Block, request: Request) -> Batch:
+            batch = collator(chunk, request)
+            vars(batch)["_per_particle"] = names
+            return batch
+
+        return build
+
+    def own_sizes(self, block: Block) -> np.ndarray:
+        if FEATURES in block:
+            return np.diff(block[FEATURES].offsets)
+        return np.diff(block[PARTICLES].offsets).clip(max=self.most)
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         return scale_block(self.fields, block, scaler)

@@ -30,6 +30,9 @@ class TableBatch(_Rows):
 
     features: torch.Tensor
 
+    def _item_masks(self) -> dict[str, torch.Tensor]:
+        return self._collection_masks()
+
 
 class SparseTableBatch(_Rows):
     """Rows of a table in the packed layout. It unpacks as `features, labels`.

@@ -113,6 +113,9 @@ class Table(ColumnDataset):
         columns = self._kind.matrix.columns
         return [] if [column.name for column in columns] == [UNNAMED] else self.feature_names
 
+    def _has_sizes(self) -> bool:
+        return bool(self._kind.collections.each)
+
     def _numberings(self) -> list[Numbering]:
         return [*super()._numberings(), *numberings_of(self.vocabulary)]
 

@@ -44,7 +44,7 @@ class Builder:
             self._check_fit(chunk, trees, counts, self._like_slots)
             slots = self._like_slots
         elif self._settings.layout == "fixed":
-            slots = (self._capacities or self._sample()).slots(counts)
+            slots = (self._capacities or self._sample()).slots(counts, len(request.rows))
         else:
             slots = counts
             slots[1, 0] += len(request.rows) - request.real

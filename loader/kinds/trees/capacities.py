@@ -39,22 +39,22 @@ class Capacities:
         self._usual = batch_size * mean + _DEVIATIONS * np.sqrt(batch_size * np.maximum(square - mean**2, 0))
         self._depth = max(int(np.quantile(depths, (1 - _DEEPER) ** (1 / batch_size), method="higher")), 2)
         self._batch_size = batch_size
-        self._shapes: dict[tuple[int, int], np.ndarray] = {}
+        self._shapes: dict[tuple[int, int, int], np.ndarray] = {}
 
-    def slots(self, counts: np.ndarray) -> np.ndarray:
-        """The (2, L) slots, inner and leaf, of the smallest shape that holds these counts."""
-        levels, depth, step = counts.shape[1], self._depth, 0
+    def slots(self, counts: np.ndarray, rows: int | None = None) -> np.ndarray:
+        """The (2, L) slots, inner and leaf, of the smallest shape for these counts and `rows` roots."""
+        levels, depth, step, rows = counts.shape[1], self._depth, 0, rows or self._batch_size
         while depth < levels:
             depth = math.ceil(depth * _GROWTH)
         while True:
-            slots = self._shapes.get((depth, step))
+            slots = self._shapes.get((rows, depth, step))
             if slots is None:
-                slots = self._shapes[depth, step] = self._shape(depth, step)
+                slots = self._shapes[rows, depth, step] = self._shape(rows, depth, step)
             if first_overflow(counts, slots, self._general) < 0:
                 return slots
             step += 1
 
-    def _shape(self, depth: int, step: int) -> np.ndarray:
+    def _shape(self, rows: int, depth: int, step: int) -> np.ndarray:
         usual = np.zeros((len(self._usual), depth))
         known = min(depth, self._usual.shape[1])
         usual[:, :known] = self._usual[:, :known]
@@ -62,8 +62,8 @@ class Capacities:
         possible = np.full(depth, np.inf) if self._general else 2.0 ** np.minimum(np.arange(depth), 32)
         possible[0] = 1
         wanted = np.ceil(grown / _MULTIPLE) * _MULTIPLE
-        slots = np.minimum(wanted[:2], self._batch_size * possible).astype(np.int64)
-        slots[0, 0] = self._batch_size + self._general  # Room for fillers too.
+        slots = np.minimum(wanted[:2], rows * possible).astype(np.int64)
+        slots[0, 0] = rows + self._general  # Room for fillers too.
         slots[0, -1] = 0
         if self._general:
             slots[1, 1:] = np.maximum(slots[1, 1:], slots[0, :-1] + wanted[2, :-1] - slots[0, 1:])

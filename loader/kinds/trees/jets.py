@@ -159,6 +159,15 @@ class _JetKind(JetKind, TreeKind):
         ordinary = layout.valid or self.saved[file] or isinstance(self.readers[file].stored, EventReader)
         return {PARTICLES: layout.read(table, refuse_empty=not ordinary)}
 
+    def own_sizes(self, block: Block) -> np.ndarray:
+        """A block that is yet to be augmented has no trees. Groomed ones have to be built to be counted."""
+        recipe = self._recipe
+        if PARTICLES not in block:
+            return super().own_sizes(block)
+        if recipe.radius or recipe.soft_drop or recipe.kt_min:
+            return super().own_sizes(self.made_from(block))
+        return 2 * np.diff(block[PARTICLES].offsets).clip(min=1) - 1
+
     def made_from(self, block: Block) -> Block:
         recipe, particles = self._recipe, _for_clustering(block[PARTICLES])
         cause = f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"

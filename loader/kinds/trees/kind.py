@@ -64,6 +64,9 @@ class TreeKind(ColumnKind):
     def own_builder(self, settings: Settings) -> Build:
         return Builder(settings, self.place, self.general)
 
+    def own_sizes(self, block: Block) -> np.ndarray:
+        return np.diff(block[FEATURES].offsets)
+
     def scale(self, block: Block, scaler: Scaling) -> Block:
         if block[FEATURES].values.dtype.kind != "f":
             raise ValueError(
