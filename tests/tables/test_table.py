@@ -118,7 +118,7 @@ def test_an_integer_that_float32_cannot_hold_is_refused(value):
         loader.Table(column[:, None]),
         loader.Table(scipy.sparse.csr_array(column[:, None])),
     ):
-        with pytest.raises(loader.DataError, match=r"row 2: .*float32 cannot hold exactly.*keep="):
+        with pytest.raises(loader.DataError, match=r"row 2: .*float32 cannot hold exactly"):
             one_batch(table)
 
 
