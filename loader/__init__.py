@@ -18,6 +18,7 @@ from loader.kinds.tables.table import Table
 from loader.kinds.trees.folding import fold
 from loader.kinds.trees.jets import Jets, sample_jets
 from loader.kinds.trees.ready import Trees, batch_trees
+from loader.predicting import predict
 from loader.replay import graphed
 from loader.scaling import Scaler
 
@@ -48,6 +49,7 @@ __all__ = [
     "fit_scaler",
     "fold",
     "graphed",
+    "predict",
     "sample_jets",
     "utlc",
 ]

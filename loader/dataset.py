@@ -31,6 +31,19 @@ class Numbering(NamedTuple):
     values: Sequence[Any]
 
 
+class ItemPlaces(NamedTuple):
+    """The entries of a block that say where the items of one axis were stored.
+
+    Attributes:
+        positions, lengths: each item's place in its stored list, and the length of each example's list.
+        kept: for each of the dataset's kept columns that is on this axis, its entry and Arrow type.
+    """
+
+    positions: str
+    lengths: str
+    kept: Mapping[str, tuple[str, Any]]
+
+
 def numberings_of(vocabulary: Mapping[str, Sequence[Any]], member: str = "vocabulary") -> list[Numbering]:
     each = (Numbering(f"values of {name!r}", member, values) for name, values in vocabulary.items())
     return [Numbering("categorical columns", member, list(vocabulary)), *each]
@@ -225,6 +238,14 @@ class Dataset:
         """How this view's blocks are read. Only training is resampled or augmented."""
         scale = None if scaler is None else partial(_scale, self._selection.kind, scaler)
         return Source(self._selection, scale=scale, resampled=training and self._resampling is not None)
+
+    def _item_places(self) -> dict[str, ItemPlaces]:
+        """For each axis that `predict` takes per-item outputs of."""
+        return {}
+
+    def _with_places(self, source: Source) -> Source:
+        """The same source, whose blocks have the entries of `_item_places`."""
+        return source
 
     def _numberings(self) -> list[Numbering]:
         return [Numbering("classes", "classes", self.classes or ())]

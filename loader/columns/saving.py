@@ -2,9 +2,8 @@
 
 import glob
 import os
-import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import IO
 
@@ -16,6 +15,7 @@ from loader.columns.kind import ColumnKind
 from loader.fields.block import IDS, KEPT, LABELS, WEIGHTS, Block
 from loader.files.file import is_url
 from loader.files.memory import to_arrow
+from loader.files.replacing import replacing
 from loader.order.selection import Selection
 from loader.runtime.passes import scan
 
@@ -60,7 +60,7 @@ def _example_columns(kind: ColumnKind, block: Block) -> dict[str, pa.Array]:
 
 @contextmanager
 def _replacing(folder: str, name: str, overwrite: bool) -> Iterator[IO[bytes]]:
-    """Write under a hidden name, which no reader looks at, and rename once everything is on the disk."""
+    """The file to write a store to, in a folder of its own."""
     if is_url(folder):
         raise ValueError(f"{folder}: a dataset is saved to a local folder, which you can then upload")
     folder = os.path.expanduser(folder)
@@ -72,13 +72,5 @@ def _replacing(folder: str, name: str, overwrite: bool) -> Iterator[IO[bytes]]:
         )
     if present not in ([], [name]):
         raise FileExistsError(f"{folder} holds other files; a dataset is saved to a folder of its own")
-    draft = os.path.join(folder, f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with open(draft, "xb") as sink:
-            yield sink
-            sink.flush()
-            os.fsync(sink.fileno())
-        os.replace(draft, os.path.join(folder, name))
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+    with replacing(os.path.join(folder, name)) as draft, open(draft, "xb") as sink:
+        yield sink

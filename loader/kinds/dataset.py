@@ -6,9 +6,11 @@ from typing import Any
 
 from loader.columns import saving
 from loader.columns.items.collections import CollectionInfo
+from loader.columns.items.fields import STORED, entry
+from loader.columns.items.members import POSITIONS
 from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind, Decode
-from loader.dataset import Dataset, Numbering, numberings_of
+from loader.dataset import Dataset, ItemPlaces, Numbering, numberings_of
 from loader.fields.scaling import Scaling
 from loader.runtime.source import Source
 from loader.scaling import Part
@@ -58,6 +60,12 @@ class ColumnDataset(Dataset):
         """The same source, with the kind's own entries from `decode`, which has to scale them too."""
         start: Any = source.start
         return source._replace(start=partial(start, decode=decode), scale=None)
+
+    def _item_places(self) -> dict[str, ItemPlaces]:
+        return {
+            name: ItemPlaces(entry(name, POSITIONS), entry(name, STORED), {})
+            for name in self._kind.collections.each
+        }
 
     def _numberings(self) -> list[Numbering]:
         found = super()._numberings()

@@ -308,7 +308,7 @@ def test_a_long_list_of_names_is_cut_short_and_follows_the_advice():
         loader.DataError, match=r"give them in columns=\. .*It has: .* and [\d,]+ more$"
     ) as raised:
         loader.Jets({f"HLT_trigger_{i}": [1] for i in range(1500)})
-    assert len(str(raised.value)) < 500
+    assert len(str(raised.value).partition("It has: ")[2]) < 330
 
 
 def test_particles_with_an_energy_without_a_mass_or_from_vector():

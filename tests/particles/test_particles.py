@@ -173,7 +173,7 @@ def test_a_batch_takes_the_shape_of_another_or_says_why_not():
         ({"max_particles": 0}, ValueError, "max_particles"),
         ({"index": "Pairs"}, ValueError, "index needs jets and particles"),
         ({"valid": "mask"}, loader.DataError, "no column 'mask'"),
-        ({"columns": {"pt": "a", "eta": "b", "phi": "c", "mass": 1}}, ValueError, "columns must be a dict"),
+        ({"columns": {"pt": "a", "eta": "b", "phi": "c", "mass": [1]}}, ValueError, "columns must be a dict"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(tmp_path, options, error, cause):

@@ -21,6 +21,8 @@ from loader.fields.schema import ALLOW, CENTER, Axis, Field, Role, Schema
 from loader.files.cursor import tables
 from loader.files.memory import to_arrow
 
+# The entry of a block that has the length of each example's stored list.
+STORED = "stored"
 # The form of `ItemFields.recipe`, for `store.require_form`.
 RECIPE = {
     "name": str,
@@ -140,9 +142,10 @@ class ItemFields:
             found[(EDGE_INDEX,)] = np.stack(
                 [choice.links(end, choices[between]) for end in members.ends], axis=1
             )
-        return {
+        block = {
             entry(self.name, *path): Ragged(array, choice.chosen.offsets) for path, array in found.items()
         }
+        return {**block, entry(self.name, STORED): np.diff(choice.chosen.stored)}
 
     def _features(self, choice: Choice, finish: bool, scaler: Scaling | None) -> np.ndarray:
         table = choice.table(self.members.features)

@@ -5,11 +5,15 @@ from typing import Any
 
 from loader.columns.items.description import Collection
 from loader.columns.names import name_list
+from loader.dataset import ItemPlaces
 from loader.errors import listing, warn, whole_number
+from loader.fields.items import PARTICLES
 from loader.kinds.constituents.augmenting import JetDataset
 from loader.kinds.constituents.naming import Naming
 from loader.kinds.particles import features as feature_sets
+from loader.kinds.particles import following
 from loader.kinds.particles.kind import ParticleKind
+from loader.runtime.source import Source
 
 
 class Particles(JetDataset):
@@ -92,6 +96,13 @@ class Particles(JetDataset):
                 f"These features are columns, so they stay as stored while the momenta change: "
                 f"{listing(frozen)}. Those that follow are {listing(feature_sets.SETS['kinematic'])}."
             )
+
+    def _item_places(self) -> dict[str, ItemPlaces]:
+        own = ItemPlaces(following.POSITIONS, following.STORED, self._kind.followers.kept_entries())
+        return {PARTICLES: own, **super()._item_places()}
+
+    def _with_places(self, source: Source) -> Source:
+        return self._decoding_with(source, self._kind.decode_with_places)._replace(scale=source.scale)
 
     def _details(self) -> list[str]:
         kind = self._kind

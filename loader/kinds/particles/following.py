@@ -20,7 +20,9 @@ from loader.kinds.constituents import layouts
 from loader.kinds.constituents.naming import Naming
 
 # The names of the entries in a block, and of the columns in a store.
-_POSITIONS, _LABEL, _KEPT = "particle.positions", "particle.label", "particle.kept."
+POSITIONS, _LABEL, _KEPT = "particle.positions", "particle.label", "particle.kept."
+# The entry that has the length of each jet's stored list.
+STORED = "particle.stored"
 
 
 class Followers:
@@ -57,11 +59,11 @@ class Followers:
     def needs(self, file: int) -> list[str]:
         return [
             *(column.sources[file] for column in self.columns.values()),
-            *[_POSITIONS] * self._has_positions,
+            *[POSITIONS] * self._has_positions,
         ]
 
     def fields(self, axis: Axis) -> list[Field]:
-        found = [Field(_POSITIONS, Role.KEPT, np.int64, axis=axis, fill=-1, path=("positions",))]
+        found = [Field(POSITIONS, Role.KEPT, np.int64, axis=axis, fill=-1, path=("positions",))]
         for entry, column in self.columns.items():
             path = (HEADER, LABELS) if entry == _LABEL else (HEADER, "columns", column.name)
             found.append(
@@ -71,7 +73,7 @@ class Followers:
 
     def decode(self, file: int, table: pa.Table, real: Chosen, momentum: str) -> Block:
         """The values of the `real` slots of the list column `momentum`, in their stored order."""
-        found = {_POSITIONS: real.positions}
+        found = {POSITIONS: real.positions}
         for entry, column in self.columns.items():
             items, offsets = flattened(table[column.sources[file]])
             values.refuse(
@@ -86,17 +88,27 @@ class Followers:
             except RowError as error:
                 raise RowError(owner(real.offsets, error.row), str(error)) from None
         if self._has_positions:
-            found[_POSITIONS] = as_positions(flattened(table[_POSITIONS]).values, _POSITIONS)[real.items]
-        return {entry: Ragged(array, real.offsets) for entry, array in found.items()}
+            found[POSITIONS] = as_positions(flattened(table[POSITIONS]).values, POSITIONS)[real.items]
+        block = {entry: Ragged(array, real.offsets) for entry, array in found.items()}
+        return {**block, STORED: np.diff(real.stored)}
 
     def follow(self, block: Block, places: np.ndarray, offsets: np.ndarray) -> Block:
         """The decoded entries for the particles that are left. `places` has where each stood in its jet."""
-        rows = places + np.repeat(block[_POSITIONS].offsets[:-1], np.diff(offsets))
-        return {entry: Ragged(block[entry].values[rows], offsets) for entry in [_POSITIONS, *self.columns]}
+        rows = places + np.repeat(block[POSITIONS].offsets[:-1], np.diff(offsets))
+        found = {entry: Ragged(block[entry].values[rows], offsets) for entry in [POSITIONS, *self.columns]}
+        return {**found, STORED: block[STORED]}
+
+    def kept_entries(self) -> dict[str, tuple[str, pa.DataType]]:
+        """Each kept column's entry and type, by its name."""
+        return {
+            column.name: (entry, column.type) for entry, column in self.columns.items() if entry != _LABEL
+        }
 
     def recipe(self) -> dict[str, Any]:
-        kept = [column.name for entry, column in self.columns.items() if entry != _LABEL]
-        return {"keep": kept, "label": self.columns[_LABEL].name if self.has_label else None}
+        return {
+            "keep": list(self.kept_entries()),
+            "label": self.columns[_LABEL].name if self.has_label else None,
+        }
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         types = {entry: column.type for entry, column in self.columns.items()}
@@ -105,7 +117,7 @@ class Followers:
                 to_arrow(block[entry].offsets),
                 values.from_kept(block[entry].values, types.get(entry, pa.int64())),
             )
-            for entry in ([_POSITIONS, *types] if types else ())
+            for entry in ([POSITIONS, *types] if types else ())
         }
 
 

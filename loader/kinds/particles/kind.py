@@ -25,7 +25,7 @@ from loader.kinds.constituents.naming import Naming, Value
 from loader.kinds.particles import features as feature_sets
 from loader.kinds.particles.batches import PackedParticleBatch, ParticleBatch
 from loader.kinds.particles.features import POINTS, VECTORS
-from loader.kinds.particles.following import Followers
+from loader.kinds.particles.following import POSITIONS, Followers
 
 _REFERENCE = "reference"
 _OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
@@ -80,13 +80,13 @@ class ParticleKind(JetKind):
         self._made = self.agreed("how they were saved", [layouts.saved_recipe(r) or {} for r in self.readers])
         store.require_form(self.readers[0], self._made, _RECIPE)
         store.require_form(self.readers[0], saved := self._made.get("followers", {}), _FOLLOWERS)
-        self._followers = Followers(self, self.naming, label, kept, saved)
-        if classes and self._followers.has_label:
+        self.followers = Followers(self, self.naming, label, kept, saved)
+        if classes and self.followers.has_label:
             raise ValueError("classes= is for a label of each jet; number those of the particles in define=")
-        return self._followers.label, self._followers.kept
+        return self.followers.label, self.followers.kept
 
     def own_label(self, reader: Reader) -> Target | None:
-        return None if self._followers.has_label else super().own_label(reader)
+        return None if self.followers.has_label else super().own_label(reader)
 
     def _schema(self) -> Schema:
         axis = Axis(
@@ -102,23 +102,26 @@ class ParticleKind(JetKind):
             Field(FEATURES, Role.FEATURE, shape=(len(self.chosen.names),), axis=axis),
             Field(VECTORS, Role.KEPT, shape=(4,), axis=axis),
             Field(POINTS, Role.KEPT, shape=(2,), axis=axis),
-            *self._followers.fields(axis),
+            *self.followers.fields(axis),
         ]
         return Schema(tuple(fields), "jet", "particles", ParticleBatch, PackedParticleBatch, ("positions",))
 
     def needs(self, file: int) -> Sequence[str]:
-        return [*super().needs(file), *self._scales[file], *self._followers.needs(file)]
+        return [*super().needs(file), *self._scales[file], *self.followers.needs(file)]
 
-    def stored(self, file: int, table: pa.Table) -> Block:
-        """If columns follow the particles, each particle carries its place as one more value."""
-        block = self.decode_for_saving(file, table)
-        if self._followers.columns:
+    def stored(self, file: int, table: pa.Table, placed: bool = False) -> Block:
+        """If it is `placed`, or columns follow the particles, each carries its place as one more value."""
+        block = self.decode_for_saving(file, table, placed)
+        if POSITIONS in block:
             rows, offsets = block[PARTICLES]
             planes = np.insert(rows.T, 4 + len(self.chosen.wanted), Chosen.of(offsets).places, axis=0)
             block[PARTICLES] = Ragged(planes.T, offsets)
         return block
 
-    def decode_for_saving(self, file: int, table: pa.Table) -> Block:
+    def decode_with_places(self, file: int, table: pa.Table) -> Block:
+        return self.made_from(self.stored(file, table, placed=True))
+
+    def decode_for_saving(self, file: int, table: pa.Table, placed: bool = False) -> Block:
         reference = np.empty((len(table), 2 * self._has_axes))
         if self._has_axes and not self._scales[file]:
             reference[:] = 1, 0  # JetNet's pT is the share of the jet's. Its E has to come from the sum.
@@ -127,8 +130,8 @@ class ParticleKind(JetKind):
             values.require_finite(reference[:, k], repr(name))
         layout = self.layouts_of_files[file]
         block = {PARTICLES: layout.read(table, False), _REFERENCE: reference}
-        if self._followers.columns:
-            block |= self._followers.decode(file, table, layout.real_slots(table), layout.sources[0])
+        if placed or self.followers.columns:
+            block |= self.followers.decode(file, table, layout.real_slots(table), layout.sources[0])
         return block
 
     def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
@@ -140,14 +143,12 @@ class ParticleKind(JetKind):
         return {**block, PARTICLES: Ragged(rows[:, : -len(_OFFSETS)], offsets), _REFERENCE: frames}
 
     def made_from(self, block: Block) -> Block:
-        sources = (
-            feature_sets.with_next_value(self.chosen) if self._followers.columns else self.chosen.sources
-        )
+        sources = feature_sets.with_next_value(self.chosen) if POSITIONS in block else self.chosen.sources
         made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], sources, self.most)
-        if self._followers.columns:
+        if POSITIONS in block:
             features, offsets = made[FEATURES]
             made[FEATURES] = Ragged(features[:, :-1].copy(), offsets)
-            made |= self._followers.follow(block, features[:, -1].astype(np.int64), offsets)
+            made |= self.followers.follow(block, features[:, -1].astype(np.int64), offsets)
         values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
         if self._has_axes:
             values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
@@ -162,7 +163,7 @@ class ParticleKind(JetKind):
     def own_builder(self, settings: Settings) -> Build:
         check_scaler(self.fields, settings.scaler)
         collator = Collator(self.fields, settings.layout, settings.like, self.place, settings.capacities)
-        if not self._followers.columns:
+        if not self.followers.columns:
             return collator
         following = (".".join(field.path[1:]) for field in self.fields.fields if HEADER in field.path)
         names = (*ParticleBatch._per_particle, *following)
@@ -209,8 +210,8 @@ class ParticleKind(JetKind):
             "max_particles": self.most,
             "jet_features": self.jet_features.names,
         }
-        if self._followers.columns:
-            return {"version": layouts.VERSION, **made, "followers": self._followers.recipe()}
+        if self.followers.columns:
+            return {"version": layouts.VERSION, **made, "followers": self.followers.recipe()}
         return {"version": 1, **made}
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
@@ -223,7 +224,7 @@ class ParticleKind(JetKind):
             found[layouts.SAVED_VALUE + value.name] = to_lists(column, offsets)
         for name, column in zip(_SAVED_SCALES, block[_REFERENCE].T, strict=False):
             found[name] = to_arrow(column)
-        return found | self._followers.saved_columns(block)
+        return found | self.followers.saved_columns(block)
 
     def _is_per_particle(self, reader: Reader, name: str, made: dict[str, Any]) -> bool:
         if made:

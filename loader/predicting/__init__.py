@@ -1,0 +1,81 @@
+"""`predict`: a function's outputs for every example, beside the file and row that it came from.
+
+May import: errors, fields, kind, order, runtime, files, columns, dataset, stages.
+"""
+
+import os
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from loader.fields.batch import Batch, Request
+from loader.fields.block import Block
+from loader.kind import Build
+from loader.order.position import Position
+from loader.predicting import writing
+from loader.predicting.results import Results
+from loader.runtime.lifetime import Lifetime
+from loader.stages import Stages
+
+
+def predict(
+    function: Callable[[Any], Mapping[str, torch.Tensor]],
+    batches: Any,
+    to: str | os.PathLike[str] | None = None,
+) -> pa.Table | None:
+    """Run `function(batch)`, without gradients, once for each example of a loader or of its `.validation`.
+
+    Examples come as stored: not shuffled, resampled, augmented or transformed. The loader keeps its place.
+
+    Args:
+        function: returns a dict of tensors with a row an example. An output that is named after a
+            collection, such as "tracks.origin" or "particles.score", has a value for each of its items.
+        to: a ".parquet" or ".root" file, which is written whole or not at all. On several ranks it is a
+            folder, which gets a part from each.
+
+    Returns:
+        Without `to`, this rank's rows as an Arrow table, by ascending id. Its columns are `example_id`,
+        `source_file`, `source_row`, the kept columns and the outputs. A per-item output is a list as long as
+        the stored one, in its order, with a null for each item that was left out.
+    """
+    if not callable(function) or not isinstance(theirs := getattr(batches, "_stages", None), Stages):
+        raise TypeError(
+            "predict takes a function and then a BatchLoader or its .validation, as in "
+            f"predict(score, loader.BatchLoader(dataset)), not {function!r} and {batches!r}"
+        )
+    with closing(_tables(function, batches, theirs)) as tables:
+        if to is None:
+            return pa.concat_tables(tables)
+        writing.write(tables, os.fspath(to), theirs.rank, theirs.world_size)
+    return None
+
+
+def _tables(function: Callable[[Any], Any], batches: Any, theirs: Stages) -> Generator[pa.Table]:
+    """The result, some rows at a time. The stages are new ones, so the loader's own are not disturbed."""
+    stages = Stages(theirs.options, theirs.transfer.device, theirs.rank, theirs.world_size)
+    dataset, sources = batches._planned.dataset, dict[int, tuple[Block, Request]]()
+
+    def noting_sources(build: Build) -> Build:
+        def noted(chunk: Block, request: Request) -> Batch:
+            sources[request.number] = chunk, request
+            return build(chunk, request)
+
+        return noted
+
+    planned = stages.plan(dataset, training=False, shape=batches._planned.shape)
+    feed, start = stages.feed(planned, dataset._with_places, noting_sources), Position(planned.schedule)
+    results, transfer = Results(dataset), stages.transfer
+    with closing(Lifetime(stages.pool, [feed])), torch.no_grad():
+        deliveries = feed.take(start)
+        for number in range(planned.epochs.length(start)):
+            transfer.pace()
+            batch = transfer.receive(deliveries.get())
+            chunk, request = sources.pop(number)
+            if results.is_due(chunk):
+                yield results.table()
+            stages.notices.warn()
+            results.add(chunk, request, batch, function)
+    yield results.table()

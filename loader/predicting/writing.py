@@ -1,0 +1,113 @@
+"""Writing the result of `predict` to Parquet or ROOT, a table at a time."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from loader.errors import require
+from loader.files.file import is_url
+from loader.files.replacing import replacing
+
+TREE = "predictions"
+
+
+def write(tables: Iterator[pa.Table], to: str, rank: int, world_size: int) -> None:
+    """The path is checked before the first table is asked for."""
+    if is_url(to):
+        raise ValueError(f"{to}: predictions are written to a local path, which you can then upload")
+    path = os.path.expanduser(to)
+    suffix = os.path.splitext(os.path.normpath(path))[1].lower()
+    if world_size > 1:
+        suffix = suffix if suffix == ".root" else ".parquet"
+        path = _part_in(path, rank, world_size, suffix)
+    if suffix not in (".parquet", ".root") or os.path.isdir(path):
+        raise ValueError(f'to must name a file that ends in ".parquet" or ".root", not {to!r}')
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with replacing(path) as draft:
+        (_write_root if suffix == ".root" else _write_parquet)(tables, draft)
+
+
+def _part_in(folder: str, rank: int, world_size: int, suffix: str) -> str:
+    """Parts of another number of ranks would stay beside the new ones, and repeat their examples."""
+    if os.path.isfile(folder):
+        raise FileExistsError(f"{folder} is a file, but on several ranks `to` is a folder; name a new one")
+    os.makedirs(folder, exist_ok=True)
+    ending = f"-of-{world_size:05}{suffix}"
+    for name in os.listdir(folder):
+        if not name.startswith(".") and not re.fullmatch(rf"part-\d+{re.escape(ending)}", name):
+            raise FileExistsError(f"{folder} holds {name}, which would not be replaced; name a new folder")
+    return os.path.join(folder, f"part-{rank:05}{ending}")
+
+
+def _write_parquet(tables: Iterator[pa.Table], path: str) -> None:
+    first = next(tables)
+    schema = pa.schema(f.with_type(_unsized(f.type)) if pa.types.is_list(f.type) else f for f in first.schema)
+    text = [field.name for field in schema if pa.types.is_string(field.type)]
+    with pq.ParquetWriter(path, schema, use_dictionary=text) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(schema))
+
+
+def _unsized(kind: pa.DataType) -> pa.DataType:
+    """Older Parquet readers fail on a null among lists of a fixed size."""
+    nested = pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)
+    return pa.list_(_unsized(kind.value_type)) if nested else kind
+
+
+def _write_root(tables: Iterator[pa.Table], path: str) -> None:
+    """A TTree, since only that can be another tree's friend."""
+    uproot = require("uproot", "root")
+    with open(path, "w+b") as sink, uproot.recreate(sink, compression=uproot.LZ4(1)) as file:
+        tree = None
+        for table in tables:
+            branches = _branches(table)
+            if tree is None:
+                tree = file.mktree(TREE, {name: array.type.content for name, array in branches.items()})
+            if len(table):
+                tree.extend(branches)
+
+
+def _branches(table: pa.Table) -> dict[str, Any]:
+    """ROOT reads a slash, a colon or a bracket in a branch's name as syntax, so they become underscores."""
+    names = [re.sub(r"[/:\[\]]", "_", name) for name in table.column_names]
+    if len(set(names)) < len(names):
+        raise ValueError(f"in ROOT, two of the columns {table.column_names} would have one name")
+    columns = zip(table.column_names, table.columns, strict=True)
+    return dict(zip(names, (_branch(name, column.combine_chunks()) for name, column in columns), strict=True))
+
+
+def _branch(name: str, column: pa.Array) -> Any:
+    ak = require("awkward", "root")
+    if pa.types.is_list(column.type):
+        return ak.unflatten(_without_gaps(name, column.flatten(), per_item=True), np.diff(column.offsets))
+    if pa.types.is_fixed_size_list(column.type) or _is_number(column.type):
+        return ak.Array(_without_gaps(name, column, per_item=False))
+    return ak.drop_none(ak.from_arrow(column.cast(pa.string()).fill_null("")))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def _without_gaps(name: str, column: pa.Array, per_item: bool) -> np.ndarray:
+    """A gap becomes NaN or -1. Per-item values that have no -1 take a signed type, gaps or not."""
+    present, shape = column.is_valid().to_numpy(False), []
+    column = column.drop_null()
+    while pa.types.is_fixed_size_list(column.type):
+        shape.append(column.type.list_size)
+        column = column.flatten()
+    if not _is_number(column.type):
+        raise ValueError(f"ROOT cannot hold the lists of {column.type} in {name!r}; write Parquet")
+    found = column.to_numpy(False).reshape(-1, *shape)
+    dtype = np.promote_types(found.dtype, np.int8) if per_item and found.dtype != np.uint64 else found.dtype
+    if dtype.kind in "bu" and not per_item and not present.all():
+        raise ValueError(f"in ROOT, {column.type} has no value for the gaps in {name!r}; write Parquet")
+    out = np.full((len(present), *shape), np.nan if dtype.kind == "f" else -1).astype(dtype)
+    out[present] = found
+    return out
