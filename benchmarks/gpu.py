@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import loader
-from benchmarks import measure
+from benchmarks import measure, padding
 from benchmarks.jets import BATCH, jet_files, plain_batch, plain_trees
 from benchmarks.measure import drain, race
 
@@ -64,9 +64,19 @@ def baseline(device, jets, scaler):
 
 
 class Parts:
-    """The parts of the benchmark, in order. The one that compiles is last, since it takes longest."""
+    """The parts of the benchmark, in order. Those that compile are last, since they take longest."""
 
-    names = ("loading", "eager", "graphed", "streamed", "plain", "compiled")
+    names = (
+        "loading",
+        "eager",
+        "graphed",
+        "streamed",
+        "plain",
+        "padding",
+        "packed",
+        "compiled",
+        "packed_compiled",
+    )
 
     def __init__(self, device, count, batch_size, rounds):
         self.device, self.batch_size, self.rounds = device, batch_size, rounds
@@ -138,6 +148,24 @@ class Parts:
         self.compare("the loader's gain: eager, fixed, over this", "eager", "plain")
         self.compare("both gains: graphed, fixed, over this", "graphed", "plain", at_least=10)
 
+    def padding(self):
+        padding.run(self.device, len(self.jets), min(self.rounds, 2), 1, targets=(None, None))
+
+    def packed(self, name="graphed", **options):
+        """A transformer on one packed shape, which holds about as many jets as the other parts' batches."""
+        from set_transformers import PackedTransformer
+        from train_top_tagger import make_step
+
+        particles = loader.Particles(jet_files()).head(len(self.jets))
+        filling = {"budget": 64 * self.batch_size, "layout": "fixed", "scaler": loader.fit_scaler(particles)}
+        step, _ = make_step(PackedTransformer(7).to(self.device), self.device, **options)
+        with loader.BatchLoader(particles, device=self.device, **filling) as batches:
+            fed = rate(self.device, len(particles), lambda: drain(map(step, batches)), min(self.rounds, 3))
+        self.report(f"a transformer on one packed shape, {name}", fed, "jets/s")
+
+    def packed_compiled(self):
+        self.packed("graphed and compiled", compile_model=True)
+
     def compiled(self):
         torch.set_float32_matmul_precision("high")
         self.training(
@@ -161,7 +189,9 @@ def main():
     print(card, "with torch", torch.__version__, flush=True)
 
     parts, failed = Parts(device, arguments.jets, arguments.batch_size, arguments.rounds), False
-    for name in Parts.names[: -1 if arguments.no_compile else None]:
+    for name in Parts.names:
+        if arguments.no_compile and name.endswith("compiled"):
+            continue
         try:
             getattr(parts, name)()
         except Exception:
