@@ -3,6 +3,7 @@
 python examples/forecast_graph.py                   # road speeds, made here
 python examples/forecast_graph.py chickenpox.json   # or a folder of CSV files
 python examples/forecast_graph.py metr-la.h5 --graph adj_mx.pkl --missing 0
+python examples/forecast_graph.py sales.csv --time week --columns north south   # no graph
 """
 
 import argparse
@@ -66,7 +67,10 @@ def misses(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The sum of the absolute errors in the data's own units, and the number of targets that are no gaps."""
     counted = batch.targets_observed & batch.center_mask[:, None]
-    return ((scaler.inverse_transform(scaled) - batch.targets).abs() * counted).sum(), counted.sum()
+    by_node = scaled.reshape(-1, *scaler.scale.shape)  # A scaler for each node needs an axis of nodes.
+    return (
+        (scaler.inverse_transform(by_node).view_as(scaled) - batch.targets).abs() * counted
+    ).sum(), counted.sum()
 
 
 @torch.no_grad()
@@ -79,6 +83,8 @@ def main(arguments: list[str] | None = None) -> list[float]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source", nargs="*", help="wide tables, JSON files, or folders of CSV files")
     parser.add_argument("--graph", help="a wide table's edge list or matrix")
+    parser.add_argument("--columns", nargs="+", help="a wide table's nodes; by default all its readings")
+    parser.add_argument("--time", nargs="+", help="its column of times, or a date and a time of day")
     parser.add_argument(
         "--missing", type=float, default=np.nan, help="the value that marks a gap in the files"
     )
@@ -93,7 +99,13 @@ def main(arguments: list[str] | None = None) -> list[float]:
     if not source:
         (source, graph), missing = roads(np.random.default_rng(0)), 0
     series = loader.GraphSeries(
-        source, graph=graph, window=options.history, horizon=options.horizon, missing=missing
+        source,
+        columns=options.columns,
+        time=options.time,
+        graph=graph,
+        window=options.history,
+        horizon=options.horizon,
+        missing=missing,
     )
     train, validation = series.split(0.8, 0.2)
     scaler = loader.fit_scaler(train, "zscore", per_node=options.per_node)

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from loader.errors import DataError, warn
+from loader.errors import DataError, missing_name, warn
 from loader.fields.block import allocate
 from loader.jit import kernel
 
 # A scaler without collections is written in version 2, which earlier releases read.
 _VERSION = 3
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
+_SOME_NODES = "For only some of the nodes, use scaler.matched(targets)."
 
 
 class Part(NamedTuple):
@@ -60,7 +61,7 @@ class Scaler:
         """Scale an array, tensor or scipy sparse matrix of shape (..., F) into a new one of the same sort.
 
         A data frame's columns are matched by name, and give an array. A scaler for each node takes
-        (..., N, d), or the (..., B * N, d) of a packed batch.
+        (..., N, d). It warns of the (..., B * N, d) of a packed batch, since that axis could be time.
         """
         if is_sparse(values):
             return self._sparse(values, 1 / self.scale)
@@ -80,12 +81,18 @@ class Scaler:
         restored = values * scale + center
         return restored.astype(np.float32) if values.dtype == np.float32 else restored
 
-    def matched(self, names: Iterable[str]) -> Self:
+    def matched(self, names: Iterable[str | int]) -> Self:
         """The scaler as a loader applies it to features, or nodes, of these names.
 
         The same names in another order are matched by name. Other names warn, and go by position.
+        A scaler for each node also takes some of its nodes, as `GraphSeries` takes `targets`.
         """
-        theirs = list(map(str, names))
+        given = [names] if isinstance(names, str) and self.scale.ndim == 2 else list(names)
+        theirs, numbers = list(map(str, given)), range(len(self.scale))
+        renumbered = self.names is None and set(given) == set(numbers)
+        if self.scale.ndim == 2 and (0 < len(theirs) < len(numbers) or renumbered):
+            known = self.names or list(map(str, numbers))
+            return self._of_rows([position_of(name, known, "the scaler") for name in theirs], theirs)
         if self.names is None or len(theirs) != len(self.names) or theirs == self.names:
             return self
         rows = _rows_of(theirs, self.names)
@@ -97,9 +104,7 @@ class Scaler:
                 "scaler.names = None if the positions are right."
             )
             return self
-        scaler = copy.copy(self)
-        scaler.center, scaler.scale, scaler.names = self.center[rows], self.scale[rows], theirs
-        return scaler
+        return self._of_rows(rows, theirs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this scaler as JSON."""
@@ -128,6 +133,11 @@ class Scaler:
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise DataError(f"{path}: cannot read the scaler: {error}") from error
 
+    def _of_rows(self, rows: Any, names: list[str]) -> Self:
+        scaler = copy.copy(self)
+        scaler.center, scaler.scale, scaler.names = self.center[rows], self.scale[rows], names
+        return scaler
+
     def _as_json(self) -> dict[str, Any]:
         content = {"names": self.names, "center": self.center.tolist(), "scale": self.scale.tolist()}
         parts = {name: part._as_json() for name, part in self.collections.items()}
@@ -155,7 +165,13 @@ class Scaler:
             if len(shape) < 2 or shape[-1] != width or shape[-2] % nodes:
                 raise ValueError(
                     f"the scaler is for each of {nodes} nodes, and takes (..., {nodes}, {width}), "
-                    f"but the data has shape {tuple(shape)}"
+                    f"but the data has shape {tuple(shape)}. {_SOME_NODES}"
+                )
+            if 1 < nodes < shape[-2] and not torch.compiler.is_compiling():
+                warn(
+                    f"The scaler is for each of {nodes} nodes, and takes the {shape[-2]} in {tuple(shape)} "
+                    "for the nodes of a packed batch, which is wrong if they are times. If it is packed, "
+                    f"give the nodes an axis of their own with unflatten(-2, (-1, {nodes})). {_SOME_NODES}"
                 )
         elif shape[-1:] != self.scale.shape:
             raise ValueError(
@@ -231,6 +247,16 @@ def _scale(values: np.ndarray, center: np.ndarray, scale: np.ndarray, out: np.nd
 
 def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and hasattr(values, "tocsr")
+
+
+def position_of(node: str, nodes: list[str], where: str, advice: str = "") -> int:
+    """Where a node stands among `nodes`: by its name, or else in any letter case if only one fits."""
+    if node in nodes:
+        return nodes.index(node)
+    close = [row for row, other in enumerate(nodes) if other.casefold() == node.casefold()]
+    if len(close) != 1:
+        raise missing_name(where, "node", node, nodes, advice)
+    return close[0]
 
 
 def _rows_of(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray | None:

@@ -204,6 +204,7 @@ def test_missing_values_are_left_out_of_a_fit(method):
     np.testing.assert_allclose(scaler.scale, expected, 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The scaler is for each")
 @pytest.mark.parametrize("convert", [np.float32, np.float64, torch.tensor])
 @pytest.mark.parametrize("shape", [(4, 5, 3, 2), (4, 15, 2), (0, 2)])
 def test_a_scaler_for_each_node_takes_padded_and_packed_shapes(convert, shape):

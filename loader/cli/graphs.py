@@ -26,9 +26,11 @@ def report_series(opened: Opened, batch_size: int) -> plots.Draw:
     readings = store.arrays.observations
     if names := opened.dataset.node_names:
         line("nodes", some([short(name) for name in names], 10))
+    if time := store.time_columns[0]:
+        line("time", some([short(name) for name in time]))
     line("steps", f"{store.times[0]:,}" if len(store.times) == 1 else extent(store.times))
     degrees = _degrees(store)
-    line("edges", f"{extent(degrees)} into a node")
+    line("edges", f"{extent(degrees)} into a node" if degrees.any() else "none")
     widths = [
         f"{name} {getattr(store.arrays, name).shape[1]}" for name in ATTRIBUTES if name not in store.absent
     ]

@@ -187,6 +187,15 @@ def test_skip_factors_must_be_factor_numbers(folder):
             loader.FactorGraph(folder, skip_factors=wrong)
 
 
+def test_a_mask_of_factors_is_skipped_as_its_message_says(folder):
+    mask = np.array([True, False, True])
+    with pytest.raises(TypeError, match=r"pass np\.flatnonzero\(mask\)"):
+        loader.FactorGraph(folder, skip_factors=mask)
+    graph = loader.FactorGraph(folder, skip_factors=np.flatnonzero(mask))
+    assert set(graph.factor_index) == {1}
+    assert "skipped" not in repr(loader.FactorGraph(folder, **graph._settled()))
+
+
 def test_damaged_graphs_are_refused_or_stay_usable(tmp_path):
     outcomes = fuzz(tmp_path, seed=0, rounds=300)
     assert outcomes["read"] and outcomes["refused"]

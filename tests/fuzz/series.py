@@ -45,7 +45,8 @@ def wide_tables(rng, folder):
         source = damaged_table(rng, WIDE)
     else:
         source = odd_floats(rng, READINGS).reshape(pick(rng, (6, 4), (3, 4, 2), (24,), (1, 24), (6, 4, 1, 1)))
-    use_series(rng, source, graph=pick(rng, [], EDGES, MATRIX))
+    chosen = some(rng, columns=[NODES[::-1], ["a", "time"]], time=["time", "a", ["time", "b"], []])
+    use_series(rng, source, graph=pick(rng, None, EDGES, MATRIX), **chosen)
 
 
 def graph_files(rng, folder):

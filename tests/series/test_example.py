@@ -18,6 +18,15 @@ def test_the_forecaster_beats_it_on_a_public_file(shared):
     assert ours < 0.85 * last_value
 
 
+def test_the_forecaster_beats_it_on_a_table_without_a_graph(tmp_path):
+    weeks = np.arange(400)
+    table = np.c_[weeks, np.sin(weeks / 2), 5 * np.cos(weeks / 3), weeks % 2]
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="week,north,south,odd", comments="")
+    options = ["--time", "week", "--columns", "north", "south", "--per-node", "--epochs", "3"]
+    ours, last_value = forecast_graph.main([str(tmp_path / "a.csv"), *options])
+    assert ours < 0.85 * last_value
+
+
 @pytest.mark.parametrize("per_node", [False, True])
 def test_the_masked_mae_equals_a_plain_numpy_one(per_node):
     speeds, graph = forecast_graph.roads(np.random.default_rng(0))

@@ -155,12 +155,12 @@ def test_folders_globs_lists_and_mappings_give_their_graphs_in_order(tmp_path):
 
 def test_paths_that_are_no_whole_graph_are_refused(tmp_path):
     write(tmp_path / "half", {"data.csv": "1\n"})
-    write(tmp_path / "other", {"table.csv": "a\n1\n"})
+    write(tmp_path / "other", {"table.csv": "a\n1\n", "settings.ini": "[a]\n"})
     write(tmp_path / "twice", {**FOLDER, "data.csv.gz": "1\n"})
     for path, message in {
         "half": "half: found no properties.ini",
         "other": "other: found no JSON file",
-        "other/table.csv": "table.csv: a graph is a JSON file, or a folder",
+        "other/settings.ini": "settings.ini: a graph is a JSON file, or a folder",
         "twice": "is also the folder's data.csv",
         "absent": "absent: no such file",
     }.items():

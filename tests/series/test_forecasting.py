@@ -220,8 +220,8 @@ def test_gaps_stay_out_of_the_scaler_which_may_be_for_each_node(method, per_node
     batch = late.batch(layout, scaler)
     steps = np.arange(4)[:, None] + late.ids
     np.testing.assert_allclose(batch.observations.view(4, -1, 3, 2), np.nan_to_num(scaled)[steps], atol=1e-6)
-    restored = scaler.inverse_transform(batch.observations) * batch.observed
-    np.testing.assert_allclose(restored.view(4, -1, 3, 2), values[steps], atol=1e-4)
+    restored = scaler.inverse_transform(batch.observations.view(4, -1, 3, 2))
+    np.testing.assert_allclose(restored * batch.observed.view_as(restored), values[steps], atol=1e-4)
 
 
 def test_a_node_without_a_reading_is_scaled_as_all_nodes_are():

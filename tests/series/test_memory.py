@@ -64,8 +64,8 @@ def test_a_source_that_holds_no_graph_is_refused():
         GraphSeries({"observations": np.ones((1, 1, 1))})
     with pytest.raises(DataError, match="no graph"):
         GraphSeries([])
-    with pytest.raises(TypeError, match="a dict with"):
-        GraphSeries(np.ones((2, 3, 1)))
+    with pytest.raises(TypeError, match="only dicts with"):
+        GraphSeries([clock(3), np.ones((2, 3, 1))])
 
 
 @pytest.mark.parametrize("window", [6, (2, 6)])

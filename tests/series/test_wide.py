@@ -21,7 +21,7 @@ VALUES = np.random.default_rng(0).integers(0, 20, (60, 4)) / 4
 FRAME = pd.DataFrame(VALUES, TIMES, IDS)
 MATRIX = np.float32([[0, 0.5, 0, 0], [0, 0, 0, 2], [1.5, 0, 0, 0], [0, 0, 3, 0]])
 EDGES, WEIGHTS = [[0, 1], [1, 3], [2, 0], [3, 2]], [[0.5], [2], [1.5], [3]]
-BY_ID = "773869,767541,0.5\n767541,5,2\n999,5,7\n717447,773869,1.5\n5,717447,3\n"
+BY_ID = "773869,767541,0.5\n767541,5,2\n717447,773869,1.5\n5,717447,3\n"
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -103,7 +103,7 @@ def test_frames_and_files_that_can_only_be_wide_need_no_graph(tmp_path):
         assert series.node_names == list(map(str, IDS)) and not len(series[0]["edges"])
 
 
-def dcrnn(path, order=(2, 4, 0, 3, 1)):
+def dcrnn(path, order=(2, 0, 3, 1)):
     ids = [str([*IDS, 999][i]) for i in order]
     matrix = np.pad(MATRIX, (0, 1), constant_values=9)[np.ix_(order, order)]
     path.write_bytes(pickle.dumps([ids, {name: row for row, name in enumerate(ids)}, matrix], 2))
@@ -138,10 +138,63 @@ def test_a_graph_file_is_matched_to_the_nodes(tmp_path, name, save):
     assert (example["edges"].tolist(), example["edge_attrs"].tolist()) == (EDGES, WEIGHTS)
 
 
+@pytest.mark.parametrize(
+    ("name", "save", "lost"),
+    [
+        ("g.pkl", lambda path: dcrnn(path, (2, 4, 0, 3, 1)), "9 of 13"),
+        ("g.csv", text("from,to,cost\n999,5,7\n" + BY_ID), "1 of 5"),
+        ("g.csv", text("x,y,7\n5,999,7\n" + BY_ID), "2 of 6"),
+    ],
+)
+def test_edges_of_unknown_ids_are_left_out_and_counted(tmp_path, name, save, lost):
+    save(tmp_path / name)
+    with pytest.warns(UserWarning, match=f"{lost} edges are left out.*'999'"):
+        example = GraphSeries(FRAME, graph=tmp_path / name)[0]
+    assert (example["edges"].tolist(), example["edge_attrs"].tolist()) == (EDGES, WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [("from_node", "to_node"), ("FromNodeId", "ToNodeId"), ("src_idx", "dst_idx"), ("Origin", "Destination")],
+)
+def test_the_ends_of_edges_are_found_by_name_in_any_place(ends):
+    starts, stops = np.transpose(EDGES)
+    graph = pd.DataFrame({"km": np.ravel(WEIGHTS), ends[1]: stops, "lanes": 2, ends[0]: starts})
+    example = GraphSeries(VALUES, graph=graph)[0]
+    assert (example["edges"].tolist(), example["edge_attrs"][:, :1].tolist()) == (EDGES, WEIGHTS)
+
+
+def test_other_names_and_an_id_among_the_attributes_get_a_warning():
+    graph = pd.DataFrame(EDGES, columns=["here", "there"])
+    with pytest.warns(UserWarning, match="from 'here' to 'there'. Call those columns from and to"):
+        assert GraphSeries(VALUES, graph=graph)[0]["edges"].tolist() == EDGES
+    graph.columns = ["from", "to"]
+    assert GraphSeries(VALUES, graph=graph)[0]["edges"].tolist() == EDGES
+    with pytest.warns(UserWarning, match="look like ids.*'edge_id'"):
+        assert GraphSeries(VALUES, graph=graph.reset_index(names="edge_id"))[0]["edges"].tolist() == EDGES
+
+
+def test_a_matrix_may_have_ids_that_are_words_for_ends():
+    ids = ["origin", "destination", "c", "d"]
+    series = GraphSeries(FRAME.set_axis(ids, axis=1), graph=pd.DataFrame(MATRIX, ids, ids))
+    assert series[0]["edges"].tolist() == EDGES
+
+
+@pytest.mark.parametrize("others", [{}, {"price": [1.5, 2.5]}])
+@pytest.mark.parametrize("second", [7, None])
+def test_integers_that_float32_rounds_get_a_warning_beside_any_column(others, second):
+    frame = pd.DataFrame({"volume": pd.array([2**24 + 1, second], "Int64"), **others})
+    with pytest.warns(UserWarning, match="float32 rounds some integers in 'volume'"):
+        series = GraphSeries(frame, missing=np.nan)
+    np.testing.assert_array_equal(series[0]["observations"][0, :, 0], [2**24, second or np.nan])
+    GraphSeries(frame.astype(float), missing=np.nan)
+    assert np.isnan(GraphSeries(frame, missing=2**24 + 1)[0]["observations"][0, 0, 0])
+
+
 def test_ids_may_be_text_and_graphs_may_be_in_memory(tmp_path):
     frame, pairs = FRAME.set_axis(list("abcd"), axis=1), np.array(list("abcd"))[EDGES].tolist()
     (tmp_path / "g.csv").write_text("".join(f"{a},{b}\n" for a, b in pairs))
-    (tmp_path / "w.csv").write_text("x,a,1\n" + "".join(f"{a},{b},1\n" for a, b in pairs))
+    (tmp_path / "w.csv").write_text("".join(f"{a},{b},1\n" for a, b in pairs))
     for graph in (
         tmp_path / "g.csv",
         tmp_path / "w.csv",
@@ -156,9 +209,9 @@ def test_ids_may_be_text_and_graphs_may_be_in_memory(tmp_path):
 
 @pytest.mark.parametrize("header", ["from,to,cost,road,built\n", ""])
 def test_names_and_dates_in_an_edge_list_are_left_out(tmp_path, header):
-    roads = ["Main St", "101", "", '"Elm, north"', "I-5"]
+    roads = ["Main St", "101", "", '"Elm, north"']
     lines = (f"{edge},{road},2001-02-03\n" for edge, road in zip(BY_ID.split(), roads, strict=True))
-    write(tmp_path, {"g.csv": header + "".join(lines) + "998,5,1,Ring,2001-02-03\n"})
+    write(tmp_path, {"g.csv": header + "".join(lines)})
     with pytest.warns(UserWarning, match="Left out: 'road', 'built'" if header else "Left out: '3', '4'"):
         example = GraphSeries(FRAME, graph=tmp_path / "g.csv")[0]
     assert (example["edges"].tolist(), example["edge_attrs"].tolist()) == (EDGES, WEIGHTS)

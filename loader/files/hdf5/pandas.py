@@ -27,14 +27,16 @@ def columns(path: str, frame: Any, origin: str) -> list[Column]:
 
 
 def time_index(frame: Any) -> tuple[pa.Array | None, bool]:
-    """A frame's index if it holds dates, and whether its time zone is a pickle, which leaves them in UTC."""
+    """A frame's index, as nulls if of an odd type, and whether its zone is a pickle, so left in UTC."""
     fixed = "axis1" in frame
     dataset = frame.get("axis1" if fixed else "table")
-    time = (
-        None if dataset is None else _TIME.match(_text(dataset.attrs.get("kind" if fixed else "index_kind")))
-    )
-    if time is None or time[1] != "datetime":
+    if dataset is None:
         return None, False
+    kind = _text(dataset.attrs.get("kind" if fixed else "index_kind"))
+    time = _TIME.match(kind)
+    if time is None or time[1] != "datetime":
+        plain = kind in ("integer", "float", "string") and _text(dataset.attrs.get("index_class")) != "period"
+        return to_arrow(dataset[:] if fixed else dataset["index"]) if plain else pa.nulls(len(dataset)), False
     pickled = b"\n" in bytes(dataset.attrs.get("tz", b"")) or b"tz\n" in bytes(frame.attrs.get("info", b""))
     decode = _time_decoder(time, None if pickled else _attribute(dataset, "tz") or None)
     assert not isinstance(decode, str)  # Only a pickled zone is refused.

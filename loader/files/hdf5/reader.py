@@ -111,7 +111,7 @@ class Hdf5Reader(Reader):
         )
 
     def time_index(self) -> tuple[pa.Array | None, bool]:
-        """`pandas.time_index` of the chosen key. It gives no dates unless that is a data frame."""
+        """`pandas.time_index` of the chosen key. It gives no index unless that is a data frame."""
         with self.reading(), self._open() as root:
             frames = [root[key] for key in self._choices if "pandas_type" in root[key].attrs]
             return hdf5_pandas.time_index(frames[0]) if frames else (None, False)

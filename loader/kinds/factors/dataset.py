@@ -160,6 +160,10 @@ class FactorGraph(Dataset):
         """int64: the factors of each row of `vmap`, ascending and without repeats, run after run."""
         return self._graph.factor_index.view()
 
+    def _settled(self) -> dict[str, Any]:
+        """No keyword carries over to other data: `skip_factors` numbers the records of this graph alone."""
+        return {}
+
     def _details(self) -> list[str]:
         graph = self._graph
         evidence = np.count_nonzero(graph.variables["isEvidence"][self.ids] == EVIDENCE)

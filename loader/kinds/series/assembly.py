@@ -11,7 +11,7 @@ from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
 from loader.kind import Settings
 from loader.kinds.series import kernels
 from loader.kinds.series.batch import SHARED, SeriesBatch
-from loader.kinds.series.store import ATTRIBUTES, Store
+from loader.kinds.series.store import ATTRIBUTES, Store, Targets
 from loader.scaling import Scaler
 
 Fields = dict[str, Any]
@@ -24,10 +24,13 @@ _SHAREABLE = ("edges", "reverse_edges", "reverse_indices", "edge_attrs")
 class Assembler:
     """Makes batches from a store, and scales the observations as it copies them. It is thread-safe."""
 
-    def __init__(self, store: Store, horizon: int, settings: Settings, may_share: bool) -> None:
+    def __init__(
+        self, store: Store, horizon: int, forecast: Targets | None, settings: Settings, may_share: bool
+    ) -> None:
         layout, scaler, like = settings.layout, settings.scaler, settings.like
         self._store = store
         self._horizon = horizon
+        self._forecast = forecast
         self._packed = layout == "packed"
         self._shares = may_share and store.one_graph
         self._scaling = _UNSCALED if scaler is None else _scaling(store, cast(Scaler, scaler))
@@ -52,30 +55,46 @@ class Assembler:
             fields = self._padded(graphs, real, steps, empty)
             nodes = fields["center_mask"].shape
             offsets = np.arange(0, (size + 1) * nodes[1], nodes[1])
-
-        def copy_steps(begins: np.ndarray, count: int, scaling: np.ndarray) -> kernels.Steps:
-            store = self._store
-            shape = (count, *nodes, store.dimensions)
-            out = kernels.Steps(
-                empty(shape, np.float32),
-                np.empty((0, *shape[1:]), bool) if store.missing is None else empty(shape, bool),
-                empty((count, size, self._time_width), np.float32),
-            )
-            kernels.fill_steps(store.arrays, store.firsts, real, begins, offsets, scaling, out)
-            return out
-
-        past = copy_steps(starts, steps, self._scaling)
+        past = self._steps(self._store, real, starts, steps, self._scaling, offsets, nodes, empty)
         fields["observations"], fields["time_attrs"] = past.values, past.time_attrs
         if past.observed.shape[0]:
             fields["observed"] = past.observed
         if self._horizon:
-            future = copy_steps(starts + steps, self._horizon, _UNSCALED)
+            if self._forecast:
+                each = len(self._forecast.nodes)
+                offsets = each * np.arange(size + 1).clip(max=len(real) if self._packed else size)
+                nodes = (offsets[-1],) if self._packed else (size, each)
+            source = self._forecast or self._store
+            future = self._steps(
+                source, real, starts + steps, self._horizon, _UNSCALED, offsets, nodes, empty
+            )
             fields["targets"] = future.values
             if future.observed.shape[0]:
                 fields["targets_observed"] = future.observed
             if self._time_width:
                 fields["targets_time_attrs"] = future.time_attrs
         return SeriesBatch(**fields | self._absent)
+
+    def _steps(
+        self,
+        source: Store | Targets,
+        graphs: np.ndarray,
+        starts: np.ndarray,
+        count: int,
+        scaling: np.ndarray,
+        offsets: np.ndarray,
+        nodes: tuple[int, ...],
+        empty: Empty,
+    ) -> kernels.Steps:
+        """`count` steps of each window. `nodes` is (B, N) or (n,), and `offsets` cuts it into windows."""
+        shape = (count, *nodes, self._store.dimensions)
+        out = kernels.Steps(
+            empty(shape, np.float32),
+            np.empty((0, *shape[1:]), bool) if self._store.missing is None else empty(shape, bool),
+            empty((count, len(offsets) - 1, self._time_width), np.float32),
+        )
+        kernels.fill_steps(source.arrays, source.firsts, graphs, starts, offsets, scaling, out)
+        return out
 
     def _union(self, graphs: np.ndarray, size: int, empty: Empty) -> Fields:
         store = self._store
@@ -142,9 +161,12 @@ class Assembler:
         store = self._store
         attributes = (like.node_attrs, like.edge_attrs, like.time_attrs)
         widths = [0 if values is None else values.shape[-1] for values in attributes]
+        room = like.node_mask.shape[1]
+        forecast = len(self._forecast.nodes) if self._forecast else room
         for what, theirs, ours in [
             ("number of dimensions", like.observations.shape[-1], store.dimensions),
             ("horizon", 0 if like.targets is None else len(like.targets), self._horizon),
+            ("number of targets=", room if like.targets is None else like.targets.shape[2], forecast),
             ("use of missing=", like.observed is not None, store.missing is not None),
             (
                 f"widths of {', '.join(ATTRIBUTES)}",
@@ -157,7 +179,7 @@ class Assembler:
         self._shares = SHARED + "edges" in vars(like)
         if self._shares and not store.one_graph:
             raise DataError("the data does not fit like=, whose windows share one graph: its graphs differ")
-        self._extent = like.node_mask.shape[1], like.edge_mask.shape[1]
+        self._extent = room, like.edge_mask.shape[1]
         self._like_steps = len(like.observations)
 
     def _check_fit(self, graphs: np.ndarray, steps: int, nodes: int, edges: int) -> None:
@@ -185,7 +207,8 @@ def _scaling(store: Store, scaler: Scaler) -> np.ndarray:
     matched = scaler.matched(names or ())
     if matched is not scaler:
         warn(
-            "The scaler has the nodes in another order, and is matched by name. To undo it, "
-            "use scaler.matched(series.node_names).inverse_transform."
+            "The scaler has the nodes in another order, and is matched by name. To undo it, use "
+            "scaler.matched(series.node_names).inverse_transform. A model that was trained with this scaler "
+            "needs its order: open the series with columns=scaler.names."
         )
     return np.stack([matched.center.ravel(), 1 / matched.scale.ravel()])

@@ -20,6 +20,7 @@ class SeriesBatch(Batch):
     Attributes:
         observations: float32 (T, B, N, d), 0 in a gap.
         targets: float32 (H, B, N, d), the steps after the window, unscaled and 0 in a gap; or `None`.
+            With `targets=`, those nodes stand for the N, in the order given.
         observed, targets_observed: bool, of those shapes, false in gaps and padding; or `None`.
         center_mask: bool (B, N), the nodes that the graph marks as central.
         node_attrs, edge_attrs: float32 (B, N, .) and (B, E, .), or `None`.

@@ -1,12 +1,16 @@
 """The public dataset of time series on graphs."""
 
+import copy
+import math
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self, cast
 
 import numpy as np
 
+from loader.columns.formulas import parse
+from loader.columns.names import name_list
 from loader.dataset import Dataset
 from loader.errors import whole_number
 from loader.fields.block import Block
@@ -14,26 +18,33 @@ from loader.kinds.series.kind import Windows
 from loader.kinds.series.sources import read_graphs
 from loader.kinds.series.splitting import split_in_time
 from loader.kinds.series.store import Store
+from loader.kinds.series.wide import Options
 from loader.views.splitting import check_fractions
+
+Names = str | int | Iterable[str | int]
 
 
 class GraphSeries(Dataset):
-    """Time series on the nodes of graphs. An example is a time window of one graph.
+    """Time series, alone or on the nodes of graphs. An example is a time window of one series or graph.
 
     Args:
-        source: a dict, or a list of dicts, with `observations` (N, T, d) and `edges` (E, 2) or
-            `adjacency` (N, N), and optionally `node_attrs` (N, .), `edge_attrs` (E, .), `time_attrs`
-            (T, .), `center_mask` (N,) and `label`. Or paths: folders of CSV files, folders of such
-            folders, PyTorch Geometric Temporal's JSON files, globs, a list of them, or a mapping from
-            them to a label. Or, in memory or in files, a wide table (time by node) or an array (T, N, d).
+        source: a wide table (time by node) or an array (T, N, d), in memory or in files. Or a dict, or a
+            list of dicts, with `observations` (N, T, d) and `edges` (E, 2) or `adjacency` (N, N), and
+            optionally `node_attrs` (N, .), `edge_attrs` (E, .), `time_attrs` (T, .), `center_mask` (N,)
+            and `label`. Or folders of CSV files, folders of such folders, or PyTorch Geometric Temporal's
+            JSON files. Paths may be globs, a list, or a mapping from paths to a label.
         window: `None` for the whole series, a length, or `(low, high)`. With a range, an example is a
             start at which `high` fits; each training batch draws one length from `low` to `high`
             inclusive, and validation uses `high`.
         stride: the steps from one window's start to the next.
         horizon: how many steps after each window to deliver, unscaled, as `batch.targets`.
+        targets: the nodes that `batch.targets` holds, by name or, if they have none, by number.
         missing: the value that marks a gap, such as 0 or NaN. NaN and nulls are then gaps too.
+        columns: a wide table's nodes, in this order. Or the one array to read from a file of several.
+        time: a wide table's column of times, or a date and a time of day, or `[]` for none.
+        define: further columns of a wide table, as for `Table`.
         graph: for a wide table or an array, its edge list or adjacency matrix, in memory or in a file;
-            or a dict with the keys of a source but `observations`. `[]` is a graph with no edges.
+            or a dict with the keys of a source but `observations`. Without it there are no edges.
         csv: how a wide table's CSV files are written, as for `Table`.
 
     Ids count the windows of each graph in turn. The per-example columns are `graph` and `start`.
@@ -47,7 +58,11 @@ class GraphSeries(Dataset):
         window: int | tuple[int, int] | None = None,
         stride: int = 1,
         horizon: int | None = None,
-        missing: float | None = None,
+        targets: Names | None = None,
+        missing: float | str | None = None,
+        columns: Names | None = None,
+        time: Names | None = None,
+        define: Mapping[str, Any] | None = None,
         graph: Any = None,
         csv: Mapping[str, Any] | None = None,
     ) -> None:
@@ -56,14 +71,22 @@ class GraphSeries(Dataset):
         if bounds is None and stride != 1:
             raise ValueError("stride needs a window: without one, an example is a whole series")
         ahead = 0 if horizon is None else whole_number("horizon", horizon, 0)
-        if missing is not None and (isinstance(missing, bool) or not isinstance(missing, Real)):
-            raise TypeError(f'missing must be the number that marks a gap, or float("nan"), not {missing!r}')
-        store = Store(
-            read_graphs(source, graph, csv, missing is not None), None if missing is None else float(missing)
-        )
+        wanted = _names(targets, "targets")
+        if wanted and not ahead:
+            raise ValueError("targets= needs horizon=, the number of steps to forecast")
+        times = _names(time, "time")
+        if times and len(times) > 2:
+            raise ValueError(
+                f"time takes one column, or a date and a time of day; join {times} into one with define="
+            )
+        options = Options(graph, csv, _names(columns, "columns"), times, parse(define), _marker(missing))
+        store = Store(read_graphs(source, options), options.missing)
         # Shared edges are an expanded view. Code that uses none of these options may write to its edges.
         may_share = bool(ahead) or missing is not None or graph is not None
-        super().__init__(Windows(store, bounds, stride, ahead, may_share))
+        forecast = store.targets(wanted) if wanted else None
+        super().__init__(Windows(store, bounds, stride, ahead, forecast, may_share))
+        self._given = {"targets": wanted, "columns": options.columns, "csv": _as_json(csv)}
+        self._defined = list(options.define)
 
     @property
     def node_names(self) -> list[str] | None:
@@ -100,6 +123,21 @@ class GraphSeries(Dataset):
     def _windows(self) -> Windows:
         return cast(Windows, self._selection.kind)
 
+    def _settled(self) -> dict[str, Any]:
+        """The keywords that open other data alike, as JSON data. "define" is there if it has names."""
+        kind, missing = self._windows, self._windows.store.missing
+        first, *others = kind.store.time_columns
+        settled = {
+            "window": kind.window and (kind.window[0] if len(set(kind.window)) == 1 else list(kind.window)),
+            "stride": kind.stride,
+            "horizon": kind.horizon or None,
+            "missing": missing if missing is None or math.isfinite(missing) else str(missing),
+            **self._given,
+            "columns": self.node_names or self._given["columns"],
+            "time": first if all(names == first for names in others) else None,
+        }
+        return copy.deepcopy(settled | ({"define": self._defined} if self._defined else {}))
+
     def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
         nodes, names = self._windows.store.common_nodes()
         rows = self._windows.scaler_rows(blocks)
@@ -114,6 +152,7 @@ class GraphSeries(Dataset):
         return [
             window + (f" at stride {kind.stride}" if kind.stride > 1 else ""),
             *([f"a horizon of {kind.horizon}"] if kind.horizon else []),
+            *([_counted(len(kind.forecast.nodes), "target")] if kind.forecast else []),
             _counted(len(store.nodes), "graph"),
             _counted(store.nodes, "node"),
             _counted(store.edges, "edge"),
@@ -131,6 +170,35 @@ def _bounds(window: Any) -> tuple[int, int] | None:
     if low > high:
         raise ValueError(f"window must be (low, high) with low at most high, not {window!r}")
     return low, high
+
+
+def _names(given: Any, keyword: str) -> list[str] | None:
+    """Names as text. A data frame's columns may be numbered, and so are nodes without names."""
+    if given is None:
+        return None
+    if isinstance(given, set | frozenset | Mapping):
+        raise TypeError(f"{keyword} takes a list of names, in order, not a {type(given).__name__}")
+    listed = [given] if isinstance(given, str) or not np.iterable(given) else given
+    names = name_list([str(n) if isinstance(n, str | Integral) else n for n in listed], keyword)
+    if not names and keyword != "time":
+        raise ValueError(f"{keyword} must name at least one node")
+    return names
+
+
+def _marker(missing: Any) -> float | None:
+    """JSON has no number for NaN or infinity, so their names serve too."""
+    named = isinstance(missing, str) and missing in ("nan", "inf", "-inf")
+    if missing is not None and not named and (isinstance(missing, bool) or not isinstance(missing, Real)):
+        raise TypeError(f'missing must be the number that marks a gap, or float("nan"), not {missing!r}')
+    return None if missing is None else float(missing)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if value is None or isinstance(value, bool):
+        return value
+    return list(map(str, value)) if np.iterable(value) and not isinstance(value, str) else str(value)
 
 
 def _counted(counts: Any, noun: str) -> str:

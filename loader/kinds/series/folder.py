@@ -21,15 +21,16 @@ FILES = ("properties.ini", "data.csv", "graph.csv", "node-attrs.csv", "edge-attr
 _ENDS = ("FROM", "TO")
 
 
-def read_folder(folder: str, files: Mapping[str, File], gaps: bool) -> dict[str, Any]:
+def read_folder(folder: str, files: Mapping[str, File], missing: float | None) -> dict[str, Any]:
     """The graph's dict. `files` are those of `FILES` that the folder has."""
     for name in FILES[:2]:
         if name not in files:
             raise DataError(
-                f"{folder}: found no {name}. A graph is a whole folder, with properties.ini and data.csv"
+                f"{folder}: found no {name}. A graph is a whole folder, with properties.ini and data.csv. "
+                "To read tables of time by node instead, name their files and pass graph=[]"
             )
     nodes, dimensions = _properties(files["properties.ini"])
-    observations = _observations(files["data.csv"], nodes, dimensions, gaps)
+    observations = _observations(files["data.csv"], nodes, dimensions, missing)
     if "graph.csv" in files:
         edges = _read_nodes(_open(files["graph.csv"], header=None), _ENDS, nodes)
     else:
@@ -84,10 +85,10 @@ def _read_nodes(reader: Reader, names: Sequence[str], nodes: int) -> np.ndarray:
     return node_numbers(read_matrix(reader, names), nodes, cell_place(reader, names))
 
 
-def _observations(file: File, nodes: int, dimensions: int, gaps: bool) -> Readings:
+def _observations(file: File, nodes: int, dimensions: int, missing: float | None) -> Readings:
     reader = _open(file, header=False)
     values, place = (
-        read_matrix(reader, reader.names, gaps, ", with no header"),
+        read_matrix(reader, reader.names, missing, ", with no header"),
         cell_place(reader, reader.names),
     )
     _expect_rows(reader, nodes * dimensions, f"NumNodes {nodes} times NumDims {dimensions}, and no header")

@@ -15,7 +15,7 @@ from loader.fields.scaling import Scaling
 from loader.kind import Build, Kind, Settings
 from loader.kinds.series.assembly import Assembler
 from loader.kinds.series.batch import SeriesBatch
-from loader.kinds.series.store import TIMES, Store
+from loader.kinds.series.store import TIMES, Store, Targets
 from loader.order.random import key
 
 
@@ -25,6 +25,7 @@ class Windows(Kind):
     Attributes:
         window: the least and the greatest length, or `None` for one window a graph.
         horizon: the steps of targets after a window, or 0.
+        forecast: the nodes that have targets, or `None` for all.
         begins, lengths: int64 (graphs,), where each graph's first window starts, and the length of
             its windows together with their targets.
         may_share: whether padded batches of one graph may hold its edges once.
@@ -38,12 +39,19 @@ class Windows(Kind):
     schema = pa.schema({"graph": pa.int64(), "start": pa.int64()})
 
     def __init__(
-        self, store: Store, window: tuple[int, int] | None, stride: int, horizon: int, may_share: bool
+        self,
+        store: Store,
+        window: tuple[int, int] | None,
+        stride: int,
+        horizon: int,
+        forecast: Targets | None,
+        may_share: bool,
     ) -> None:
         self.store = store
         self.window = window
         self.stride = stride
         self.horizon = horizon
+        self.forecast = forecast
         self.may_share = may_share
         steps = 1 if window is None else window[1]
         shortest = int(store.times.argmin())
@@ -83,7 +91,8 @@ class Windows(Kind):
         if fixed and settings.like is None:
             self._common_length(np.arange(len(self.lengths)), 'layout="fixed"', "give a window")
         seed = settings.seed if varies and settings.training else None
-        return partial(self._build, Assembler(self.store, self.horizon, settings, self.may_share), seed)
+        assembler = Assembler(self.store, self.horizon, self.forecast, settings, self.may_share)
+        return partial(self._build, assembler, seed)
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         """A block holds no observations. `Assembler` scales them as it copies them."""
@@ -110,7 +119,8 @@ class Windows(Kind):
         fields = self.store.window(graph, start, cut)
         if self.horizon:
             after = self.store.window(graph, cut, cut + self.horizon)
-            fields |= {"targets": after["observations"], "targets_time_attrs": after["time_attrs"]}
+            nodes = slice(None) if self.forecast is None else self.forecast.nodes
+            fields |= {"targets": after["observations"][nodes], "targets_time_attrs": after["time_attrs"]}
         return fields
 
     def locate(self, segment: int, row: int) -> tuple[str | None, int]:
@@ -121,7 +131,8 @@ class Windows(Kind):
     def fingerprint(self) -> str:
         stretches = key(*self.begins.tolist(), *self.lengths.tolist())
         horizon = f" {self.horizon}" if self.horizon else ""
-        return f"{self.store.checksums} {self.window} {self.stride} {stretches}{horizon}"
+        nodes = "" if self.forecast is None else f" {self.forecast.nodes}"
+        return f"{self.store.checksums} {self.window} {self.stride} {stretches}{horizon}{nodes}"
 
     def _build(self, assemble: Assembler, seed: int | None, chunk: Block, request: Request) -> SeriesBatch:
         """With a seed, the length is random. It depends only on the epoch and the batch's number."""

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns.values import is_list, numbers, ragged
-from loader.errors import DataError, warn
+from loader.errors import DataError, listing, warn
 from loader.files import pickles
 from loader.files.csv.dialect import is_number
 from loader.files.csv.options import CsvOptions
@@ -30,6 +30,8 @@ Fields = dict[str, Any]
 
 _FORMATS = {**NESTED, **FLAT}
 _ENDS = (("from", "to"), ("source", "target"), ("src", "dst"))
+_WORDS_FOR_ENDS = (*_ENDS, ("source", "destination"), ("origin", "destination"))
+_WORDS_FOR_NODES = re.compile(r"[\W_]|node|vertex|sensor|station|(idx?|index)$")
 _EITHER = 'could be an edge list or a matrix; pass graph={"edges": ...} or graph={"adjacency": ...}'
 
 
@@ -51,6 +53,12 @@ class Network:
             unused := unused_keys(graph) + ["observations"] * ("observations" in graph)
         ):
             raise ValueError(f"graph= has no use for the key {unused[0]!r}")
+
+    def is_in(self, data: Any) -> bool:
+        """Whether this part of a source is the graph's own file."""
+        if self.file is None or not isinstance(data, File):
+            return False
+        return os.path.realpath(data.name) == os.path.realpath(self.file)
 
     def fields(self, readings: Readings, origin: str) -> Fields:
         """The edges, and what else the graph has, for the nodes of this series."""
@@ -118,16 +126,25 @@ class _Nodes:
                     'their positions; for positions, pass graph={"edges": ...}'
                 )
             if rows.max() >= 0:
-                alone = sorted(self.rows.keys() - set(keys))
-                if alone and rows.min() < 0:  # Isolated nodes and unknown ids together suggest a typo.
-                    warn(
-                        f"{what}: no edge names {len(alone):,} of the nodes in {self.origin}, such as "
-                        f"{alone[0]!r}. Edges of unknown ids, such as {keys[rows.argmin()]!r}, are left out."
-                    )
-                return rows[which].reshape(ends.shape)
+                found = rows[which].reshape(ends.shape)
+                self.warn_of_lost(int((found < 0).any(axis=1).sum()), len(found), keys, what)
+                return found
         if ends.dtype.kind not in "iuf" and ends.size:
             raise DataError(f"{what}: it has text, but the nodes of {self.origin} have only numbers")
         return node_numbers(ends if ends.size else np.zeros((0, 2)), self.count, place)
+
+    def warn_of_lost(self, lost: int, total: int, ids: Sequence[Any], what: str) -> None:
+        """Say that `lost` edges are left out. `ids` are all that the graph has."""
+        if not lost:
+            return
+        keys = dict.fromkeys(map(_key, ids))
+        unknown = listing(repr(key) for key in keys if key not in self.rows)
+        alone = [key for key in self.keys if key not in keys]  # Beside unknown ids, they suggest a typo.
+        hint = f", and no edge names {len(alone):,} of the nodes, such as {alone[0]!r}" if alone else ""
+        warn(
+            f"{what}: {lost:,} of {total:,} edges are left out, since these ids are no nodes of "
+            f"{self.origin}: {unknown}{hint}. Correct the ids, or remove those edges."
+        )
 
     def include(self, ends: np.ndarray) -> bool:
         """Whether each of these is the id or the position of a node."""
@@ -168,7 +185,10 @@ def _from_labelled(
 ) -> Fields:
     if matrix.shape != (len(rows), len(columns)):
         raise DataError(f"{what}: it has {len(rows):,} ids, but a matrix of the shape {matrix.shape}")
-    return _from_matrix(matrix[np.ix_(nodes.among(rows, what), nodes.among(columns, what))], nodes, what)
+    fields = _from_matrix(matrix[np.ix_(nodes.among(rows, what), nodes.among(columns, what))], nodes, what)
+    total = int(np.count_nonzero(matrix))
+    nodes.warn_of_lost(total - len(fields["edges"]), total, rows, what)
+    return fields
 
 
 def _from_matrix(matrix: Any, nodes: _Nodes, what: str) -> Fields:
@@ -228,9 +248,8 @@ def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
         )
     if len(names) == 1 and is_list(reader.field(names[0]).type):
         return _from_array(numbers(whole(reader, names).column(0), names[0]), nodes, what)
-    for pair in _ENDS:
-        if reader.has(*pair):
-            return _from_edges(reader, [reader.field(name).name for name in pair], nodes)
+    if ends := _named_ends(reader, nodes):
+        return _from_edges(reader, ends, nodes)
     if headed:
         for label in reader.names[:1] + sorted(reader.incidental & set(reader.names)):
             ids, rest = tabular.read_cells(reader, label), [name for name in names if name != label]
@@ -247,16 +266,31 @@ def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
             return _from_matrix(tabular.read_floats(reader, names), nodes, what)
     if len(names) < 2:
         raise DataError(f"{what}: an edge list needs the columns from and to, but there is only one")
+    if headed and names[:2] not in (["0", "1"], ["u", "v"]):
+        warn(
+            f"{what}: the header does not name the edges' ends, which are taken to be from {names[0]!r} to "
+            f"{names[1]!r}. Call those columns from and to, or add that header if the first row is an edge."
+        )
     return _from_edges(reader, names[:2], nodes)
+
+
+def _named_ends(reader: Reader, nodes: _Nodes) -> list[str] | None:
+    """The columns whose names say that they are the ends: "from" and "to", or "from_node" and "ToNodeId"."""
+    for pair in _ENDS:
+        if reader.has(*pair):
+            return [reader.field(name).name for name in pair]
+    names = [name for name in reader.names if _key(name) not in nodes.rows]  # A matrix has ids for names.
+    by_word = {_WORDS_FOR_NODES.sub("", name.casefold()): name for name in reversed(names)}
+    pairs = (pair for pair in _WORDS_FOR_ENDS if by_word.keys() >= set(pair))
+    return next(([by_word[word] for word in pair] for pair in pairs), None)
 
 
 def _from_edges(reader: Reader, ends: list[str], nodes: _Nodes) -> Fields:
     """The further columns of numbers are the edges' attributes."""
     edges = nodes.find(_ends(reader, ends), reader.name, tabular.cell_place(reader, ends))
     known = (edges >= 0).all(axis=1)
-    attributes = tabular.read_attributes(
-        reader, [name for name in tabular.data_columns(reader) if name not in ends]
-    )
+    others = [name for name in tabular.data_columns(reader) if name not in ends]
+    attributes = tabular.read_attributes(reader, others)
     return {"edges": edges[known], "edge_attrs": attributes[known] if attributes.shape[1] else None}
 
 

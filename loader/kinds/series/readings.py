@@ -16,12 +16,14 @@ class Readings(NamedTuple):
     """A series of `shape` (T, N, d), as blocks (t, N, d) of any numeric type that are not yet checked.
 
     `place` names the value at (time, node, dimension), and `names` are those of the nodes.
+    `time` is the `time=` that a table was read with, whether the user gave it or not.
     """
 
     shape: tuple[int, ...]
     blocks: Iterable[np.ndarray]
     place: Place
     names: list[str] | None = None
+    time: list[str] | None = None
 
     def write(self, out: np.ndarray, missing: float | None) -> None:
         """Check the values and put them into `out`, with NaN for each gap."""

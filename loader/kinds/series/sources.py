@@ -13,40 +13,49 @@ from loader.kinds.series.checks import reals
 from loader.kinds.series.folder import FILES, read_folder
 from loader.kinds.series.graph import TIME_FIRST, Graph, checked, looks_time_first, unused_keys
 from loader.kinds.series.readings import by_time
-from loader.kinds.series.wide import is_wide, read_wide
-
-_FOLDER_SUFFIXES = (".ini", ".csv")
-_NEEDS_GRAPH = "needs graph=, which is [] if there are no edges"
+from loader.kinds.series.wide import FORMATS, Options, holds_dicts, read_wide
 
 
-def read_graphs(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool) -> list[Graph]:
-    """Every graph of a source, in order: at least one. With `gaps`, observations may be missing."""
-    if graph is not None or csv is not None or is_wide(source):
-        return read_wide(source, [] if graph is None else graph, csv, gaps)
-    entries = find(source, (".json", *_FOLDER_SUFFIXES))
+def read_graphs(source: Any, options: Options) -> list[Graph]:
+    """Every graph of a source, in order: at least one."""
+    if options.graph is not None or options.csv is not None or options.name_columns:
+        # Only a graph's CSV folder has an .ini file.
+        return read_wide(source, find(source, {*FORMATS, ".ini"}), options)
+    if isinstance(source, list | tuple) and not source:
+        raise DataError(f"{IN_MEMORY}: the list has no graph")
+    gaps = options.missing is not None
+    entries = find(source, {*FORMATS, ".json", ".ini"})
     if not isinstance(entries[0].data, File):
-        return _from_memory(source, gaps)
+        return _from_memory(source, gaps) if holds_dicts(source) else read_wide(source, entries, options)
+    named = {path for path, _ in labelled(source)}
+    if all(_is_wide(entry.data, named) for entry in entries):
+        return read_wide(source, entries, options)
     graphs = []
-    for path, label, files in _grouped(entries, {path for path, _ in labelled(source)}):
-        fields = _read_json(files, gaps) if isinstance(files, File) else read_folder(path, files, gaps)
+    for path, label, files in _grouped(entries, named):
+        fields = (
+            _read_json(files, gaps) if isinstance(files, File) else read_folder(path, files, options.missing)
+        )
         graphs.append(checked({**fields, "label": label}, path, path))
     if not graphs:
         raise DataError(f"{source}: found no JSON file, and no folder with properties.ini and data.csv")
     return graphs
 
 
+def _is_wide(file: File, named: set[str]) -> bool:
+    """Whether a file is a table or an array, and no part of a graph's CSV folder. `named` are as typed."""
+    if _role(file) == "data.csv":
+        properties = os.path.join(os.path.dirname(file.name), "properties.ini")
+        return file.name in named and not os.path.exists(properties)
+    return file.suffix in FORMATS and _role(file) not in FILES
+
+
 def _from_memory(source: Any, gaps: bool) -> list[Graph]:
     if isinstance(source, Mapping):
         dicts = {IN_MEMORY: source}
-    elif isinstance(source, list | tuple) and all(isinstance(item, Mapping) for item in source):
+    elif all(isinstance(item, Mapping) for item in source):
         dicts = {f"{IN_MEMORY}, graph {number}": fields for number, fields in enumerate(source)}
     else:
-        raise TypeError(
-            'source must be paths, a dict with "observations" and "edges", or a list of such dicts, '
-            f"not a {type(source).__name__}. An array of (times, nodes, dimensions) {_NEEDS_GRAPH}"
-        )
-    if not dicts:
-        raise DataError(f"{IN_MEMORY}: the list has no graph")
+        raise TypeError('a list of graphs must hold only dicts with "observations" and "edges"')
     graphs = [checked(fields, origin, gaps=gaps) for origin, fields in dicts.items()]
     if unused := sorted({name for fields in dicts.values() for name in unused_keys(fields)}):
         warn(
@@ -82,10 +91,10 @@ def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File
                 by_folder[folder] = {}
                 graphs.append((folder or os.curdir, label, by_folder[folder]))
             by_folder[folder][role] = file
-        elif file.name in named and file.suffix in _FOLDER_SUFFIXES:
+        elif file.name in named and file.suffix in (".ini", *FORMATS):
             raise DataError(
                 f"{file.name}: a graph is a JSON file, or a folder with properties.ini and data.csv. "
-                f"A table of time by node {_NEEDS_GRAPH}"
+                "Tables of time by node must be opened apart from those"
             )
         elif file.name in named or (file.suffix == ".json" and folder not in folders):
             graphs.append((file.name, label, file))

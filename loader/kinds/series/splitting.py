@@ -39,9 +39,21 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
                 f"is too short for {need}"
             )
             if not len(part):
-                raise DataError(f"{cause}; use a larger fraction or a shorter window")
+                raise DataError(f"{cause}; {_advice(kind, spans, len(fractions))}")
             warn(f"{cause}. That part leaves out {len(lost):,} of the graphs.")
     return parts
+
+
+def _advice(kind: Windows, spans: np.ndarray, parts: int) -> str:
+    """The ways out that these graphs leave open."""
+    ways = []
+    if spans.max() >= parts * (1 + kind.horizon):
+        ways.append("use a larger fraction" + ("" if kind.window is None else " or a shorter window"))
+    elif kind.horizon and spans.max() >= 2 * parts:
+        ways.append("use a shorter horizon")
+    if np.count_nonzero(spans) > 1:
+        ways.append('deal out whole graphs, as in split(0.8, 0.2, by="graph")')
+    return ", or ".join(ways) or "the series is too short to split"
 
 
 def _cuts(spans: np.ndarray, fractions: Sequence[float]) -> np.ndarray:

@@ -10,10 +10,12 @@ import numpy as np
 from loader.errors import DataError
 from loader.fields.block import offsets_of
 from loader.kinds.series.graph import Graph
+from loader.scaling import position_of
 
 ATTRIBUTES = ("node_attrs", "edge_attrs", "time_attrs")
 # The rows of `Store.firsts`.
 CELLS, NODES, EDGES, TIMES = range(4)
+_ONE_SCALER = "so one scaler cannot be for each node; scale each dimension instead"
 
 
 class Arrays(NamedTuple):
@@ -27,6 +29,14 @@ class Arrays(NamedTuple):
     node_attrs: np.ndarray
     edge_attrs: np.ndarray
     time_attrs: np.ndarray
+
+
+class Targets(NamedTuple):
+    """The `nodes` that are forecast, and `Store`'s arrays and firsts as if the series had no others."""
+
+    nodes: list[int]
+    arrays: Arrays
+    firsts: np.ndarray
 
 
 class Store:
@@ -43,6 +53,7 @@ class Store:
     def __init__(self, graphs: Sequence[Graph], missing: float | None = None) -> None:
         self.missing = missing
         self.node_names = [graph.readings.names for graph in graphs]
+        self.time_columns = [graph.readings.time for graph in graphs]
         self.origins = [graph.origin for graph in graphs]
         self.files = [graph.file for graph in graphs]
         self.times, self.nodes = np.array([graph.readings.shape[:2] for graph in graphs]).T.copy()
@@ -84,13 +95,25 @@ class Store:
             **dict.fromkeys(self.absent),
         }
 
-    def common_nodes(self) -> tuple[int, list[str] | None]:
-        """The number and the names of the nodes, which all graphs must share to be scaled node by node."""
+    def targets(self, wanted: Sequence[str]) -> Targets:
+        """A copy of the readings of these nodes, given by name or, if they have none, by number."""
+        count, names = self.common_nodes("so targets= cannot pick from both; open them apart")
+        known = names or list(map(str, range(count)))
+        advice = "A target must be among the nodes, which columns= chooses." if names else ""
+        nodes = [position_of(name, known, self.origins[0], advice) for name in wanted]
+        steps = self.arrays.observations.reshape(-1, count, self.dimensions)
+        firsts = self.firsts.copy()
+        firsts[[CELLS, NODES]] = firsts[[CELLS, NODES]] // count * len(nodes)
+        observations = steps.take(nodes, axis=1).reshape(-1, self.dimensions)
+        return Targets(nodes, self.arrays._replace(observations=observations), firsts)
+
+    def common_nodes(self, consequence: str = _ONE_SCALER) -> tuple[int, list[str] | None]:
+        """The nodes' number and names, which all graphs must share. `consequence` ends the error."""
         for origin, count, names in zip(self.origins, self.nodes, self.node_names, strict=True):
             if (count, names) != (self.nodes[0], self.node_names[0]):
                 raise DataError(
                     f"{origin}: its {count:,} nodes are not the {self.nodes[0]:,} of {self.origins[0]}, "
-                    "so one scaler cannot be for each node; scale each dimension instead"
+                    + consequence
                 )
         return int(self.nodes[0]), self.node_names[0]
 

@@ -1,12 +1,13 @@
 """A reader's columns as checked arrays. Errors name the line and the column."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from loader.columns.values import is_numeric, is_text, numbers, numeric_field, plain
+from loader.columns.values import inexact, is_numeric, is_text, numbers, numeric_field, plain
 from loader.errors import DataError, RowError, listing, warn
 from loader.files.csv.dialect import is_number
 from loader.files.csv.options import CsvOptions
@@ -17,6 +18,7 @@ from loader.files.reader import INDEX_COLUMN, Reader
 from loader.kinds.series.checks import Place, check_reals
 
 CSV_SUFFIXES = frozenset([".csv", ".tsv"])
+_ID_NAME = re.compile(r"(?i)(.*[ _]|edge|link)?(id|idx|index)|unnamed: 0")
 _TEXT_ADVICE = "; correct it, or remove the column"
 
 
@@ -47,22 +49,40 @@ def cell_place(reader: Reader, names: Sequence[str]) -> Place:
     return lambda index: f"{reader.place(index[0])}: column {names[index[1]]!r}"
 
 
-def stack(reader: Reader, table: pa.Table, first_row: int, gaps: bool, advice: str = "") -> np.ndarray:
-    """Rows of a reader as (rows, columns, ...). With `gaps` a null is NaN, and without it an error."""
-    try:
-        columns = [numbers(c, name, gaps) for name, c in zip(table.column_names, table.columns, strict=True)]
-    except RowError as error:
-        raise DataError(f"{reader.place(first_row + error.row)}: {error}{advice}") from None
+def stack(
+    reader: Reader, table: pa.Table, first_row: int, missing: float | None, advice: str = ""
+) -> np.ndarray:
+    """Rows of a reader as (rows, columns, ...). A null is NaN if `missing` is given, and else an error."""
+    gaps = missing is not None
+    columns, rounded = [], []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        # Each is judged alone, since beside a column of floats it would be rounded unseen.
+        if pa.types.is_integer(column.type):
+            values = numbers(column.drop_null() if column.null_count else column, name)
+            if inexact(values).any():
+                if inexact(values[values != missing]).any():
+                    rounded.append(name)
+                column = column.cast(pa.float64(), safe=False)
+        try:
+            columns.append(numbers(column, name, gaps))
+        except RowError as error:
+            cause = str(error) if gaps else f"{error}{advice}"
+            raise DataError(f"{reader.place(first_row + error.row)}: {cause}") from None
+    if rounded:
+        warn(
+            f"{reader.name}: float32 rounds some integers in {listing(map(repr, rounded))}. "
+            "Give floats if that is acceptable."
+        )
     return np.stack(columns).swapaxes(0, 1)
 
 
 def read_matrix(
-    reader: Reader, names: Sequence[str], gaps: bool = False, advice: str = _TEXT_ADVICE
+    reader: Reader, names: Sequence[str], missing: float | None = None, advice: str = _TEXT_ADVICE
 ) -> np.ndarray:
     """Columns of numbers as (rows, columns). `advice` ends the error for a column of text."""
     for name in names:
         _scalar_type(reader, numeric_field(reader, name, "its cells", advice).name)
-    return stack(reader, whole(reader, names), 0, gaps) if names else np.zeros((sum(reader.segments), 0))
+    return stack(reader, whole(reader, names), 0, missing) if names else np.zeros((sum(reader.segments), 0))
 
 
 def read_floats(reader: Reader, names: Sequence[str]) -> np.ndarray:
@@ -77,7 +97,13 @@ def read_attributes(reader: Reader, names: Sequence[str]) -> np.ndarray:
     others = [name for name in names if not _is_meant_for_numbers(reader, name)]
     if others:
         warn(f"{reader.name}: attributes must be numbers. Left out: {listing(map(repr, others))}.")
-    return read_floats(reader, [name for name in names if name not in others])
+    kept = [name for name in names if name not in others]
+    if ids := list(filter(_ID_NAME.fullmatch, kept)):
+        warn(
+            f"{reader.name}: these columns look like ids, but are taken for attributes: "
+            f"{listing(map(repr, ids))}. Remove them, or rename them if they are meant."
+        )
+    return read_floats(reader, kept)
 
 
 def read_cells(reader: Reader, name: str) -> list[Any]:

@@ -1,85 +1,113 @@
-"""Sources whose first axis is time, and whose graph comes from `graph=`: wide tables and arrays."""
+"""Sources whose first axis is time, and whose graph, if any, comes from `graph=`: wide tables and arrays."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from loader.columns.catalog import Catalog, distinct
+from loader.columns.derived import Derived
+from loader.columns.formulas import Formula, with_inputs
 from loader.columns.values import fixed_shape, is_list, numeric_field
-from loader.errors import DataError
+from loader.errors import DataError, listing
 from loader.files.csv.dialect import is_number
 from loader.files.csv.options import CsvOptions
 from loader.files.cursor import tables
-from loader.files.file import File, format_suffix
-from loader.files.finding import Entry, find, labelled
+from loader.files.file import File
+from loader.files.finding import Entry
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file, with_csv
 from loader.files.memory import from_object
 from loader.files.reader import IN_MEMORY, Reader
 from loader.kinds.series.graph import Graph, checked
 from loader.kinds.series.network import Network
 from loader.kinds.series.readings import BLOCK_VALUES, GAP_ADVICE, Readings, by_time, check_time_first
+from loader.kinds.series.roles import find_roles, warn_of_times
 from loader.kinds.series.tabular import CSV_SUFFIXES, is_table, open_guessing_header, stack
-from loader.kinds.series.times import time_columns, time_features
+from loader.kinds.series.times import read_times
 
-_FORMATS = {suffix: opener for suffix, opener in {**NESTED, **FLAT}.items() if suffix not in PICKLE_SUFFIXES}
+FORMATS = {suffix: opener for suffix, opener in {**NESTED, **FLAT}.items() if suffix not in PICKLE_SUFFIXES}
 _ARRAY = "data"
 _GAPS = ("", "na", "n/a", "#n/a", "null")
 _OWN_GRAPH = (
-    "graph= and csv= are for wide tables and arrays; dicts, JSON and CSV folders hold their own edges"
+    "graph=, csv=, columns=, time= and define= are for wide tables; leave them out for dicts, JSON and "
+    "CSV folders, which hold their own edges"
 )
+_CUT_WINDOWS = 'Windows that are already cut open as loader.Table(source, columns=["x"], label="y").'
 
 
-def is_wide(source: Any) -> bool:
-    """Whether a source is certainly a wide table or array. A CSV file or a folder may be a graph's folder."""
-    return is_table(source) or all(
-        isinstance(path, str)
-        and not os.path.isdir(path)
-        and format_suffix(re.sub(r"(?i)(\.h5|\.hdf5?|\.root):.+", r"\1", path))
-        in _FORMATS.keys() - CSV_SUFFIXES
-        for path, _ in labelled(source)
-    )
+class Options(NamedTuple):
+    """The keywords of `GraphSeries` that say how to read a source, checked."""
+
+    graph: Any
+    csv: Mapping[str, Any] | None
+    columns: list[str] | None
+    time: list[str] | None
+    define: dict[str, Formula]
+    missing: float | None
+
+    @property
+    def name_columns(self) -> bool:
+        return bool(self.columns or self.time or self.define)
 
 
-def read_wide(source: Any, graph: Any, csv: Mapping[str, Any] | None, gaps: bool) -> list[Graph]:
+def holds_dicts(source: Any) -> bool:
+    items = source if isinstance(source, list | tuple) else [source]
+    return any(isinstance(item, Mapping) for item in items)
+
+
+def read_wide(source: Any, entries: list[Entry], options: Options) -> list[Graph]:
     """A graph for each file or table. The values are read later, straight into the store."""
-    entries = find(source, {*_FORMATS, ".ini"})  # Only a graph's CSV folder has an .ini file.
-    if any(isinstance(entry.data, File) and entry.data.suffix in (".json", ".ini") for entry in entries):
-        raise ValueError(_OWN_GRAPH)
-    network = Network(graph)
-    graphs: list[Graph] = []
-    for entry in entries:
-        file = entry.data.name if isinstance(entry.data, File) else None
-        if file and network.file and os.path.realpath(file) == os.path.realpath(network.file):
-            continue
-        origin, times = file or IN_MEMORY, None
-        if file or is_table(entry.data):
-            reader = _open(entry, csv)
-            readings = _readings(reader, gaps, graphs[0].readings.names if graphs else None)
-            times = time_features(reader)
-        elif isinstance(entry.data, Mapping) or (
-            isinstance(entry.data, list | tuple) and any(isinstance(item, Mapping) for item in entry.data)
-        ):
+    for data, _, _ in entries:
+        if data.suffix in (".json", ".ini") if isinstance(data, File) else holds_dicts(data):
             raise ValueError(_OWN_GRAPH)
-        else:
-            readings = by_time(entry.data, f"{origin}: source", gaps)
-        fields = {"observations": readings, "time_attrs": times, "label": entry.label}
-        graphs.append(checked(fields | network.fields(readings, origin), origin, file))
-    if not graphs:
+    network = Network([] if options.graph is None else options.graph)
+    if not isinstance(entries[0].data, File) and not is_table(source):
+        if options.name_columns:
+            raise ValueError(
+                "an array has no named columns: pass a data frame, or columns=None, time=None and define=None"
+            )
+        readings = by_time(source, f"{IN_MEMORY}: source", options.missing is not None)
+        return [checked({"observations": readings} | network.fields(readings, IN_MEMORY), IN_MEMORY)]
+    entries = [entry for entry in entries if not network.is_in(entry.data)]
+    if not entries:
         raise DataError(f"{source}: found no series beside the graph's own file")
+    readers = [_open(entry, options) for entry in entries]
+    if options.define:
+        catalog = Catalog(distinct(readers))
+        readers = [Derived(reader, options.define, catalog) for reader in readers]
+    graphs: list[Graph] = []
+    for entry, reader in zip(entries, readers, strict=True):
+        roles = find_roles(reader, options.columns, options.time)
+        readings = _readings(reader, roles.nodes, options, graphs[0].readings.names if graphs else None)
+        attributes, time = read_times(reader, roles)
+        if readings.names and options.columns is None:
+            warn_of_times(reader, readings.names, timed=time != [])
+        fields = {
+            "observations": readings._replace(time=time),
+            "time_attrs": attributes,
+            "label": entry.label,
+        }
+        file = reader.name if reader.file else None
+        graphs.append(checked(fields | network.fields(readings, reader.name), reader.name, file))
     return graphs
 
 
-def _open(entry: Entry, csv: Mapping[str, Any] | None) -> Reader:
+def _open(entry: Entry, options: Options) -> Reader:
     file = entry.data
     if not isinstance(file, File):
         return from_object(file)
-    options = CsvOptions.of({} if csv is None else csv)
-    if file.suffix not in CSV_SUFFIXES or options.header is not None:
-        return open_file(file, entry.member, with_csv(_FORMATS, csv), [_ARRAY])
-    return open_guessing_header(file, partial(_is_header, file), options)[0]
+    csv = CsvOptions.of({} if options.csv is None else options.csv)
+    if file.suffix in CSV_SUFFIXES and csv.header is None:
+        return open_guessing_header(file, partial(_is_header, file), csv)[0]
+    named = with_inputs(options.define, options.columns or [_ARRAY])
+    try:
+        return open_file(file, entry.member, with_csv(FORMATS, options.csv), named)
+    except DataError as error:
+        if "columns=" not in str(error):  # The arrays differ in length, as windows and their offsets do.
+            raise
+        raise DataError(f"{error} {_CUT_WINDOWS}") from None
 
 
 def _is_header(file: File, cells: list[str]) -> bool:
@@ -99,38 +127,41 @@ def _is_header(file: File, cells: list[str]) -> bool:
     )
 
 
-def _readings(reader: Reader, gaps: bool, order: list[str] | None) -> Readings:
+def _readings(reader: Reader, names: list[str], options: Options, order: list[str] | None) -> Readings:
     """A table's series, still unread. If its nodes are those in `order`, they are put in that order."""
-    others = reader.incidental | reader.unlisted | set(time_columns(reader))
-    names = [name for name in reader.schema.names if name not in others]
     arrays = [name for name in names if is_list(reader.field(name).type)]
     steps = sum(reader.segments)
     if arrays:
-        names = [reader.field(_ARRAY).name] if len(arrays) > 1 and reader.has(_ARRAY) else arrays
+        if options.columns is None:
+            names = [reader.field(_ARRAY).name] if len(arrays) > 1 and reader.has(_ARRAY) else arrays
         each = fixed_shape(reader.field(names[0]).type)
-        if len(names) > 1 or each is None:
+        if len(names) > 1 or each is None or len(each) > 2:
+            advice = "Name that array, or the nodes, with columns=." * (len(names) > 1)
             raise DataError(
-                f"{reader.name}: expected a column for each node, or one array (times, nodes, dimensions), "
-                f"which is called {_ARRAY} if there are more; found {', '.join(names)}"
+                f"{reader.name}: expected a column for each node, or one array (times, nodes, dimensions); "
+                f"found {listing(names)}. {_CUT_WINDOWS if each and len(each) > 2 else advice}".rstrip()
             )
     else:
         names, each = order if order and sorted(order) == sorted(names) else names, (len(names),)
     check_time_first((steps, *each), f"{reader.name}: the series")
     for name in names:
-        numeric_field(reader, name, "a node's readings")
+        advice = f"; name the nodes with columns=, or if it is the time, pass time={name!r}"
+        numeric_field(reader, name, "a node's readings", "" if options.columns or arrays else advice)
     shape = (steps, each[0], each[1] if len(each) > 1 else 1)
 
     def place(at: tuple[int, ...]) -> str:
         column = f"{names[0]}{list(at[1 : 1 + len(each)])}" if arrays else f"column {names[at[1]]!r}"
         return f"{reader.place(at[0])}: {column}"
 
-    return Readings(shape, _blocks(reader, names, shape, gaps), place, None if arrays else names)
+    return Readings(shape, _blocks(reader, names, shape, options.missing), place, None if arrays else names)
 
 
-def _blocks(reader: Reader, names: list[str], shape: tuple[int, ...], gaps: bool) -> Iterator[np.ndarray]:
+def _blocks(
+    reader: Reader, names: list[str], shape: tuple[int, ...], missing: float | None
+) -> Iterator[np.ndarray]:
     """The series in blocks of steps. Each costs a call per column, so there are at most a few dozen."""
     step = max(BLOCK_VALUES // (shape[1] * shape[2]), shape[0] // 32, 1)
     done = 0
     for table in tables(reader, names, step):
-        yield stack(reader, table, done, gaps, "" if gaps else GAP_ADVICE).reshape(len(table), *shape[1:])
+        yield stack(reader, table, done, missing, GAP_ADVICE).reshape(len(table), *shape[1:])
         done += len(table)
