@@ -83,6 +83,7 @@ def test_a_hub_too_large_to_pad_points_to_the_packed_layout(tmp_path):
     with pytest.raises(loader.DataError, match=r'record 7: variable 7 has 3,001 factors.* 300,.*"packed"'):
         all_batches(graph, batch_size=300)
     assert all_batches(graph, batch_size=300, layout="packed")[0].members.shape == (3000 + 300 * 300,)
+    assert len(all_batches(graph.head(8), batch_size=1)) == 8
 
 
 def test_a_domain_too_large_to_pad_points_to_the_packed_layout(tmp_path):

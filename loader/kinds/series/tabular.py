@@ -55,7 +55,8 @@ def stack(
     """Rows of a reader as (rows, columns, ...). A null is NaN if `missing` is given, and else an error."""
     gaps = missing is not None
     columns, rounded = [], []
-    for name, column in zip(table.column_names, table.columns, strict=True):
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks  # `numbers` is quicker on an array.
         # Each is judged alone, since beside a column of floats it would be rounded unseen.
         if pa.types.is_integer(column.type):
             values = numbers(column.drop_null() if column.null_count else column, name)
