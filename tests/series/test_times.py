@@ -53,6 +53,13 @@ def test_a_node_that_looks_like_a_time_stays_with_a_warning(tmp_path, name, colu
         assert GraphSeries(source, columns=[name, "sales"]).node_names == [name, "sales"]
 
 
+def test_the_warning_shows_the_cell_that_is_no_date():
+    cells = HOURS.strftime("%Y-%m-%d %H:%M").tolist()
+    cells[7] = "2024-03-04 25:00"
+    with pytest.warns(UserWarning, match="'date' has '2024-03-04 25:00'"):
+        GraphSeries(pd.DataFrame({"date": cells, "sales": SALES}))
+
+
 def test_readings_that_only_resemble_times_get_no_warning():
     GraphSeries(pd.DataFrame({"travel_time": SALES, "T": SALES, "meter": np.cumsum(SALES)}))
     GraphSeries(pd.DataFrame({"date": HOURS, "ramp": np.arange(12), "sales": SALES}))

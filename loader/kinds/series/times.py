@@ -79,6 +79,14 @@ def _from_iso(text: pa.Array) -> pa.Array:
     return text
 
 
+def _first_unread(text: pa.Array) -> str | None:
+    """The first cell that is no date, found by halving."""
+    while len(text) > 1:
+        half = len(text) // 2
+        text = text[half:] if is_date(_from_iso(text[:half]).type) else text[:half]
+    return text.to_pylist()[0]
+
+
 def _shares_of_day_and_week(stamps: pa.Array) -> np.ndarray | None:
     """How much of the day, and of the week from Monday, has passed in local time."""
     if stamps.null_count:
@@ -90,7 +98,7 @@ def _shares_of_day_and_week(stamps: pa.Array) -> np.ndarray | None:
 
 
 def _warn_undated(times: pa.Array, reader: Reader, roles: Roles) -> None:
-    held = f"has {times[0].as_py()!r:.40}" if is_text(times.type) else f"holds {times.type}"
+    held = f"has {_first_unread(times)!r:.40}" if is_text(times.type) else f"holds {times.type}"
     where, cure = "the index", "Store it as dates"
     if roles.time:
         name = roles.time[0]

@@ -145,7 +145,7 @@ def _readings(reader: Reader, names: list[str], options: Options, order: list[st
         names, each = order if order and sorted(order) == sorted(names) else names, (len(names),)
     check_time_first((steps, *each), f"{reader.name}: the series")
     for name in names:
-        advice = f"; name the nodes with columns=, or if it is the time, pass time={name!r}"
+        advice = f"; correct it, name the nodes with columns=, or if it is the time, pass time={name!r}"
         numeric_field(reader, name, "a node's readings", "" if options.columns or arrays else advice)
     shape = (steps, each[0], each[1] if len(each) > 1 else 1)
 
