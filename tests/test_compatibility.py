@@ -29,6 +29,21 @@ LOADERS = {
 }  # fmt: skip
 
 
+def budgeted(**sizes):
+    particles = loader.Particles(loader.sample_jets().locate(0)[0], max_particles=60).head(60, per_class=True)
+    return loader.BatchLoader(particles, chunk_size=50, seed=4, **sizes)
+
+
+def test_states_under_a_budget_of_version_3():
+    """The second was saved after the first had gone on with another budget, on two ranks."""
+    for saved in json.loads((FIXTURES / "states_v3.json").read_text()):
+        same, other = budgeted(**saved["options"]), budgeted(batch_size=200)
+        for batches in (same, other):
+            batches.load_state_dict(saved["state"])
+        assert [ids_of(same), ids_of(same)] == [saved["rest"], saved["next"]]
+        assert sorted(*ids_of(other)) == saved["left"]
+
+
 def test_saved_trees_of_version_1():
     first, second = loader.Trees(FIXTURES / "trees_v1")
     assert {name: np.asarray(value).tolist() for name, value in first.items()} == {
