@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from loader.columns import values
-from loader.errors import DataError
+from loader.errors import DataError, listing, warn
 from loader.files.reader import Reader
 
 
@@ -16,13 +16,14 @@ class Catalog:
     def __init__(self, forms: Sequence[Reader]) -> None:
         self._forms = forms
         self._types: dict[str, pa.DataType] = {}
+        self._warned: set[str] = set()
 
     def type_of(self, name: str) -> pa.DataType:
         if name not in self._types:
             types = [reader.field(name).type for reader in self._forms]
-            kind = values.common_type(types)
+            kind = _common_type(types)
             if kind is None:
-                other = next(i for i in range(len(types)) if values.common_type(types[: i + 1]) is None)
+                other = next(i for i in range(len(types)) if _common_type(types[: i + 1]) is None)
                 raise DataError(
                     f"{self._forms[other].name}: files disagree on the type of {name!r}: "
                     f"{types[other]} here, {types[0]} in {self._forms[0].name}"
@@ -30,15 +31,38 @@ class Catalog:
             self._types[name] = kind
         return self._types[name]
 
-    def promoted(self, name: str, stored: pa.DataType) -> pa.DataType:
-        """The type in which formulas get a column that one file has as `stored`: the dataset's, if any."""
+    def promoted(self, name: str, stored: pa.DataType, replaced: bool = False) -> pa.DataType:
+        """The type in which formulas get a column that one file has as `stored`: the dataset's, if any.
+
+        A column that is `replaced` by the formula keeps its file's time zone, for the formula to settle.
+        """
         with suppress(DataError):
+            if _is_time(stored) and (kind := self._in_several_zones(name, stored, replaced)):
+                return kind
             kind = self.type_of(name)
             items, theirs = values.item_type(stored), values.item_type(kind)
             differs = items != theirs and (values.is_numeric(theirs) or pa.types.is_temporal(theirs))
             if differs and values.fixed_shape(kind) == values.fixed_shape(stored):
                 return kind
         return stored
+
+    def _in_several_zones(self, name: str, stored: pa.DataType, replaced: bool) -> pa.DataType | None:
+        """`promoted` for times whose zone differs between the files, and `None` for others."""
+        types = [reader.field(name).type for reader in self._forms]
+        zones = dict.fromkeys(map(_zone, filter(_is_time, types)))
+        if len(zones) < 2:
+            return None
+        unit = _finest_unit(types)
+        if not replaced and name not in self._warned:
+            self._warned.add(name)
+            field = f"pc.field({name!r})"
+            warn(
+                f"The files have {name!r} in different time zones ({listing(zone or 'none' for zone in zones)}), "
+                f"so formulas get it in UTC. Choose a zone with define={{{name!r}: {field}.cast(pa.timestamp("
+                f"{unit!r}, {next(filter(None, zones))!r}))}}, or each file's own clock with "
+                f"define={{{name!r}: pc.local_timestamp({field})}}."
+            )
+        return pa.timestamp(unit, _zone(stored) if replaced else "UTC")
 
     def has_scalar(self, name: str) -> bool:
         """Whether a column has just this name, and one value an example in every file."""
@@ -62,6 +86,32 @@ class Catalog:
                 if not pa.types.is_nested(values.plain(kind := self.type_of(name))):
                     found[name] = kind
         return found
+
+
+def _common_type(types: Sequence[pa.DataType]) -> pa.DataType | None:
+    """Beyond pyarrow's rules, booleans fit numbers, dates fit times, and times in several zones fit UTC."""
+    if (kind := values.common_type(types)) is not None:
+        return kind
+    if all(map(_is_time, types)):
+        zoned = {_zone(kind) is not None for kind in types}
+        return (
+            pa.timestamp(_finest_unit(types), "UTC" if True in zoned else None) if len(zoned) == 1 else None
+        )
+    return values.common_type(pa.uint8() if kind == pa.bool_() else kind for kind in types)
+
+
+def _is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(values.plain(kind)) or pa.types.is_date(values.plain(kind)))
+
+
+def _zone(kind: pa.DataType) -> str | None:
+    return getattr(values.plain(kind), "tz", None)
+
+
+def _finest_unit(types: Sequence[pa.DataType]) -> str:
+    return max(
+        (getattr(values.plain(kind), "unit", "s") for kind in types), key=["s", "ms", "us", "ns"].index
+    )
 
 
 def distinct(readers: Sequence[Reader]) -> list[Reader]:

@@ -128,7 +128,9 @@ class Derived(Reader):
         if formula:
             return self._type(formula, callers)
         stored = self._inner.field(name).type
-        return stored if self._catalog is None else self._catalog.promoted(name, stored)
+        if self._catalog is None:
+            return stored
+        return self._catalog.promoted(name, stored, replaced=name.casefold() == callers[-1].casefold())
 
     def _below(self, names: Sequence[str], caller: str | None = None) -> list[str]:
         """The inner reader's columns that these need."""

@@ -3,7 +3,7 @@
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns import values
-from loader.errors import DataError, require
+from loader.errors import DataError, require, warn
 from loader.files.memory import as_column, to_arrow
 
 TypeOf = Callable[[str], pa.DataType]
@@ -21,6 +21,7 @@ TypeOf = Callable[[str], pa.DataType]
 _UNBOUND = re.compile(
     r"No match for (?:FieldRef\.Nested\()?FieldRef\.Name\((.*?)\)(?: in | FieldRef)", re.DOTALL
 )
+_ENTRY = re.compile(r"^(\w+): '(.*)'$", re.MULTILINE)
 
 
 class Formula(ABC):
@@ -82,7 +83,7 @@ class _Expression(Formula):
             return pa.float64()
 
         with suppress(DataError):
-            named_by(self._expression, any_type)
+            _columns_of(self._expression, any_type)
         return asked
 
     def inputs(self, type_of: TypeOf) -> list[str]:
@@ -157,12 +158,52 @@ def _parsed(name: str, formula: Any) -> Formula:
 
 
 def named_by(expression: pc.Expression, type_of: TypeOf) -> list[str]:
-    """The columns of an expression. pyarrow has no way to ask for them, but names the first that it lacks."""
+    """The columns of an expression. Warns if it divides integers, which pyarrow does as C does."""
+    types = _columns_of(expression, type_of)
+    for division in _divisions(expression):
+        if pa.types.is_integer(_result_type(division, types)):
+            warn(
+                f"{division} divides integers, which drops the fraction: 3 / 4 is 0. Cast one side, as in "
+                "pc.field('a').cast('float64') / pc.field('b'). For whole numbers, put pc.trunc around that."
+            )
+    return list(types)
+
+
+def _divisions(expression: pc.Expression) -> Iterator[pc.Expression]:
+    """pyarrow shows an expression's parts only in its pickle: an Arrow file with them as its metadata.
+
+    That has a "call" entry, the arguments' entries and an "end" entry for each function.
+    """
+    if "divide" not in str(expression):
+        return
+    with suppress(pa.ArrowException):  # Not every expression can be pickled.
+        unpickle, (stored,) = expression.__reduce__()
+        literals = pa.ipc.open_file(stored).read_all()
+        entries = _ENTRY.findall(literals.schema.to_string(truncate_metadata=False))
+        starts = []
+        for index, (key, value) in enumerate(entries):
+            if key == "call":
+                starts.append(index)
+            elif key == "end":
+                part = pa.KeyValueMetadata(entries[starts.pop() : index + 1])
+                if value in ("divide", "divide_checked"):
+                    sink = pa.BufferOutputStream()
+                    with pa.ipc.new_file(sink, literals.schema.with_metadata(part)) as file:
+                        file.write(literals)
+                    yield unpickle(sink.getvalue())
+
+
+def _result_type(expression: pc.Expression, types: Mapping[str, pa.DataType]) -> pa.DataType:
+    return evaluated(pa.table([pa.nulls(0, kind) for kind in types.values()], list(types)), expression).type
+
+
+def _columns_of(expression: pc.Expression, type_of: TypeOf) -> dict[str, pa.DataType]:
+    """Its columns and their types. pyarrow has no way to ask for them, but names the first that it lacks."""
     types: dict[str, pa.DataType] = {}
     while True:
         try:
-            evaluated(pa.table([pa.nulls(0, kind) for kind in types.values()], list(types)), expression)
-            return list(types)
+            _result_type(expression, types)
+            return types
         except pa.ArrowException as error:
             lacking = _UNBOUND.search(str(error))
             if not lacking or lacking[1] in types:

@@ -261,6 +261,8 @@ def as_int64(values: np.ndarray, what: str, offsets: np.ndarray | None = None) -
 
 def as_kept(column: pa.ChunkedArray, name: str, kind: pa.DataType) -> np.ndarray:
     """A kept column in `kind`, the type that it has in all files together."""
+    if pa.types.is_temporal(kind):
+        column = unwrapped(column).cast(kind)
     if not is_numeric(kind) or is_decimal(item_type(kind)):
         return unwrapped(column).to_numpy(zero_copy_only=False)
     found = numbers(column, name, nulls_as_nan=not is_whole(kind))

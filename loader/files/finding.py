@@ -12,10 +12,11 @@ import numpy as np
 
 from loader.errors import DataError, listing, warn
 from loader.files.file import File, blamed_on, format_suffix, is_url
+from loader.files.manifests import current_files
 from loader.files.remote import remote, url_of, with_retries
 
 # file.root:tree or file.h5:key, and an optional "?". Grid tools number their copies: x.root.1.
-_WITH_MEMBER = re.compile(r"(.+\.(?:root|h5|hdf5|hdf)(?:\.?[\d*]+|\.\*)?):(.+?)(\??)", re.IGNORECASE)
+_WITH_MEMBER = re.compile(r"(.+\.(?:root|h5|hdf5|hdf|nc)(?:\.?[\d*]+|\.\*)?):(.+?)(\??)", re.IGNORECASE)
 _MARKER_FILE = re.compile(r"_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+|\..*\.crc")
 _SPARK_PART = re.compile(r"part-\d{5}[^/\\]*\.csv$")
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -116,10 +117,10 @@ def _expanded(items: list[tuple[Any, Any]], suffixes: Collection[str]) -> list[F
         if not isinstance(item, str):
             entries.append(Found(item))
             continue
-        match = _WITH_MEMBER.fullmatch(item)
-        pattern, member, optional = match.groups() if match and not os.path.exists(item) else (item, None, "")
+        pattern, member, optional = _parts(item)
         label, columns = (None, given) if isinstance(given, dict) else (given, {})
-        for path in _remote_paths(pattern, suffixes) if is_url(pattern) else _local_paths(pattern, suffixes):
+        paths = _remote_paths(pattern, suffixes) if is_url(pattern) else _local_paths(pattern, suffixes)
+        for path in current_files(paths, pattern):
             file = File(path)
             if labels.setdefault((os.path.realpath(path), member), given) != given:
                 what = "constants" if columns else "labels"
@@ -133,6 +134,17 @@ def _expanded(items: list[tuple[Any, Any]], suffixes: Collection[str]) -> list[F
             f"one copy in training and another in validation. Name each file once: {listing(repeats)}"
         )
     return entries
+
+
+def _parts(item: str) -> tuple[Any, ...]:
+    """The path or pattern, the tree or key after its colon, and any question mark after that."""
+    if os.path.exists(item):
+        return item, None, ""
+    match = _WITH_MEMBER.fullmatch(item)
+    if not match and (other := re.fullmatch(r"(.+):(.+?)(\??)", item)) and os.path.isfile(other[1]):
+        with blamed_on(other[1]), open(other[1], "rb") as stored:  # Its suffix does not tell the format.
+            match = other if stored.read(4) in (b"root", b"\x89HDF") else None
+    return match.groups() if match else (item, None, "")
 
 
 def partitions(paths: Sequence[str]) -> list[dict[str, Any]]:

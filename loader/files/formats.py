@@ -1,5 +1,6 @@
 """Which reader opens which file."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -87,4 +88,6 @@ def _suffix_for(file: File, formats: Formats) -> str:
         head = handle.read(_HEAD_BYTES)
     has_options = formats.get(".csv") is not CsvReader
     text = ".csv" if has_options or is_table(head) else ""
+    if text not in formats and head.removeprefix(BOM_UTF8).lstrip().startswith(b"("):
+        text = ".mrg"
     return next((known for magic, known in _MAGIC.items() if head.startswith(magic)), text)

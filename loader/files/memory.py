@@ -18,10 +18,11 @@ from loader.files.records import NestedColumns
 UNNAMED = "features"
 
 
-def to_arrow(values: np.ndarray) -> pa.Array:
-    """An array of any rank as one column; further axes become lists of fixed size."""
+def to_arrow(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
+    """An array of any rank as one column; further axes become lists of fixed size. `missing` marks nulls."""
     flat = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1)
-    column = _viewed(flat) if flat.dtype.kind in "iuf" else pa.array(flat)
+    mask = None if missing is None else missing.reshape(-1)
+    column = _viewed(flat) if flat.dtype.kind in "iuf" and mask is None else pa.array(flat, mask=mask)
     if flat.dtype.kind == "S":
         column = column.cast(pa.string())
     for axis in range(values.ndim - 1, 0, -1):
@@ -131,7 +132,13 @@ def _from_pandas(frame: Any) -> MemoryReader:
     try:
         return from_table(pa.Table.from_pandas(frame, nthreads=1))
     except (pa.ArrowException, TypeError, OverflowError):
-        return MemoryReader({name: _tried(pa.Array.from_pandas, column) for name, column in frame.items()})
+        return MemoryReader({name: _tried(_from_series, column) for name, column in frame.items()})
+
+
+def _from_series(column: Any) -> pa.Array:
+    if hasattr(column, "sparse"):
+        raise TypeError("it is sparse; make it dense with .sparse.to_dense(), or pass frame.sparse.to_coo()")
+    return pa.Array.from_pandas(column)
 
 
 def pandas_index(schema: pa.Schema) -> frozenset[str]:

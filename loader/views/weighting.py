@@ -1,7 +1,7 @@
 """Factors for a view's weights, which even out its classes or flatten its histograms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Sized
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +12,8 @@ from loader.order.selection import Selection
 from loader.views import per_example, splitting
 
 _MOST_CELLS = 2**27
+# The rules that ask for any number of bins if there is one outlier.
+_UNBOUNDED_RULES = ("fd", "auto") if np.lib.NumpyVersion(np.__version__) < "2.3.0" else ("fd",)
 
 
 def balancing(classes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -24,13 +26,17 @@ def balancing(classes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def flattening(selection: Selection, names: Sequence[str], bins: Sequence[Any]) -> np.ndarray:
     """Factors that flatten the joint histogram of these columns in each class. Outside it they are 0."""
-    edges = [_edges(selection, name, each) for name, each in zip(names, bins, strict=True)]
+    bins = [_number_or_edges(selection, name, each) for name, each in zip(names, bins, strict=True)]
     cells, weights = per_example.targets(selection, weights=True)
     cells = np.zeros(len(selection), np.int32) if cells is None else cells
     classes = int(cells.max()) + 1
-    count = classes * math.prod(len(each) - 1 for each in edges)
+    count = classes * math.prod(each if isinstance(each, int) else len(each) - 1 for each in bins)
     if count > _MOST_CELLS:
-        raise ValueError(f"the classes have {count:,} bins together, past the limit of {_MOST_CELLS:,}")
+        raise ValueError(
+            f"the classes have {count:,} bins together, past the limit of {_MOST_CELLS:,}. "
+            "Give a smaller number in bins=, or the edges."
+        )
+    edges = [_edges(selection, name, each) for name, each in zip(names, bins, strict=True)]
     outside = 0
     for stretch, values in per_example.columns(selection, names, finite=True):
         cells[stretch] = _cells_of(cells[stretch], values, edges, count)
@@ -68,13 +74,26 @@ def _levelling(totals: np.ndarray) -> np.ndarray:
     return np.divide(level, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
+def _number_or_edges(selection: Selection, name: str, bins: Any) -> Any:
+    """One column's `bins`, checked, and with one of numpy's rules turned into its number of bins."""
+    if isinstance(bins, str):
+        values = np.concatenate(list(_parts(selection, name)))
+        if bins in _UNBOUNDED_RULES:  # The Freedman-Diaconis rule, as numpy has it.
+            width = 2 * np.subtract(*np.percentile(values, [75, 25])) * len(values) ** (-1 / 3)
+            if width and (count := np.ptp(values) / width) > _MOST_CELLS:
+                return math.ceil(min(count, 2**63))
+        return len(np.histogram_bin_edges(values, bins)) - 1
+    if isinstance(bins, Integral) and int(bins) > 0:
+        return int(bins)
+    if isinstance(bins, Sized) and getattr(bins, "ndim", 1) == 1 and len(bins) > 1:
+        return bins
+    raise ValueError(f"bins must be a number from 1 up, or at least two edges, not {bins!r}")
+
+
 def _edges(selection: Selection, name: str, bins: Any) -> np.ndarray:
-    parts = (values for _, (values,) in per_example.columns(selection, [name], finite=True))
-    if isinstance(bins, Integral):
-        values = np.array([(part.min(), part.max()) for part in parts])
-    else:  # One of numpy's rules, by name, needs all values. Edges need none.
-        values = np.concatenate(list(parts)) if isinstance(bins, str) else np.zeros(0)
-    edges = np.histogram_bin_edges(values, bins)
-    if len(edges) < 2:
-        raise ValueError(f"bins must be a number or at least two edges, not {bins!r}")
-    return edges
+    ends = [(part.min(), part.max()) for part in _parts(selection, name)] if isinstance(bins, int) else []
+    return np.histogram_bin_edges(np.array(ends), bins)
+
+
+def _parts(selection: Selection, name: str) -> Iterator[np.ndarray]:
+    return (values for _, (values,) in per_example.columns(selection, [name], finite=True))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.errors import require
+from loader.files.hdf5 import packing
 from loader.files.memory import to_arrow
 
 
@@ -84,9 +85,9 @@ def plain_columns(path: str, dataset: Any) -> list[Column]:
     if not getattr(dataset, "shape", None):
         return []
     try:
-        fields = dataset.dtype.names
+        fields, decode = dataset.dtype.names, packing.decoder(dataset)
     except TypeError as error:
         return [Column(group, path, name, f"cannot be read: {error}")]
     if not fields:
-        return [Column(group, path, name, Place(path))]
+        return [Column(group, path, name, Place(path, decode=decode or _plain))]
     return [Column(group, f"{path}/{field}", field, Place(path, field)) for field in fields]

@@ -1,7 +1,9 @@
 """The columns of a data frame in pandas' table and fixed formats, and how their values are encoded."""
 
+import codecs
 import datetime
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +17,8 @@ from loader.files.hdf5.columns import Column, Place
 from loader.files.memory import no_column, to_arrow
 
 Decode = Callable[[np.ndarray], pa.Array]
+# The names of a frame's columns in their order, and where each lies or why it cannot be read.
+_Layout = tuple[list[str], dict[str, Place | str]]
 
 _ADVICE = "save the frame as Parquet"
 _TIME = re.compile(r"(datetime|timedelta)64(?:\[(\w+))?")
@@ -22,8 +26,10 @@ _UTC = ("pytz._UTC", "dateutil.tz.tz.tzutc")
 
 
 def columns(path: str, frame: Any, origin: str) -> list[Column]:
-    places = _table(path, frame, origin) if "table" in frame else _fixed(path, frame)
-    return [Column(path, name, name, place) for name, place in places.items()]
+    names, places = _table(path, frame, origin) if "table" in frame else _fixed(path, frame, origin)
+    repeated = "is the name of several columns; rename them before saving the frame"
+    counts = Counter(names)
+    return [Column(path, name, name, places[name] if counts[name] == 1 else repeated) for name in counts]
 
 
 def time_index(frame: Any) -> tuple[pa.Array | None, bool]:
@@ -46,7 +52,7 @@ def is_placeholder(dataset: Any) -> bool:
     return dataset.size == 1 and "shape" in dataset.attrs and "value_type" in dataset.attrs
 
 
-def _table(path: str, frame: Any, origin: str) -> dict[str, Place | str]:
+def _table(path: str, frame: Any, origin: str) -> _Layout:
     def unpickled(node: Any, attribute: str) -> Any:
         return pickles.load_bytes(bytes(node.attrs[attribute]), origin)
 
@@ -62,10 +68,16 @@ def _table(path: str, frame: Any, origin: str) -> dict[str, Place | str]:
         for position, name in enumerate(unpickled(table, f"{field}_kind")):
             within = position if table.dtype[field].shape else None
             places[str(name)] = _place(f"{path}/table", field, within, decode)
-    return {str(name): places[str(name)] for name in unpickled(frame, "non_index_axes")[0][1]}
+    return [str(name) for name in unpickled(frame, "non_index_axes")[0][1]], places
 
 
-def _fixed(path: str, frame: Any) -> dict[str, Place | str]:
+def _fixed(path: str, frame: Any, origin: str) -> _Layout:
+    def names(dataset: str) -> list[str]:
+        stored = frame[dataset][:]
+        if stored.dtype == object:  # Names of mixed types are one pickle.
+            stored = pickles.load_bytes(stored[0].tobytes(), f"{origin}, whose column names are pickled")
+        return [_text(name, _encoding(frame)) for name in stored]
+
     if "axis0" not in frame:
         raise ValueError(f"{path!r} is no data frame with one level of column names")
     places: dict[str, Place | str] = {}
@@ -78,10 +90,10 @@ def _fixed(path: str, frame: Any) -> dict[str, Place | str]:
             decode = f'holds text or objects that pandas has pickled; {_ADVICE}, or with format="table"'
         elif not empty and (time := _TIME.match(_text(values.attrs.get("value_type")))):
             decode = _time_decoder(time, _attribute(values, "tz"))
-        for position, name in enumerate(frame[f"block{block}_items"][:]):
+        for position, name in enumerate(names(f"block{block}_items")):
             within = None if empty or values.ndim == 1 else position
-            places[_text(name)] = _place(f"{path}/{dataset}", None, within, decode)
-    return {_text(name): places[_text(name)] for name in frame["axis0"][:]}
+            places[name] = _place(f"{path}/{dataset}", None, within, decode)
+    return names("axis0"), places
 
 
 def _place(dataset: str, field: str | None, position: int | None, decode: Decode | str) -> Place | str:
@@ -102,9 +114,9 @@ def _field_decoder(frame: Any, field: str) -> Decode | str:
     if table.dtype[field].base.kind != "S":
         return to_arrow
     if frame.attrs.get("data_col_nan_rep"):  # Each column has its own marker for missing text, if any.
-        return partial(_texts, _attribute(table, f"{field}_nan_rep"))
+        return partial(_texts, _encoding(frame), _attribute(table, f"{field}_nan_rep"))
     missing = _attribute(frame, "nan_rep")
-    return partial(_texts, "nan" if missing is None else missing)
+    return partial(_texts, _encoding(frame), "nan" if missing is None else missing)
 
 
 def _time_decoder(time: re.Match[str], zone: Any) -> Decode | str:
@@ -133,8 +145,12 @@ def _times(kind: pa.DataType, ticks: np.ndarray) -> pa.Array:
     return pa.array(ticks.astype(np.int64), mask=ticks == np.iinfo(np.int64).min).cast(kind)
 
 
-def _texts(missing: str | None, values: np.ndarray) -> pa.Array:
-    texts = to_arrow(values)
+def _encoding(frame: Any) -> str:
+    return codecs.lookup(_attribute(frame, "encoding") or "utf-8").name
+
+
+def _texts(encoding: str, missing: str | None, values: np.ndarray) -> pa.Array:
+    texts = to_arrow(values if encoding == "utf-8" else np.char.decode(values, encoding))
     return texts if missing is None else pc.if_else(pc.equal(texts, missing), None, texts)
 
 
@@ -147,5 +163,5 @@ def _attribute(node: Any, name: str) -> Any:
     return pickles.load_calls(value) if pickled else value.decode()
 
 
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+def _text(value: Any, encoding: str = "utf-8") -> str:
+    return value.decode(encoding) if isinstance(value, bytes) else str(value)
