@@ -12,7 +12,7 @@ import torch
 
 from loader import ranks
 from loader.dataset import Dataset
-from loader.errors import warn, whole_number
+from loader.errors import accepts, warn, whole_number
 from loader.kind import Settings, declares_layouts
 from loader.order.epochs import Epochs, schedule_for
 from loader.order.position import Position, Schedule
@@ -126,7 +126,7 @@ class BatchLoader:
         world_size: int | None = None,
         transform: Transform | None = None,
     ) -> None:
-        if transform is not None and not callable(transform):
+        if transform is not None and not accepts(transform, 2):
             raise TypeError(f"transform must be a function of a batch and a generator, not {transform!r}")
         self._options = options = _Options(
             whole_number("batch_size", batch_size, 1),

@@ -1,7 +1,6 @@
 """What every dataset can do. A dataset is a kind of data and a selection of its examples."""
 
 import copy
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow.compute as pc
 
+from loader.columns.names import name_list, one_name
 from loader.errors import missing_name, whole_number
 from loader.fields.batch import Batch
 from loader.fields.block import Block
@@ -48,6 +48,11 @@ class Dataset:
     _drawn: int | None = None
 
     def __init__(self, kind: Kind) -> None:
+        if not hasattr(kind, "segment_sizes"):
+            raise TypeError(
+                f"Dataset takes an instance of a Kind that sets segment_sizes, not {type(kind).__name__}. "
+                "For files, arrays and data frames, use loader.Table."
+            )
         self._selection = Selection(kind)
 
     def __len__(self) -> int:
@@ -55,9 +60,7 @@ class Dataset:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """Example `index` of this view, unscaled: its fields, `id`, `label`, `weight` and kept columns."""
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"index {index} is out of range for {len(self)} examples")
-        return lookup.example(self._selection, operator.index(index) % len(self))
+        return lookup.example(self._selection, lookup.position_of(index, len(self)))
 
     def __repr__(self) -> str:
         total = int(self._selection.first_ids[-1])
@@ -141,7 +144,7 @@ class Dataset:
         same total. The total of all stays as it is.
         """
         selection, rng_key = self._choosable(), key(whole_number("seed", seed), "balanced")
-        if by not in (None, "weight"):
+        if by is not None and str(by) != "weight":
             raise ValueError(f'by must be None or "weight", not {by!r}')
         classes, weights = self._class_targets("balanced", weights=by is not None)
         if by is not None:
@@ -161,7 +164,7 @@ class Dataset:
         selection, named = self._choosable(), column if columns is None else columns
         if named is None or bins is None:
             raise TypeError('reweighted takes columns and bins, as in reweighted("jet_pt", 20)')
-        names = [named] if isinstance(named, str) else list(named)
+        names = name_list(named, "columns")
         if isinstance(named, str) or not hasattr(bins, "__len__") or isinstance(bins, str):
             bins = [bins] * len(names)
         if not names or len(bins) != len(names):
@@ -215,7 +218,7 @@ class Dataset:
 
     def _matched(self, scaler: Any) -> Scaler | None:
         """What a user passed as `scaler=`, for this dataset's features."""
-        return scaler_for(scaler, self._column_names(), self._parts_to_scale())
+        return None if scaler is None else scaler_for(scaler, self._column_names(), self._parts_to_scale())
 
     def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
         """The (T, N, d) values that a scaler for each node is fitted on, and the nodes' names."""
@@ -231,6 +234,8 @@ class Dataset:
 
     def _check_validation(self, validation: "Dataset") -> None:
         """Datasets that were opened apart may order their features, classes or words each in its own way."""
+        if validation._selection.kind is self._selection.kind:
+            return
         names, theirs = self._column_names(), validation._column_names()
         if names != theirs and sorted(names) == sorted(theirs):
             raise ValueError(
@@ -285,6 +290,7 @@ class Dataset:
             found = per_example.targets(selection).classes
             return np.zeros(len(self), np.int32) if found is None else found
 
+        by = one_name(by, "by")
         if by is None or not len(self):
             return splitting.parts_of(classes(), fractions, seed)
         self._check_columns([by])

@@ -2,9 +2,11 @@
 
 import difflib
 import importlib
+import inspect
 import sys
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import accumulate
 from numbers import Integral
 from typing import Any
@@ -58,6 +60,16 @@ def require(module: str, extra: str) -> Any:
         raise ImportError(
             f'This needs {error.name}. In your clone of level-loader, run: pip install ".[{extra}]"'
         ) from error
+
+
+def accepts(function: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments, as far as its signature tells."""
+    try:
+        with suppress(ValueError):  # It has no signature.
+            inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def whole_number(name: str, value: Any, least: int | None = None) -> int:

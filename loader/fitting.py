@@ -32,7 +32,7 @@ def fit_scaler(
         raise TypeError(
             f"fit_scaler takes a dataset, such as loader.Table(...), not {type(dataset).__name__}"
         )
-    if method not in METHODS:
+    if str(method) not in METHODS:
         raise ValueError(f"method must be one of {tuple(METHODS)}, not {method!r}")
     if not len(dataset):
         raise ValueError("cannot fit a scaler on a dataset with no examples")

@@ -55,12 +55,12 @@ class Catalog:
         unit = _finest_unit(types)
         if not replaced and name not in self._warned:
             self._warned.add(name)
-            field = f"pc.field({name!r})"
+            field, found = f"pc.field({name!r})", listing(zone or "none" for zone in zones)
+            chosen = f"pa.timestamp({unit!r}, {next(filter(None, zones))!r})"
             warn(
-                f"The files have {name!r} in different time zones ({listing(zone or 'none' for zone in zones)}), "
-                f"so formulas get it in UTC. Choose a zone with define={{{name!r}: {field}.cast(pa.timestamp("
-                f"{unit!r}, {next(filter(None, zones))!r}))}}, or each file's own clock with "
-                f"define={{{name!r}: pc.local_timestamp({field})}}."
+                f"The files have {name!r} in different time zones ({found}), so formulas get it in UTC. "
+                f"Choose a zone with define={{{name!r}: {field}.cast({chosen})}}, "
+                f"or each file's own clock with define={{{name!r}: pc.local_timestamp({field})}}."
             )
         return pa.timestamp(unit, _zone(stored) if replaced else "UTC")
 

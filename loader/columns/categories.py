@@ -61,6 +61,8 @@ def settled(kind: Shards, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, 
     listed = dict(wanted)
     for name in wanted:
         for reader in kind.forms:
+            if "pandas.interval" in str(reader.field(name).type):
+                raise DataError(f"{reader.name}: column {name!r} holds intervals; name them with astype(str)")
             if pa.types.is_nested(values.plain(reader.field(name).type)):
                 raise DataError(
                     f"{reader.name}: column {name!r} holds lists or records, but a category is one value"

@@ -59,7 +59,7 @@ class Column(NamedTuple):
 
 
 def check_nan(nan: Any) -> Gaps:
-    if nan not in (None, ALLOW, CENTER) and not is_finite(nan):
+    if not (nan is None or (isinstance(nan, str) and nan in (ALLOW, CENTER)) or is_finite(nan)):
         raise ValueError(f'nan must be None, "allow", "center" or a finite number, not {nan!r}')
     return nan
 

@@ -228,7 +228,8 @@ def _cure(field: str, kind: pa.DataType) -> str:
     if pa.types.is_boolean(kind):
         return f"booleans: use it as it is, or make numbers of it with {field}.cast('int8')"
     if pa.types.is_temporal(kind):
-        return f"{kind}: compare it with a value from the datetime module"
+        zone = " that has a tzinfo" if getattr(kind, "tz", None) else ""
+        return f"{kind}: compare it with a value from the datetime module{zone}"
     if pa.types.is_float16(kind):
         return f"float16: widen it with {field}.cast('float32')"
     if values.is_numeric(kind):

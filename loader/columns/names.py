@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from loader.columns import formulas, values
 from loader.errors import DataError, missing_name, warn
 from loader.files.reader import Reader
@@ -11,8 +13,11 @@ MARKS = "_./"
 JET_INDEX = "jetIdx"
 
 
-def name_list(argument: str | Sequence[str], role: str) -> list[str]:
-    names = [argument] if isinstance(argument, str) else list(argument)
+def name_list(argument: str | Sequence[str] | None, role: str) -> list[str]:
+    if argument is not None and not np.iterable(argument):
+        hint = "; give a formula in define=, and its name here" if formulas.is_formula(argument) else ""
+        raise TypeError(f"{role} takes a column's name or a list of names, not {argument!r}{hint}")
+    names = [argument] if isinstance(argument, str) else list(() if argument is None else argument)
     if isinstance(argument, Mapping) and any(map(formulas.is_formula, argument.values())):
         raise TypeError(f"{role} takes column names; give the formulas in define=")
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
@@ -20,6 +25,15 @@ def name_list(argument: str | Sequence[str], role: str) -> list[str]:
     if isinstance(argument, set | frozenset) and len(names) > 1 and role != "keep":
         warn(f"{role} is a set, whose order differs from one process to the next. Pass a list.")
     return names
+
+
+def one_name(argument: str | None, role: str) -> str | None:
+    if argument is not None and not isinstance(argument, str):
+        raise TypeError(
+            f"{role} takes the name of one column, not {type(argument).__name__}. Put the values in a column "
+            "of the source, or make one from others with define=."
+        )
+    return argument
 
 
 def members(reader: Reader, collection: str | None, required: bool = False) -> list[str]:

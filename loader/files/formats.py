@@ -45,9 +45,8 @@ _COMPRESSED = "of packed files only .gz is read here; unpack it first"
 _ADVICE = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _SPREADSHEET),
     **dict.fromkeys([".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"], _COMPRESSED),
-    **dict.fromkeys(
-        [".json", ".jsonl"], "JSON is not read here; pass pandas.read_json(...), or save as Parquet"
-    ),
+    ".json": "JSON is not read here; pass pandas.read_json(...), or save as Parquet",
+    ".jsonl": "JSON is not read here; pass pandas.read_json(..., lines=True), or save as Parquet",
 }
 _CSV_HINT = '. If it is CSV, pass csv={} or its details, as in csv={"delimiter": " "}'
 _NEED_SEEK = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)

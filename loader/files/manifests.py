@@ -66,7 +66,7 @@ Follow = Callable[[_Folder], set[str]]
 
 
 def current_files(paths: list[str], pattern: str) -> list[str]:
-    """Those of a folder's or a wildcard's files that no list leaves out. A file named in full always stays."""
+    """Those of a folder's or a wildcard's files that no list leaves out. A file named in full stays."""
     if paths == [pattern]:
         return paths
     wild = "*" in pattern if is_url(pattern) else glob.has_magic(pattern) and not os.path.exists(pattern)
@@ -203,7 +203,7 @@ def _paimon(folder: _Folder) -> set[str]:
 
 
 def _spark_stream(folder: _Folder) -> set[str]:
-    """Each log starts with a line for its version, and has the absolute paths where the files were written."""
+    """A log has a line for its version, and then the absolute paths that the files were written to."""
     logs = (name for name in folder.names("_spark_metadata") if re.fullmatch(r"\d+(\.compact)?", name))
     entries = (json.loads(line) for name in logs for line in folder.lines(f"_spark_metadata/{name}")[1:])
     listed = [unquote(entry["path"]).split("/") for entry in entries]
@@ -246,8 +246,8 @@ def _parquet_summary(folder: _Folder) -> set[str]:
         listed = {footer.row_group(group).column(0).file_path for group in range(footer.num_row_groups)}
         if any(listed) and (others := sorted(set(folder.found) - listed)):
             warn(
-                f"{folder.path}: its _metadata does not list {listing(others)}. They are read too, but may be "
-                "left from an earlier write. Delete them or _metadata, or name each file in full."
+                f"{folder.path}: its _metadata does not list {listing(others)}. They are read too, but "
+                "may be left from an earlier write. Delete them or _metadata, or name each file in full."
             )
     return set(folder.found)
 

@@ -63,10 +63,10 @@ def single_batch(source: Source, layout: str, scaler: Scaling | None, like: Batc
             f"{len(selection):,} examples do not fit the {size:,} rows of the batch given as like="
         )
     (load,) = Epochs(selection).loads(Position(Schedule(size, size, shuffle=False)))
-    data = _read_now(source, load)
     drawn = partial(sample, selection, 0)
     settings = Settings(layout, size, scaler, 0, False, drawn, like)
     builder = Builder(selection.kind.builder(settings), settings, Transfer(torch.device("cpu")), None, 0)
+    data = _read_now(source, load)
     (delivery,) = builder.batches(ready(load, data, load.chunk.order()), 1, Executor())
     return delivery.batch
 

@@ -1,6 +1,7 @@
 """From the ids that a user gives to their examples: in a view, in their files, and as dicts."""
 
 import copy
+import operator
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,20 @@ def locate(selection: Selection, given: Any) -> Any:
     ids = _as_ids(given.tolist() if hasattr(given, "tolist") else given)
     places = [selection.kind.locate(*_segment_and_row(selection, n)) for n in ids.reshape(-1).tolist()]
     return places if ids.ndim else places[0]
+
+
+def position_of(index: Any, length: int) -> int:
+    """The position that `dataset[index]` means."""
+    try:
+        position = operator.index(index)
+    except TypeError:
+        raise TypeError(
+            f"a dataset's index is one integer, not {type(index).__name__}. For several examples, use "
+            "dataset.select(dataset.ids[index]), and for a column, name it in keep=."
+        ) from None
+    if not -length <= position < length:
+        raise IndexError(f"index {position} is out of range for {length} examples")
+    return position % length
 
 
 def example(selection: Selection, position: int) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from loader.order.selection import steps
 def check_fractions(fractions: Sequence[float]) -> None:
     if any(np.ndim(fraction) for fraction in fractions):
         raise TypeError("split takes each fraction as an argument of its own, as in split(0.8, 0.2)")
-    if not 0 < len(fractions) < 2**16 or not all(f >= 0 for f in fractions) or sum(fractions) > 1 + 1e-6:
+    usable = all(hasattr(fraction, "__float__") and fraction >= 0 for fraction in fractions)
+    if not 0 < len(fractions) < 2**16 or not usable or sum(fractions) > 1 + 1e-6:
         raise ValueError(f"split takes fractions that are not negative and sum to 1 at most, not {fractions}")
 
 

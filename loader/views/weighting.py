@@ -92,7 +92,12 @@ def _number_or_edges(selection: Selection, name: str, bins: Any) -> Any:
 
 def _edges(selection: Selection, name: str, bins: Any) -> np.ndarray:
     ends = [(part.min(), part.max()) for part in _parts(selection, name)] if isinstance(bins, int) else []
-    return np.histogram_bin_edges(np.array(ends), bins)
+    try:
+        return np.histogram_bin_edges(
+            np.array(ends), bins if isinstance(bins, int) else np.asarray(bins, float)
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the bins of {name!r} must be a number, or edges that ascend: {error}") from None
 
 
 def _parts(selection: Selection, name: str) -> Iterator[np.ndarray]:

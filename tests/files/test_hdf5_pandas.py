@@ -82,3 +82,26 @@ def test_notes_that_cannot_be_unpickled_refuse_only_the_dates(tmp_path):
     assert len(loader.Table(tmp_path, columns="x")) == 3
     with pytest.raises(loader.DataError, match="'paris' cannot be read"):
         loader.Table(tmp_path, keep="paris")
+
+
+@pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
+@pytest.mark.parametrize("form", FORMS[:2])
+@pytest.mark.parametrize(("names", "encoding"), [([0, "y", 1.5], "utf-8"), (["é", "b", "c"], "latin-1")])
+def test_column_names_of_mixed_types_or_in_another_encoding(tmp_path, form, names, encoding):
+    frame = pd.DataFrame([[1.0, 2, 3.0], [4.0, 5, 6.0]], columns=names)
+    frame.to_hdf(tmp_path / "a.h5", key="df", encoding=encoding, **form)
+    table = loader.Table(tmp_path)
+    assert table.feature_names == list(map(str, names))
+    assert table.batch().features.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_text_in_another_encoding(tmp_path):
+    pd.DataFrame({"name": ["é", "ß"]}).to_hdf(tmp_path / "a.h5", key="df", format="table", encoding="latin-1")
+    assert_reads_as_pandas_does(tmp_path / "a.h5")
+
+
+def test_a_repeated_name_refuses_only_its_columns(tmp_path):
+    pd.DataFrame([[1.0, 2.0, 3.0]], columns=list("aab")).to_hdf(tmp_path / "a.h5", key="df", format="table")
+    assert loader.Table(tmp_path, columns="b").batch().features.tolist() == [[3]]
+    with pytest.raises(loader.DataError, match="'a' is the name of several columns"):
+        loader.Table(tmp_path)

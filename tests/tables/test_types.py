@@ -1,5 +1,7 @@
 """A column has one type in a dataset, whatever each file stores it as."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -65,3 +67,59 @@ def test_labels_have_one_type_in_every_batch_and_in_a_store(tmp_path):
 def test_a_class_is_found_in_files_of_either_precision(tmp_path):
     write(tmp_path, x=[np.ones(2)] * 2, y=typed([0.2, 0.1], "float32", "float64"))
     assert loader.Table(tmp_path, label="y", classes=[0.1, 0.2]).labels.tolist() == [1, 0, 1, 0]
+
+
+def computed(source, formula, **others):
+    return loader.Table(source, columns="c", define={"c": formula, **others}).batch().features[:, 0].tolist()
+
+
+def test_booleans_are_numbers_if_another_file_has_them_so(tmp_path):
+    assert computed(write(tmp_path, a=[pa.array([True]), pa.array([1], "uint8")]), lambda a: a + a) == [2, 2]
+
+
+def test_dates_and_times_of_any_unit_are_one_type(tmp_path):
+    write(tmp_path, x=[[1.0]] * 2, t=[pa.array([1], pa.date32()), pa.array([86_400_000], pa.timestamp("ms"))])
+    assert computed(tmp_path, lambda t: t.astype("int64") / 1000) == [86_400] * 2
+    batches = loader.BatchLoader(loader.Table(tmp_path, keep="t"), batch_size=1, chunk_size=1)
+    assert [str(batch.columns["t"][0]) for batch in batches] == ["1970-01-02T00:00:00.000"] * 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("other", ["UTC", None])
+def test_times_in_several_zones_come_in_utc_until_a_zone_is_chosen(tmp_path, other):
+    noon = [pa.array([43_200_000], pa.timestamp("ms", "Asia/Tokyo")), pa.array([43_200 * 10**6], "int64")]
+    write(tmp_path, t=[noon[0], noon[1].cast(pa.timestamp("us", other))])
+    hour = pc.hour(pc.field("t"))
+    with pytest.warns(UserWarning, match=r"different time zones \(Asia/Tokyo, ") as caught:
+        assert computed(tmp_path, hour) == [12, 12]
+    one_zone, own_clock = re.findall(r"define=({.*?})", str(caught[0].message))
+    assert computed(tmp_path, hour, **eval(one_zone)) == [21, 21]
+    assert computed(tmp_path, hour, **eval(own_clock)) == [21, 12]
+
+
+COUNTS = {"a": [3], "b": [4], "x": [2.0], "hits": [[1, 2, 3]]}
+A, B, X = map(pc.field, "abx")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        A / B,
+        X * (A / 4),
+        pc.if_else(A.isin([3]), pc.divide(A + 1, B), 0),
+        pc.list_value_length(pc.field("hits")) / 2,
+    ],
+    ids=["columns", "inner", "beside options", "computed"],
+)
+def test_a_division_of_integers_is_warned_of_in_formulas_and_cuts(formula):
+    with pytest.warns(UserWarning, match="divides integers"):
+        computed(COUNTS, formula)
+    with pytest.warns(UserWarning, match="divides integers"):
+        loader.Table(COUNTS, columns="x").where(formula > 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_divisions_give_no_warning():
+    ratio = A.cast("float64") / B
+    formulas = [ratio, pc.trunc(ratio), A / X, A * 1.0 / B, A / 2.0, lambda a, b: a // b]
+    assert [computed(COUNTS, formula)[0] for formula in formulas] == [0.75, 0, 1.5, 0.75, 1.5, 0]

@@ -131,3 +131,9 @@ def test_the_command_takes_a_treebank(tmp_path, capsys, monkeypatch):
     for line in ("convert . -o store", "inspect store --plot", "bench a.txt --epochs 1"):
         assert main(line.split()) == 0
     assert "fill      fixed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff\n "])
+def test_a_treebank_of_any_suffix_is_told_by_its_bracket(tmp_path, start):
+    (tmp_path / "22.auto.clean").write_text(f"{start}(S (NN rain) (VB fell))\n", encoding="utf-8")
+    assert loader.Trees(tmp_path / "22.auto.clean").vocabulary["words"] == ["", "rain", "fell"]

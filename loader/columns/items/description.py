@@ -55,7 +55,7 @@ class Collection:
                 raise TypeError(f"{keyword} must be a name, not {name!r}")
         if where is not None and not isinstance(where, pc.Expression):
             raise TypeError('where takes a pyarrow.compute expression, such as pc.field("pt") > 1')
-        self._categorical = categories.parse(categorical or ())
+        self._categorical = categories.parse(() if categorical is None else categorical)
         self._columns = [name for name in name_list(columns, "columns") if name not in self._categorical]
         self._nan = check_nan(nan)
         self._keep = name_list(keep, "keep")

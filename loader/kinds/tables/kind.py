@@ -138,6 +138,13 @@ class TableKind(ColumnKind):
         check_scaler(schema, settings.scaler)
         if isinstance(matrix, SparseFeatures):
             return matrix.builder(schema, settings)
+        rows = settings.batch_size
+        rows = rows if settings.layout == "fixed" else min(rows, sum(self.segment_sizes))
+        slots = sum(column.width for column in matrix.columns if column.padded)
+        cure = "Use shorter max_lengths, or a smaller batch_size."
+        check_batch_bytes(
+            rows * slots * 4, lambda: f"a batch of {rows:,} rows with {slots:,} slots each", cure
+        )
         collator = Collator(schema, settings.layout, like, self.place)
         sparse = settings.layout == "packed" and not self.collections.each
         return partial(self._build, matrix, collator, sparse) if sparse or matrix.may_round else collator

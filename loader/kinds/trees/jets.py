@@ -117,9 +117,9 @@ class _Recipe(NamedTuple):
     def of(
         cls, algorithm: str, radius: Any, soft_drop: Any, kt_min: Any, features: Any, extra: Any
     ) -> "_Recipe":
-        if algorithm not in POWERS:
+        if str(algorithm) not in POWERS:
             raise ValueError(f"algorithm must be one of {tuple(POWERS)}, not {algorithm!r}")
-        if radius is not None and not 0 < radius < math.inf:
+        if radius is not None and not (hasattr(radius, "__float__") and 0 < radius < math.inf):
             raise ValueError(f"radius must be a positive number or None, not {radius!r}")
         if kt_min is not None and not (isinstance(kt_min, Real) and 0 <= float(kt_min) < math.inf):
             raise ValueError(f"kt_min must be a number from 0 up, or None, not {kt_min!r}")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from loader.columns import targets, values
 from loader.columns.items.description import Collection
 from loader.columns.jet_features import JET_FEATURES, JetFeatures
-from loader.columns.names import name_list
+from loader.columns.names import name_list, one_name
 from loader.columns.store import LABEL, require_form
 from loader.errors import DataError
 from loader.fields.block import Block
@@ -79,7 +79,7 @@ class Trees(TreeDataset):
         kind = _ReadyKind(source, Treebank(vocabulary), label, weight, keep, **shared)
         if vocabulary is not None and kind.vocabulary is None:
             raise ValueError("vocabulary applies to treebank text only")
-        kind.configure(features, name_list(extra, "extra"), node_label)
+        kind.configure(features, name_list(extra, "extra"), one_name(node_label, "node_label"))
         super().__init__(kind)
 
     @property
