@@ -21,7 +21,7 @@ TypeOf = Callable[[str], pa.DataType]
 _UNBOUND = re.compile(
     r"No match for (?:FieldRef\.Nested\()?FieldRef\.Name\((.*?)\)(?: in | FieldRef)", re.DOTALL
 )
-_ENTRY = re.compile(r"^(\w+): '(.*)'$", re.MULTILINE)
+_ENTRY = re.compile(r"^(\w+): '(.*?)'$", re.MULTILINE | re.DOTALL)
 
 
 class Formula(ABC):
@@ -160,12 +160,14 @@ def _parsed(name: str, formula: Any) -> Formula:
 def named_by(expression: pc.Expression, type_of: TypeOf) -> list[str]:
     """The columns of an expression. Warns if it divides integers, which pyarrow does as C does."""
     types = _columns_of(expression, type_of)
-    for division in _divisions(expression):
-        if pa.types.is_integer(_result_type(division, types)):
-            warn(
-                f"{division} divides integers, which drops the fraction: 3 / 4 is 0. Cast one side, as in "
-                "pc.field('a').cast('float64') / pc.field('b'). For whole numbers, put pc.trunc around that."
-            )
+    whole = []
+    with suppress(pa.ArrowException, IndexError):  # A very long or odd name hides the expression's parts.
+        whole = [part for part in _divisions(expression) if pa.types.is_integer(_result_type(part, types))]
+    for division in whole:
+        warn(
+            f"{division} divides integers, which drops the fraction: 3 / 4 is 0. Cast one side, as in "
+            "pc.field('a').cast('float64') / pc.field('b'). For whole numbers, put pc.trunc around that."
+        )
     return list(types)
 
 
@@ -176,21 +178,20 @@ def _divisions(expression: pc.Expression) -> Iterator[pc.Expression]:
     """
     if "divide" not in str(expression):
         return
-    with suppress(pa.ArrowException):  # Not every expression can be pickled.
-        unpickle, (stored,) = expression.__reduce__()
-        literals = pa.ipc.open_file(stored).read_all()
-        entries = _ENTRY.findall(literals.schema.to_string(truncate_metadata=False))
-        starts = []
-        for index, (key, value) in enumerate(entries):
-            if key == "call":
-                starts.append(index)
-            elif key == "end":
-                part = pa.KeyValueMetadata(entries[starts.pop() : index + 1])
-                if value in ("divide", "divide_checked"):
-                    sink = pa.BufferOutputStream()
-                    with pa.ipc.new_file(sink, literals.schema.with_metadata(part)) as file:
-                        file.write(literals)
-                    yield unpickle(sink.getvalue())
+    unpickle, (stored,) = expression.__reduce__()
+    literals = pa.ipc.open_file(stored).read_all()
+    entries = _ENTRY.findall(literals.schema.to_string(truncate_metadata=False))
+    starts = []
+    for index, (key, value) in enumerate(entries):
+        if key == "call":
+            starts.append(index)
+        elif key == "end":
+            part = pa.KeyValueMetadata(entries[starts.pop() : index + 1])
+            if value in ("divide", "divide_checked"):
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_file(sink, literals.schema.with_metadata(part)) as file:
+                    file.write(literals)
+                yield unpickle(sink.getvalue())
 
 
 def _result_type(expression: pc.Expression, types: Mapping[str, pa.DataType]) -> pa.DataType:

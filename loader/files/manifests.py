@@ -173,7 +173,7 @@ def _iceberg(folder: _Folder) -> set[str]:
     versions = filter(None, map(_ICEBERG_VERSION.match, folder.names("metadata")))
     table = folder.json(f"metadata/{max(versions, key=lambda match: int(match[1])).string}")
     current = (s for s in table.get("snapshots", ()) if s["snapshot-id"] == table.get("current-snapshot-id"))
-    totals = next(current, {}).get("summary", {})
+    totals: dict[str, str] = next((snapshot.get("summary", {}) for snapshot in current), {})
     stored = {name for name in folder.files() if name.endswith(".parquet")}
     if int(totals.get("total-data-files", -1)) != len(stored) or int(totals.get("total-delete-files", 0)):
         raise folder.refusal("an Iceberg table, and its current snapshot is not just the files in its folder")

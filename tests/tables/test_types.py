@@ -123,3 +123,8 @@ def test_other_divisions_give_no_warning():
     ratio = A.cast("float64") / B
     formulas = [ratio, pc.trunc(ratio), A / X, A * 1.0 / B, A / 2.0, lambda a, b: a // b]
     assert [computed(COUNTS, formula)[0] for formula in formulas] == [0.75, 0, 1.5, 0.75, 1.5, 0]
+
+
+@pytest.mark.parametrize("name", ["net\nsales", "é" * 200, "a'\nend: 'x"])
+def test_a_column_of_any_name_can_be_divided(name):
+    assert computed({name: [3.0]}, pc.field(name) / 4) == [0.75]
