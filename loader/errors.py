@@ -11,7 +11,7 @@ from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
-_LISTING_LENGTH = 300
+_LISTING_LENGTH = 240
 
 
 class DataError(ValueError):
