@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from loader.dataset import Dataset
-from loader.errors import warn, whole_number
+from loader.errors import accepts, warn, whole_number
 from loader.fields.capacities import Shape
 from loader.kind import Build, Settings, declares_layouts
 from loader.order.epochs import Epochs, schedule_for
@@ -50,7 +50,7 @@ class Options:
     budget: int | None
 
     def checked(self) -> Self:
-        if self.transform is not None and not callable(self.transform):
+        if self.transform is not None and not accepts(self.transform, 2):
             raise TypeError(
                 f"transform must be a function of a batch and a generator, not {self.transform!r}"
             )

@@ -152,3 +152,9 @@ def test_all_tags_as_classes_leave_room_for_an_unknown_root(tmp_path):
     train = loader.Trees(tmp_path / "a.mrg")
     test = loader.Trees(tmp_path / "b.mrg", classes=train.classes, vocabulary=train.vocabulary)
     assert [train.classes[label] for label in test.labels] == ["", "S"]
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff\n "])
+def test_a_treebank_of_any_suffix_is_told_by_its_bracket(tmp_path, start):
+    (tmp_path / "22.auto.clean").write_text(f"{start}(S (NN rain) (VB fell))\n", encoding="utf-8")
+    assert loader.Trees(tmp_path / "22.auto.clean").vocabulary["words"] == ["", "rain", "fell"]
