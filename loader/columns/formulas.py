@@ -42,6 +42,10 @@ class Formula(ABC):
     def inputs(self, type_of: TypeOf) -> list[str]:
         return self.mentions()
 
+    def takes(self, type_of: TypeOf) -> bool:
+        """Whether inputs of these types will do, as far as can be told without running it."""
+        return True
+
     @abstractmethod
     def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
         """An Arrow array of `count` entries, given those of the inputs."""
@@ -94,6 +98,12 @@ class _Expression(Formula):
         if self._bound is None or any(type_of(name) != kind for name, kind in self._bound.items()):
             self._bound = {name: type_of(name) for name in named_by(self._expression, type_of)}
         return list(self._bound)
+
+    def takes(self, type_of: TypeOf) -> bool:
+        with suppress(DataError):
+            _columns_of(self._expression, type_of)
+            return True
+        return False
 
     def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
         table = pa.table(columns, names) if names else pa.table([pa.nulls(count)], ["\0"])

@@ -118,8 +118,7 @@ def _with_empty_inputs_typed(readers: list[Reader], defined: Mapping[str, Formul
     for formula in defined.values():
         for kind in (None, pa.timestamp("s"), pa.string()):
             tried: dict[str, Formula] = {}
-            with suppress(DataError):
-                formula.inputs(partial(type_of, kind, tried))
+            if formula.takes(partial(type_of, kind, tried)):
                 retyped |= tried
                 break
     return [Derived(reader, retyped) for reader in readers] if retyped else readers

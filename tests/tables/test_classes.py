@@ -185,9 +185,9 @@ def test_folders_and_files_of_either_type_share_their_classes(tmp_path):
 def test_stores_with_other_classes_are_matched_by_name(tmp_path):
     for name, labels in {"one": "aba", "two": "cbb"}.items():
         loader.Table({"x": X, "y": list(labels)}, label="y").save(tmp_path / name)
-    with pytest.raises(loader.DataError, match="disagree on the classes.*pass classes=True"):
+    with pytest.raises(loader.DataError, match=r"disagree on the classes.*pass classes=True"):
         loader.Table(tmp_path)
     assert labelled(loader.Table(tmp_path, classes=True)) == ([0, 1, 0, 2, 1, 1], ["a", "b", "c"])
-    with pytest.raises(loader.DataError, match="row 0: the label 'c' is not among.*add it to classes="):
+    with pytest.raises(loader.DataError, match=r"row 0: the label 'c' is not among.*add it to classes="):
         loader.Table(tmp_path / "two", classes=["a", "b"]).batch()
     assert labelled(loader.Table(tmp_path / "two", classes=["a", "b", "c"]))[0] == [2, 1, 1]

@@ -23,6 +23,7 @@ def typed(values, *types):
     return [pa.array(values, kind) for kind in types]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(
     ("formula", "types", "value"),
