@@ -81,6 +81,13 @@ def _lengths(text: str) -> dict[str, int]:
     return {name: int(length) for name, _, length in pairs}
 
 
+def _collections(text: str) -> dict[str, int | None]:
+    found: dict[str, int | None] = {}
+    for item in _names(text):
+        found |= _lengths(item) if "=" in item else {item: None}
+    return found
+
+
 def _word_or_number(text: str) -> str | float:
     with suppress(ValueError):
         return float(text)
@@ -115,6 +122,14 @@ def _data_options() -> _Parser:
         type=_names,
         metavar="A,B",
         help="a table's features; or your particle columns, as pt=A,eta=B,phi=C,mass=D or px, py, pz, energy",
+    )
+    add(
+        "--collections",
+        type=_collections,
+        nargs="?",
+        const={},
+        metavar="A,B=40",
+        help="open these groups of lists as collections, B with max_length 40; alone, all that are found",
     )
     add(
         "--csv",

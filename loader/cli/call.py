@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import loader
@@ -39,6 +39,19 @@ KINDS = {
 
 
 @dataclass(frozen=True)
+class Nested:
+    """A call among a dataset's options, such as `loader.Collection(...)`. Its `repr` is its source."""
+
+    module: str
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"{self.module}.{self.function.__name__}({_listed(self.arguments, self.options)})"
+
+
+@dataclass(frozen=True)
 class Call:
     """`kind` is a key of `KINDS`. `notes` explain the options that the command chose by itself."""
 
@@ -56,13 +69,22 @@ class Call:
         return replace(self, options={**self.options, **options}, notes=(*self.notes, *notes))
 
     def open(self) -> Any:
-        dataset = self.info.dataset(self.source, **self.options)
+        dataset = self.info.dataset(self.source, **_evaluated(self.options))
         return dataset if self.head is None else dataset.head(self.head)
 
     def __str__(self) -> str:
-        arguments = [repr(self.source), *(f"{name}={_literal(v)}" for name, v in self.options.items())]
         view = "" if self.head is None else f".head({self.head})"
-        return f"loader.{self.info.dataset.__name__}({', '.join(arguments)}){view}"
+        return f"loader.{self.info.dataset.__name__}({_listed([self.source], self.options)}){view}"
+
+
+def _evaluated(value: Any) -> Any:
+    if isinstance(value, Nested):
+        return value.function(*map(_evaluated, value.arguments), **_evaluated(value.options))
+    return {key: _evaluated(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _listed(arguments: Sequence[Any], options: dict[str, Any]) -> str:
+    return ", ".join([*map(repr, arguments), *(f"{name}={_literal(v)}" for name, v in options.items())])
 
 
 def _literal(value: Any) -> str:

@@ -33,9 +33,9 @@ def named_columns(options: dict[str, Any]) -> list[str]:
     return found
 
 
-def readers_of(call: Call) -> list[Reader]:
+def readers_of(call: Call, others: Sequence[str] = ()) -> list[Reader]:
     formats = with_csv({**NESTED, **FLAT}, call.options.get("csv"))
-    return opening.open_all(call.source, formats, from_object, {}, named_columns(call.options))[0]
+    return opening.open_all(call.source, formats, from_object, {}, [*named_columns(call.options), *others])[0]
 
 
 def is_saved_table(readers: Sequence[Reader]) -> bool:
@@ -115,7 +115,8 @@ def _unfit(column: Column, first: Reader, call: Call) -> str:
     kind = column.type
     if column.fault:
         return "cannot be read"
-    if column.name in first.unlisted:
+    # Beside collections, "jets/pt" is a feature although "tracks/pt" shares its short name.
+    if column.name in first.unlisted and not ("collections" in call.options and "/" in column.name):
         return "a feature only if --columns names it"
     if column.gaps == column.items:
         return "no values"
@@ -159,7 +160,7 @@ def _set_aside(call: Call, unfit: list[Column], features: list[Column], causes: 
         groups.setdefault((fate, cause), []).append(repr(name))
     for (fate, cause), names in groups.items():
         call = call.adding(f"{fate}: {terminal.some(names)} ({cause}).")
-    if len(kept) < len(unfit):
+    if len(kept) < len(unfit) or "collections" in call.options:
         call = call.adding(columns=[column.name for column in features if not values.is_text(column.type)])
     return call.adding(keep=[*call.options.get("keep", ()), *kept]) if kept else call
 

@@ -11,15 +11,19 @@ import torch
 from tqdm.auto import tqdm
 
 from loader.batch_loader import BatchLoader
-from loader.cli import graphs, labels, particles, plots, profile, tables, trees
+from loader.cli import graphs, labels, particles, plots, profile, sizes, tables, trees
 from loader.cli.arguments import parse
+from loader.cli.call import Call
 from loader.cli.opening import Opened, call_of, open_call
 from loader.cli.terminal import line, say, some, tell
+from loader.columns.items.fields import ItemFields
 from loader.columns.kind import ColumnKind
 from loader.columns.store import FILE, ROW
 from loader.errors import require, whole_number
 from loader.fields.schema import CENTER
 from loader.fitting import fit_scaler
+from loader.kind import Kind
+from loader.kinds.tables.kind import TableKind
 
 # Each prints the lines that are particular to a kind, and returns a function that draws its plot.
 _REPORTS = {
@@ -63,7 +67,7 @@ def _open(arguments: argparse.Namespace) -> Opened:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    call, dataset, _ = _open(arguments)
+    call, dataset, *_ = _open(arguments)
     dataset.save(arguments.output, overwrite=arguments.overwrite, progress=sys.stderr.isatty())
     say(f"saved {len(dataset):,} {call.info.examples} to {arguments.output}")
 
@@ -71,11 +75,11 @@ def _convert(arguments: argparse.Namespace) -> None:
 def _bench(arguments: argparse.Namespace) -> None:
     """Time the loader alone, after a first small run that compiles or loads the kernels."""
     whole_number("the number of epochs", arguments.epochs, 1)
-    call, dataset, _ = _open(arguments)
+    call, dataset, *_ = _open(arguments)
     say(repr(dataset))
     options = {name: getattr(arguments, name) for name in ("batch_size", "chunk_size", "threads", "device")}
     options["layout"] = arguments.layout or dataset._selection.kind.layouts[0]
-    if call.kind == "table" and dataset._kind.matrix.nan == CENTER and dataset.feature_names:
+    if _needs_centres(dataset._selection.kind):
         options["scaler"] = fit_scaler(dataset)
     try:
         warm_up = BatchLoader(dataset.head(2), **options)
@@ -95,13 +99,20 @@ def _bench(arguments: argparse.Namespace) -> None:
             say(f"epoch {epoch}: {rate:,.0f} {call.info.timed}/s to {batches.device}, in {seconds:.2f} s")
 
 
+def _needs_centres(kind: Kind) -> bool:
+    """Whether some features have `nan="center"`, and so need a scaler."""
+    parts = [kind, *kind.collections.each.values()] if isinstance(kind, ColumnKind) else []
+    matrices = (part.matrix for part in parts if isinstance(part, TableKind | ItemFields))
+    return any(matrix.nan == CENTER and matrix.width for matrix in matrices)
+
+
 def _inspect(arguments: argparse.Namespace) -> None:
     batch_size = whole_number("the batch size", arguments.batch_size, 1)
     if arguments.chunk_size is not None:
         whole_number("the chunk size", arguments.chunk_size, 1)
     if arguments.plot:
         require("matplotlib", "plot")
-    call, dataset, columns = opened = _open(arguments)
+    call, dataset, columns, offer = opened = _open(arguments)
     selection, kind = dataset._selection, dataset._selection.kind
     say(repr(dataset))
     if columns:
@@ -116,8 +127,22 @@ def _inspect(arguments: argparse.Namespace) -> None:
     for note in call.notes:
         line("note", note)
     line("open", str(call))
+    if offer:
+        _report_offer(offer, call, batch_size)
     if arguments.plot:
         usual = "levels.png" if _REPORTS[call.kind] is trees.report else f"{call.kind}.png"
         path = usual if arguments.plot is True else arguments.plot
         plots.save(draw, path)
         say(f"drew {path}")
+
+
+def _report_offer(offer: Opened, usual: Call, batch_size: int) -> None:
+    say("")
+    say("With --collections, lists of equal lengths are the items of an example:")
+    axes = sizes.report_collections(offer.dataset, sizes.sample_of(offer.dataset, batch_size))
+    if usual.kind == "table":
+        sizes.report_fill(axes, batch_size)
+    for note in offer.call.notes:
+        if note not in usual.notes:
+            line("note", note)
+    line("or", str(offer.call))

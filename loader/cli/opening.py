@@ -3,24 +3,35 @@
 import argparse
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from loader.cli import choosing, profile, sources
+from loader.cli import choosing, collections, profile, sources
 from loader.cli.arguments import options_of
 from loader.cli.call import KINDS, Call
 from loader.cli.profile import Profile
+from loader.columns import store, values
+from loader.columns.kind import ColumnKind
 from loader.errors import DataError, whole_number
 from loader.kinds.particles.features import SETS
 from loader.kinds.series.readings import GAP_ADVICE
 
 
 class Opened(NamedTuple):
-    """A completed call and its dataset. `profile` is set for a table whose columns were scanned."""
+    """A completed call and its dataset.
+
+    Attributes:
+        profile: set for a table whose columns were scanned.
+        offer: for `inspect`, the same files with the collections that they have and the call leaves out.
+    """
 
     call: Call
     dataset: Any
     profile: Profile | None = None
+    offer: "Opened | None" = None
 
 
 def call_of(arguments: argparse.Namespace) -> Call:
@@ -38,7 +49,8 @@ def call_of(arguments: argparse.Namespace) -> Call:
     else:
         kinds = sources.kinds_of(source, choosing.named_columns(options))
     kind = min(kinds, key=lambda kind: sum(not _suits(kind, *option) for option in options.items()))
-    for name in sorted(options.keys() - KINDS[kind].keywords):
+    of_items = {"nan"} if "collections" in options else set()
+    for name in sorted(options.keys() - KINDS[kind].keywords - of_items):
         raise ValueError(f"--{name.replace('_', '-')} does not apply to {KINDS[kind].described}")
     if kind == "factors" and isinstance(source, dict):
         raise ValueError("a factor graph has its own labels, so its source takes none")
@@ -49,7 +61,7 @@ def call_of(arguments: argparse.Namespace) -> Call:
 
     call = Call(kind, source, options, head)
     unnamed = kind in sources.JETS and options.keys().isdisjoint(["columns", "particles", "index"])
-    if unnamed and (found := sources.collections(source, options.get("jets"))):
+    if unnamed and (found := sources.event_options(source, options.get("jets"))):
         call = call.adding(
             "The rows are events; --jets, --particles and --index name the collections.", **found
         )
@@ -77,24 +89,90 @@ def _is_partitioned_by_label(source: Any) -> bool:
 
 
 def open_call(call: Call, inspecting: bool) -> Opened:
-    """Complete the call, and run it. If a table then fails, `inspect` still shows its columns."""
+    """Complete the call, and run it. Until then its `collections` are just names, with their lengths."""
     if call.kind == "series":
         return _open_series(call)
-    if call.kind != "table":
+    options = dict(call.options)
+    wanted = options.pop("collections", None)
+    if call.kind == "table":
+        return _open_table(replace(call, options=options), wanted, inspecting)
+    nan = options.pop("nan", None)
+    call = replace(call, options=options)
+    dataset = call.open()
+    kind = dataset._selection.kind
+    if not isinstance(kind, ColumnKind) or (wanted is None and not inspecting):
+        return Opened(call, dataset)
+    head = profile.SAMPLED_ROWS if wanted is None else call.head
+    groups = _groups_beside(call, kind, wanted or {}, head)
+    complete = partial(collections.added, call, groups, wanted or {}, nan)
+    if wanted is None:
+        return Opened(call, dataset, offer=_offered(complete))
+    return Opened(call := complete(), call.open())
+
+
+def _groups_beside(
+    call: Call, kind: ColumnKind, wanted: Container[str], head: int | None
+) -> dict[str, collections.Group]:
+    """The groups of lists beside an example's particles or nodes. Of an event's, those tied to its jets."""
+    reader, jets = kind.readers[0], call.options.get("jets")
+    if store.saved(reader):
+        return {}
+    own = {profile.split_name(reader, name)[0] for name in reader.inputs(kind.needs(0))}
+    indexes = collections.indexes(reader, jets) if call.options.get("index") else None
+    lists = {f.name: profile.split_name(reader, f.name)[0] for f in reader.schema if values.is_list(f.type)}
+    names = {
+        name
+        for name, prefix in lists.items()
+        if prefix not in own and (indexes is None or prefix in indexes or prefix in wanted)
+    }
+    groups = collections.find(reader, profile.of_all(kind.readers, head, names).columns)
+    return {name: replace(group, index=(indexes or {}).get(group.prefix)) for name, group in groups.items()}
+
+
+def _open_table(call: Call, wanted: collections.Wanted | None, inspecting: bool) -> Opened:
+    """If the table fails, `inspect` still shows its columns."""
+    try:
+        readers = choosing.readers_of(call)
+    except DataError:  # A file of several tables has no default columns, but its items are in one of them.
+        readers, wanted = choosing.readers_of(call, sources.item_columns(call.source)), wanted or {}
+    saved = choosing.is_saved_table(readers)
+    if saved and not inspecting and not wanted:
         return Opened(call, call.open())
-    readers = choosing.readers_of(call)
-    if not inspecting and choosing.is_saved_table(readers):
-        return Opened(call, call.open())
-    columns = profile.of_all(readers, call.head)
+    columns, first = profile.of_all(readers, call.head), readers[0]
+
     try:
         if not columns.rows:
             raise ValueError("the files hold no rows")
-        call = choosing.completed(call, columns)
-        return Opened(call, call.open(), columns)
+        named = set(map(first.resolve, choosing.named_columns(call.options)))
+        free = [] if saved or first.sparse_width else [c for c in columns.columns if c.name not in named]
+        groups = collections.find(first, free)
+        with_items = partial(_with_collections, call, columns, groups, wanted or {})
+        offer = _offered(with_items) if inspecting and wanted is None else None
+        call = choosing.completed(call, columns) if wanted is None else with_items()
+        return Opened(call, call.open(), columns, offer)
     except ValueError:
         if inspecting:
             columns.show()
         raise
+
+
+def _with_collections(
+    call: Call, columns: Profile, groups: Mapping[str, collections.Group], wanted: collections.Wanted
+) -> Call:
+    """A table's call. The lists of collections that are not wanted are no features either."""
+    call = collections.added(call, groups, wanted, call.options.get("nan"))
+    taken = call.options.get("collections", ())
+    items = {column for name, g in groups.items() if name in taken or g.is_evident for column in g.names}
+    rest = [column for column in columns.columns if column.name not in items]
+    return choosing.completed(call, replace(columns, columns=rest))
+
+
+def _offered(complete: Callable[[], Call]) -> Opened | None:
+    """The call and its dataset, if it has collections and opens."""
+    with suppress(ValueError):
+        if "collections" in (call := complete()).options:
+            return Opened(call, call.open())
+    return None
 
 
 def _open_series(call: Call) -> Opened:

@@ -7,24 +7,21 @@ import numpy as np
 
 from loader.cli import labels, plots
 from loader.cli.opening import Opened
-from loader.cli.terminal import extent, line, padded_fill, share, some
+from loader.cli.sizes import report_collections, report_fill, sample_of
+from loader.cli.terminal import extent, line, share, some
 from loader.fields.block import FEATURES, Block
 from loader.kinds.particles.features import POINTS, VECTORS
-from loader.runtime.passes import sample
-
-_SAMPLE_SIZE = 4096
 
 
 def report(opened: Opened, batch_size: int) -> plots.Draw:
     selection, names = opened.dataset._selection, opened.dataset.feature_names
     most = selection.kind.most
-    block = sample(selection, 0, max(_SAMPLE_SIZE, batch_size))
+    block = sample_of(opened.dataset, batch_size)
     sizes = np.diff(block[FEATURES].offsets)
     line("features", f"{len(names)} a particle: {some(names)}")
     full = f"; {share(int((sizes == most).sum()), len(sizes))} reach max_particles" if most else ""
     line("particles", f"{extent(sizes)}, in {len(sizes):,} jets{full}")
-    fixed = f"fixed {sizes.mean() / most:.0%}, " if most else ""
-    line("fill", f"{padded_fill(sizes, batch_size)}, {fixed}packed 100%, at batch size {batch_size}")
+    report_fill([(sizes, most), *report_collections(opened.dataset, block)], batch_size)
     return partial(_draw, block, labels.groups(selection, block))
 
 

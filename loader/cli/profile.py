@@ -1,8 +1,10 @@
 """What the columns of some files hold: types, gaps, ranges and frequent values. It reads them as a stream."""
 
 import math
+import re
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +16,9 @@ from tqdm.auto import tqdm
 from loader.cli import terminal
 from loader.columns import store, values
 from loader.columns.catalog import Catalog, distinct
+from loader.columns.items.columns import VALID, flattened, lengths_of, two_rows
+from loader.columns.items.members import EDGE_INDEX
+from loader.columns.names import groups_of, member
 from loader.errors import DataError, RowError
 from loader.files.cursor import Cursor
 from loader.files.reader import Reader, windows
@@ -26,7 +31,7 @@ _STEP_BYTES = 2**24
 _STEP_ROWS = 2**16
 _SAMPLED_COLUMNS = 50
 _SAMPLED_SEGMENTS = 16
-_SAMPLED_ROWS = 2**12
+SAMPLED_ROWS = 2**12
 _VALUES_SHOWN = 6
 _EXAMPLES = 32
 
@@ -41,7 +46,9 @@ class Column:
         fault: why it cannot be read, if so.
         gaps: nulls, NaN and empty text.
         infinite, inexact: whether it has a number too large for float32, and an integer that it would round.
-        lengths: the shortest and the longest list.
+        lengths, widths: the shortest and the longest list, and the same of the lists inside those.
+        digest: a checksum of the lists' lengths, which the columns of one collection share.
+        mask, real: the column that says which of its slots are in use, and the statistics of those alone.
         counts: of each value, or `None` once there are too many.
         examples: the first few texts.
     """
@@ -56,13 +63,17 @@ class Column:
     inexact: bool = False
     bounds: tuple[Any, Any] | None = None
     lengths: tuple[int, int] | None = None
+    widths: tuple[int, int] | None = None
+    digest: int = 0
+    mask: str | None = None
+    real: "Column | None" = None
     counts: Counter[Any] | None = field(default_factory=Counter)
     examples: Sequence[str] = ()
 
-    def add(self, column: pa.ChunkedArray) -> None:
+    def add(self, column: pa.ChunkedArray, mask: pa.ChunkedArray | None = None) -> None:
         array = values.unwrapped(column)
         if values.is_list(array.type):
-            self.lengths = _widened(self.lengths, pc.list_value_length(array))
+            self._add_lists(array, mask)
         while values.is_list(array.type):
             self.null_lists += array.null_count
             array = values.unwrapped(array.flatten())
@@ -89,6 +100,19 @@ class Column:
             ends = pc.min_max(present)
             self.bounds = _widened(self.bounds, pa.array([ends["min"], ends["max"]]).cast(pa.string()))
 
+    def _add_lists(self, lists: pa.Array, mask: pa.ChunkedArray | None) -> None:
+        self.lengths = _widened(self.lengths, pc.list_value_length(lists))
+        items, offsets = flattened(lists)
+        if mask is not None and np.array_equal((used := flattened(mask)).offsets, offsets):
+            items = items.filter(values.numbers(used.values, VALID, True) > 0)
+            self.real = self.real or Column(self.name, items.type)
+            self.real.add(items)
+        if values.is_list(items.type):
+            self.widths = _widened(self.widths, pa.array(lengths_of(items)))
+            if self.name == EDGE_INDEX and np.isin(np.diff(offsets), (0, 2)).all():
+                offsets = two_rows(lists, self.name)[0].offsets
+        self.digest = zlib.crc32(np.diff(offsets).tobytes(), self.digest)
+
     def _count(self, present: pa.Array, most: int) -> None:
         if self.counts is not None:
             distinct, counts = present.value_counts().flatten()
@@ -101,6 +125,9 @@ class Column:
         """Its row in the printed table: name, type, gaps and values."""
         if self.fault:
             return [self.name, "", "", f"cannot be read: {self.fault}"]
+        if self.real and self.mask != self.name:
+            _, _, gaps, summary = self.real.cells()
+            return [self.name, _type_name(self.type), gaps, f"{summary}, in the slots in use"]
         missing = self.gaps + self.null_lists
         gaps = terminal.share(missing, self.items + self.null_lists) if missing else "0"
         return [self.name, _type_name(self.type), gaps, self._summary()]
@@ -140,14 +167,47 @@ class Profile:
             terminal.say(f"  and {self.skipped:,} more; --kind table lists them all")
 
 
-def of_all(readers: Sequence[Reader], head: int | None = None) -> Profile:
-    """The profile of every row, or of the first `head`."""
+def split_name(reader: Reader, name: str) -> tuple[str, str]:
+    """A column's prefix, if any, and its name under that: from `a/b/pt`, `b.p4.x` or `b_pt`."""
+    group = max(groups_of(reader, name), key=len, default="")
+    path = f"{group}/{name}" if group and "/" not in name and "." not in name else name
+    found = re.fullmatch(r"([^.]+)\.(.+)", path) or re.fullmatch(r"(.+)/(.+)", path)
+    found = found or re.fullmatch(r"([^_]+)_(.+)", path)
+    return (found[1], found[2]) if found and member(reader, found[1], found[2]) else ("", name)
+
+
+def of_all(
+    readers: Sequence[Reader], head: int | None = None, only: Container[str] | None = None
+) -> Profile:
+    """The profile of every row, or of the first `head`. `only` limits it to some columns."""
     parts, left = [], math.inf if head is None else head
     for reader, segment, size in _segments(readers):
         if left > 0:
             parts.append((reader, segment, int(min(size, left))))
         left -= size
-    return _scan(readers, list(_columns(readers)), parts)
+    columns = [column for column in _columns(readers) if only is None or column.name in only]
+    _find_masks(readers[0], columns)
+    return _scan(readers, columns, parts)
+
+
+def _find_masks(reader: Reader, columns: list[Column]) -> None:
+    """A mask applies to the list columns that share its prefix and its slots."""
+    lists = [(*split_name(reader, c.name), c) for c in columns if values.is_list(c.type)]
+    masks = {
+        (prefix, values.fixed_shape(column.type)): column.name
+        for prefix, _, column in lists
+        if is_mask(reader, column.name, column.type)
+    }
+    for prefix, _, column in lists:
+        slots = getattr(values.plain(column.type), "list_size", None)
+        column.mask = masks.get((prefix, slots and (slots,)))
+
+
+def is_mask(reader: Reader, name: str, kind: pa.DataType) -> bool:
+    """Whether a list column has one number for each slot, and is called "valid" or, in an array, "mask"."""
+    flags = values.is_numeric(kind) and not values.is_list(values.plain(kind).value_type)
+    usual = (VALID, "mask") if values.fixed_shape(kind) else (VALID,)
+    return flags and split_name(reader, name)[1].casefold() in usual
 
 
 def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
@@ -158,7 +218,7 @@ def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
         columns = sorted(columns, key=lambda column: ranks.get(column.name, len(used)))[:_SAMPLED_COLUMNS]
     parts = list(_segments(readers))
     parts = parts[:: -(-len(parts) // _SAMPLED_SEGMENTS) or 1]
-    parts = [(reader, segment, min(size, _SAMPLED_ROWS // len(parts))) for reader, segment, size in parts]
+    parts = [(reader, segment, min(size, SAMPLED_ROWS // len(parts))) for reader, segment, size in parts]
     return _scan(readers, columns, parts, skipped)
 
 
@@ -212,9 +272,10 @@ def _read(part: Part, columns: list[Column]) -> None:
             columns = [column for column in columns if column not in faulty]
             cursor = Cursor(reader, segment, [column.name for column in columns], step)
             table = cursor.take(rows)
+        read = set(table.column_names)
         for column in columns:
             try:
-                column.add(table[column.name])
+                column.add(table[column.name], table[column.mask] if column.mask in read else None)
             except (pa.ArrowException, RowError, UnicodeError) as error:
                 column.fault = _cause(error, reader)
 

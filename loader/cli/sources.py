@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loader.cli.profile import is_mask
 from loader.columns import store, values
 from loader.columns.names import MARKS
 from loader.errors import DataError
@@ -82,6 +83,22 @@ def is_wide(source: Any) -> bool:
     return _marked(path) is None and next(_entries([path])).data.suffix != ".json"
 
 
+def item_columns(source: Any) -> list[str]:
+    """The first file's masks and ragged lists. They tell which of its tables or arrays have the examples."""
+    with suppress(DataError):
+        entry = next(_entries(_paths(source)))
+        if opener := NESTED.get(entry.data.suffix):
+            with entry.data.reading():
+                reader = opener(entry.data, entry.member)
+            lists = (field for field in reader.schema if values.is_list(field.type))
+            return [
+                field.name
+                for field in lists
+                if values.fixed_shape(field.type) is None or is_mask(reader, field.name, field.type)
+            ]
+    return []
+
+
 def _paths(source: Any) -> list[str]:
     return [source] if isinstance(source, str) else list(source)
 
@@ -98,11 +115,15 @@ def _by_contents(paths: list[str], named: Sequence[str]) -> Sequence[str]:
     for entry in _entries(paths):
         if found := _by_start(entry.data):
             return found
-        with suppress(NoSuchMember):
+        try:
             reader = open_file(entry.data, entry.member, {**NESTED, **FLAT}, [*named, *LIKELY, CONTENT])
-            kinds = _by_columns(reader)
-            if any(reader.segments):
-                break
+        except NoSuchMember:
+            continue
+        except DataError:  # A table may still open, or else raises the error that is true of the file.
+            return OF_COLUMNS
+        kinds = _by_columns(reader)
+        if any(reader.segments):
+            break
     return kinds
 
 
@@ -162,7 +183,7 @@ def _has_particles(reader: Reader) -> bool:
     return False
 
 
-def collections(source: Any, jets: str | None) -> dict[str, str]:
+def event_options(source: Any, jets: str | None) -> dict[str, str]:
     """The keywords for a PFNano file, with these `jets` if the user named any. Empty for other files."""
     with suppress(DataError):
         entry = next(_entries(_paths(source)))

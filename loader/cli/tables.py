@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.cli import labels, plots
+from loader.cli import labels, plots, sizes
 from loader.cli.opening import Opened
 from loader.cli.profile import MOST_NUMBERS, Column
 from loader.cli.terminal import extent, line, some
@@ -16,17 +16,15 @@ from loader.fields.block import FEATURES, Block
 from loader.kinds.series.times import time_features
 from loader.kinds.tables.kind import TableKind
 from loader.kinds.tables.sparse import VALUES
-from loader.runtime.passes import sample
 
-_SAMPLE_SIZE = 4096
 _PANELS, _ACROSS = 16, 4
 
 
 def report(opened: Opened, batch_size: int) -> plots.Draw:
-    _, dataset, profile = opened
+    _, dataset, profile, _ = opened
     assert profile
     kind = dataset._kind
-    block = sample(dataset._selection, 0, min(_SAMPLE_SIZE, kind.chunk_size))
+    block = sizes.sample_of(dataset, batch_size)
     if kind.sparse:
         entries = np.diff(block[VALUES].offsets)
         line("entries", f"{extent(entries)} a row, of {kind.matrix.shape[0]:,}, in {len(entries):,} rows")
@@ -35,7 +33,9 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
     line("features", f"{len(names):,}: {some(names, 12)}" if names else "none")
     if vocabulary := dataset.vocabulary:
         line("category", some([f"{name} ({len(listed):,})" for name, listed in vocabulary.items()], 12))
-    if _could_be_a_series(kind):
+    if axes := sizes.report_collections(dataset, block):
+        sizes.report_fill(axes, batch_size)
+    if not axes and _could_be_a_series(kind):
         line("note", "If the rows are times and the columns nodes, --window or --graph opens a graph series.")
     elif not kind.labels[0] and (likely := _possible_labels(profile.columns)):
         line("note", f"There is no label; --label names one, such as {some(likely, 3)}.")
@@ -56,13 +56,17 @@ def _could_be_a_series(kind: TableKind) -> bool:
 
 
 def _possible_labels(columns: list[Column]) -> list[str]:
-    """The columns without gaps whose values repeat: the last if it has a few, and any that have two."""
+    """The columns without gaps whose values repeat: those of two, and the last or a "label" of a few."""
+
+    def most(column: Column) -> int:
+        return MOST_NUMBERS if column is columns[-1] or "label" in column.name.casefold() else 2
+
     return [
         repr(column.name)
         for column in reversed(columns)
         if column.counts
         and not (column.gaps or column.lengths or column.fault)
-        and 2 <= len(column.counts) <= min(MOST_NUMBERS if column is columns[-1] else 2, column.items // 2)
+        and 2 <= len(column.counts) <= min(most(column), column.items // 2)
     ]
 
 
@@ -105,8 +109,8 @@ def _title(name: str, gaps: float) -> str:
 
 
 def _draw_sparse(block: Block, figure: Any) -> None:
-    entries, sizes = figure.subplots(1, 2)
+    entries, numbers = figure.subplots(1, 2)
     found, offsets = block[VALUES]
     title = f"entries a row, in {len(offsets) - 1:,} rows"
     plots.histogram(entries, np.diff(offsets), title=title, ylabel="rows")
-    plots.histogram(sizes, found, title="their values", ylabel="entries")
+    plots.histogram(numbers, found, title="their values", ylabel="entries")

@@ -13,6 +13,7 @@ LAYOUTS = ("padded", "packed", "fixed")
 MOMENTA = ["Px", "Py", "Pz", "E"]
 NANOAOD = "cmsopendata2015_ttbar_19980_NANOAOD_RNTupleImporter_rntuple_v1-0-0-1.root"
 FAT_JETS = {"jets": "FatJet", "particles": "PFCands", "index": "FatJetPFCands"}
+POINTERS = {"FatJetPFCands": "pFCandsIdx", "FatJetSVs": "sVIdx"}
 
 
 def lists(items, values):
@@ -95,12 +96,14 @@ def pfnano(shared):
         )
 
 
-def by_jet(events, column, index, pointer=None):
-    """For each fat jet its entries of a column of the index, or of the collection that `pointer` leads to."""
-    values = events[column][events[f"{index}_{pointer}"]] if pointer else events[column]
+def by_jet(events, column, index):
+    """For each fat jet its entries of a column of the index, or of the collection that this leads to."""
+    pointers = events[f"{index}_{POINTERS[index]}"]
+    tied = pointers >= 0  # Some vertices are listed for a jet, but are not among the event's.
+    values = events[column][tied if column.startswith(index) else pointers[tied]]
     return [
         row[owners == jet].tolist()
-        for row, owners, jets in zip(values, events[f"{index}_jetIdx"], events["FatJet_pt"], strict=True)
+        for row, owners, jets in zip(values, events[f"{index}_jetIdx"][tied], events["FatJet_pt"], strict=True)
         for jet in range(len(jets))
     ]
 
@@ -124,12 +127,12 @@ def test_pfnano_candidates_and_vertices_go_to_their_jets(pfnano, kind, layout):
 
     assert batch.jet_features[:, 0].tolist() == ak.flatten(events["FatJet_pt"])[order].tolist()
     # The index has `mass`, `ntracks` and `pt` too, with other values. Those under the prefix go first.
-    vertices = [expected(f"SV_{member}", "FatJetSVs", "sVIdx") for member in ("mass", "dlen", "ntracks")]
+    vertices = [expected(f"SV_{member}", "FatJetSVs") for member in ("mass", "dlen", "ntracks")]
     assert_features(batch.vertices, [*vertices[:2], expected("FatJetSVs_d3dsig", "FatJetSVs")])
     assert lists(batch.vertices, batch.vertices.columns["ntracks"]) == vertices[2].tolist()
     assert lists(batch.vertices, batch.vertices.positions) == ak.local_index(vertices[0]).tolist()
     assert ak.count(vertices[0]) > 0
-    candidates = [expected(f"PFCands_{member}", "FatJetPFCands", "pFCandsIdx") for member in ("pt", "d0")]
+    candidates = [expected(f"PFCands_{member}", "FatJetPFCands") for member in ("pt", "d0")]
     assert_features(batch.candidates, [*candidates, expected("FatJetPFCands_btagEtaRel", "FatJetPFCands")])
 
 
@@ -137,7 +140,7 @@ def test_pfnano_particles_keep_their_own_pdg_ids(pfnano):
     source, events = pfnano
     batch = loader.Particles(source, **FAT_JETS, keep="PFCands_pdgId", max_particles=30).batch()
     pt, ids = (
-        ak.Array(by_jet(events, f"PFCands_{m}", "FatJetPFCands", "pFCandsIdx")) for m in ("pt", "pdgId")
+        ak.Array(by_jet(events, f"PFCands_{m}", "FatJetPFCands")) for m in ("pt", "pdgId")
     )
     order, real = hardest(pt, 0, 30), batch.particle_mask
     assert batch.positions[real].tolist() == ak.flatten(order).tolist()
