@@ -27,7 +27,7 @@ COLLECTIONS = {
 
 
 class Tagger(nn.Module):
-    """One transformer over all items, each with its jet's features. One head pools them, one labels tracks."""
+    """A transformer over all items, each with its jet's features, and a head for jets and one for tracks."""
 
     def __init__(self, jets, width=32):
         super().__init__()

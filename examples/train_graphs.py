@@ -39,7 +39,7 @@ def perceptron(width, outputs):
 
 
 def neighbour_graphs(nodes=32, neighbours=4):
-    """One dict a jet, with torch_geometric's names. A Parquet file with these columns opens in the same way."""
+    """One dict a jet, with torch_geometric's names. A Parquet file with these columns opens alike."""
     source, _ = loader.sample_jets().locate(0)
     jets = loader.Particles(source, max_particles=nodes).batch()
     graphs = []

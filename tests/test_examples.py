@@ -1,4 +1,4 @@
-"""The examples for trees and tables, run briefly. Those for series and factors are with their kinds."""
+"""The examples for trees, tables and collections, run briefly. The others are with their kinds."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -98,6 +99,20 @@ def test_the_table_example_predicts_from_a_saved_scaler_and_vocabulary(example):
     np.testing.assert_allclose(batch.features, np.nan_to_num(scaled), atol=1e-5)
     encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1)
     np.testing.assert_array_equal(batch.categories - 1, encoder.fit(old[texts]).transform(new[texts]))
+
+
+def test_the_flavour_tagger_learns_the_jets_class_and_each_tracks(example):
+    printed = example("train_flavour_tagger.py --epochs 2")
+    with h5py.File("ftag.h5") as file:
+        origins = file["tracks"]["origin"][:, :24]
+    commonest = np.bincount(origins[origins >= 0]).max() / (origins >= 0).sum()
+    assert last_number(printed, "jet accuracy") > 0.8
+    assert last_number(printed, "track accuracy") > commonest + 0.1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Importing torch_geometric gives some.
+def test_the_graph_network_learns_from_packed_batches(example):
+    assert last_number(example("train_graphs.py --epochs 1"), "accuracy") > 0.8
 
 
 @pytest.mark.filterwarnings("ignore")

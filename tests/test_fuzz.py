@@ -7,6 +7,7 @@ from tests.fuzz.__main__ import TARGETS
 
 # Checked kernels have to be compiled anew, so the quick form has them only where stored numbers are indices.
 CHECKED = [
+    "graphs",
     "file_bytes",
     "root_files",
     "odd_momenta_as_trees",

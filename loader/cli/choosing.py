@@ -118,6 +118,8 @@ def _unfit(column: Column, first: Reader, call: Call) -> str:
     # Beside collections, "jets/pt" is a feature although "tracks/pt" shares its short name.
     if column.name in first.unlisted and not ("collections" in call.options and "/" in column.name):
         return "a feature only if --columns names it"
+    if "collections" in call.options and column.name in _LABEL_NAMES:
+        return "named like a label, but a list"
     if column.gaps == column.items:
         return "no values"
     if values.is_text(kind):

@@ -176,9 +176,7 @@ def split_name(reader: Reader, name: str) -> tuple[str, str]:
     return (found[1], found[2]) if found and member(reader, found[1], found[2]) else ("", name)
 
 
-def of_all(
-    readers: Sequence[Reader], head: int | None = None, only: Container[str] | None = None
-) -> Profile:
+def of_all(readers: Sequence[Reader], head: int | None = None, only: Container[str] | None = None) -> Profile:
     """The profile of every row, or of the first `head`. `only` limits it to some columns."""
     parts, left = [], math.inf if head is None else head
     for reader, segment, size in _segments(readers):

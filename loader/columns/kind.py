@@ -94,6 +94,7 @@ class ColumnKind(Shards):
         labelling.warn_of_misspelt_roles(self.entries, self.with_inputs([*named, *self.defined]))
         self.groups = groups_of(self.readers, self.labels, [entry.label for entry in self.entries])
         self.collections = Collections(self, collections, links, self.noun)
+        self.collections.warn_of_stored_order(self, [*self.target_columns(0), *self.keep])
         self.jet_features = JetFeatures(self, [])
         self._item_bytes = sizes.item_bytes(self.readers, self.collections)
         self.fit_sizes(self.chunk_size)

@@ -234,4 +234,7 @@ def as_column(values: Any) -> Any:
         return require("awkward", "root").to_arrow(values, extensionarray=False)
     if hasattr(values, "__array__") and _array(values).dtype != object:
         return _array(values)
-    return pa.array(list(values), from_pandas=hasattr(values, "isna"))
+    rows = list(values)
+    if rows and getattr(rows[0], "ndim", 0) > 1:
+        return column_of(rows)
+    return pa.array(rows, from_pandas=hasattr(values, "isna"))

@@ -2,6 +2,7 @@ import re
 import shlex
 import warnings
 
+import pyarrow.compute as pc
 import pytest
 
 import loader
@@ -21,10 +22,10 @@ class Output:
         (found,) = re.findall(rf"^  {re.escape(name)}  +(.*)$", self.out, re.MULTILINE)
         return re.split("  +", found)
 
-    def opened(self):
+    def opened(self, name="open"):
         """What the printed call gives, which must do without a warning."""
         with warnings.catch_warnings(action="error"):
-            return eval(self.line("open"), {"loader": loader})
+            return eval(self.line(name), {"loader": loader, "pc": pc})
 
 
 @pytest.fixture

@@ -103,7 +103,9 @@ def by_jet(events, column, index):
     values = events[column][tied if column.startswith(index) else pointers[tied]]
     return [
         row[owners == jet].tolist()
-        for row, owners, jets in zip(values, events[f"{index}_jetIdx"][tied], events["FatJet_pt"], strict=True)
+        for row, owners, jets in zip(
+            values, events[f"{index}_jetIdx"][tied], events["FatJet_pt"], strict=True
+        )
         for jet in range(len(jets))
     ]
 
@@ -139,9 +141,7 @@ def test_pfnano_candidates_and_vertices_go_to_their_jets(pfnano, kind, layout):
 def test_pfnano_particles_keep_their_own_pdg_ids(pfnano):
     source, events = pfnano
     batch = loader.Particles(source, **FAT_JETS, keep="PFCands_pdgId", max_particles=30).batch()
-    pt, ids = (
-        ak.Array(by_jet(events, f"PFCands_{m}", "FatJetPFCands")) for m in ("pt", "pdgId")
-    )
+    pt, ids = (ak.Array(by_jet(events, f"PFCands_{m}", "FatJetPFCands")) for m in ("pt", "pdgId"))
     order, real = hardest(pt, 0, 30), batch.particle_mask
     assert batch.positions[real].tolist() == ak.flatten(order).tolist()
     assert batch.columns["PFCands_pdgId"][real].tolist() == ak.flatten(ids[order]).tolist()

@@ -21,7 +21,7 @@ import numpy as np
 
 import loader
 from tests.factors.fuzz import fuzz as fuzz_factors
-from tests.fuzz import files, jets, root, saved, series, tables, trees
+from tests.fuzz import collections, files, jets, root, saved, series, tables, trees
 
 PACKAGE = str(Path(loader.__file__).parent)
 PATIENCE = 120  # Seconds for one round, which may have to compile kernels.
@@ -34,7 +34,7 @@ def factor_graphs(rng, folder):
 
 TARGETS = {
     target.__name__: target
-    for module in (files, jets, root, saved, series, tables, trees)
+    for module in (collections, files, jets, root, saved, series, tables, trees)
     for target in (*module.TARGETS, factor_graphs)
 }
 

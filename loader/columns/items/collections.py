@@ -1,7 +1,7 @@
 """All collections of a dataset together, with the per-example links into them."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,16 @@ class Collections:
         self._link_columns = {name: _LINK + name if saved[name] else name for name in self._links}
         fields = tuple(self._link_field(kind, name, target) for name, target in self._links.items())
         self._schema = Schema(fields, example, "examples", Batch, optional=(LINKS,))
+
+    def warn_of_stored_order(self, kind: Shards, columns: Iterable[str]) -> None:
+        """A dataset's own label or kept column does not follow the items that a collection chooses."""
+        for column in columns:
+            for name, fields in self.each.items():
+                if values.is_list(kind.catalog.type_of(column)) and fields.members.owns(column):
+                    warn(
+                        f"{column!r} stays as stored, so it may not line up with the items of {name!r}. "
+                        "For a target of each item, put it in the Collection's keep=."
+                    )
 
     def _link_field(self, kind: Shards, name: str, target: str) -> Field:
         stored, where = kind.catalog.type_of(self._link_columns[name]), kind.readers[0].name

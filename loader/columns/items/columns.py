@@ -172,14 +172,19 @@ def find_member(
     if len(reader.fitting(name)) == 1:
         group = min(groups_of(reader, name), key=len)
         advice = f"{group!r} has one. If this collection is {group!r}, pass prefix={group!r}."
-    raise missing_name(
-        f"{reader.name}, collection {collection!r}", "column", name, own or reader.names, advice
-    )
+    known = own or [other for other in reader.names if other != name]
+    raise missing_name(f"{reader.name}, collection {collection!r}", "column", name, known, advice)
 
 
 def valid_member(reader: Reader, prefix: str, first: str) -> str | None:
     """The column called "valid" under the prefix, or else beside the collection's `first` column."""
     beside = [first[:at] for at in reversed(range(1, len(first))) if first[at] in MARKS]
     found = [member(reader, stem, VALID) for stem in [*filter(None, [prefix]), *beside[:1]]]
-    found += [VALID] if not prefix and is_whole_name(reader, VALID) else []
-    return next((name for name in found if name and values.is_list(reader.field(name).type)), None)
+    if is_whole_name(reader, VALID):  # At the top level, it is the mask of arrays there that have its slots.
+        slots, flags = (values.fixed_shape(reader.field(name).type) for name in (first, VALID))
+        on_top = not groups_of(reader, first) and first not in members(reader, prefix)
+        found += [VALID] if not prefix or (on_top and slots and slots[:1] == flags) else []
+    mask = next((name for name in found if name and values.is_list(reader.field(name).type)), None)
+    if mask and values.is_list(values.plain(values.numeric_field(reader, mask, "masks").type).value_type):
+        raise DataError(f"{reader.name}: column {mask!r} must hold one flag for each item, not a list")
+    return mask

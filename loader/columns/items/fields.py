@@ -148,7 +148,10 @@ class ItemFields:
         table = choice.table(self.members.features)
         if not finish:
             return self.matrix.decode(table, exact=True)[FEATURES]
-        block = self.matrix.finished(table, scaler)
+        try:
+            block = self.matrix.finished(table, scaler)
+        except RowError as error:  # The dataset's own nan= does not reach its collections.
+            raise RowError(error.row, f"{error}{', to the Collection' * ('nan=' in str(error))}") from None
         if ROUNDED in block and len(rows := np.flatnonzero(block[ROUNDED])):
             raise RowError(rows[0], self.matrix.rounded_cause(block[ROUNDED][rows[0]]))
         return block[FEATURES]

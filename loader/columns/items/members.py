@@ -8,6 +8,7 @@ from loader.columns import values
 from loader.columns.formulas import evaluated, named_by
 from loader.columns.items.columns import ItemColumn, find_member, valid_member
 from loader.columns.items.description import Collection
+from loader.columns.names import members
 from loader.errors import DataError
 from loader.fields.block import FEATURES
 from loader.files.reader import Reader
@@ -82,6 +83,11 @@ class Members:
         named = [column.sources[file] for column in self._columns.values()]
         others = [self.pairs[file] if self.pairs else None, self.valid[file]]
         return list(dict.fromkeys([*named, *filter(None, others)]))
+
+    def owns(self, column: str) -> bool:
+        """Whether the first file has this column under the collection's prefix, or the collection uses it."""
+        reader = self.readers[0]
+        return reader.resolve(column) in {*members(reader, self._prefix), *map(reader.resolve, self.needs(0))}
 
     def _sources(self, role: str, name: str) -> list[str]:
         """A store may have saved a column in another role than it is to have now."""
@@ -162,7 +168,7 @@ class Members:
             columns = list(map(column, named_by(where, lambda name: column(name).type)))
             empty = pa.table({found.name: pa.nulls(0, found.type) for found in columns})
             if evaluated(empty, where).type != pa.bool_():
-                raise DataError("it must be true or false for each item")
+                raise DataError("it must be true or false for each item; compare numbers, as with > 0")
         except DataError as error:
             raise DataError(f"cannot cut {self.name!r} on {where}: {error}") from None
         return columns

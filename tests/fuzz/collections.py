@@ -1,0 +1,89 @@
+"""Damaged collections: lists, links and edges in tables, in files of events, and in stores."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import loader
+from tests.collections.plain import described, flat_columns, random_events, random_options
+from tests.fuzz.checks import use
+from tests.fuzz.damage import damaged_store, damaged_table, pick, some
+
+GRAPHS = pa.table(
+    {
+        "x": [[[0.5, 1.0], [1.5, 2.0], [2.5, 3.0]], [], [[3.5, 4.0], [4.5, 5.0]]],
+        "word": [["a", "b", "a"], [], ["c", "a"]],
+        "edge_index": [[[0, 1, 2], [1, 2, 0]], [[], []], [[1], [0]]],
+        "cost": [[1.0, 3.0, 2.0], [], [4.0]],
+        "roots": pa.array([[2, 0], [-1, -1], [1, -1]], pa.list_(pa.int64(), 2)),
+    }
+)
+EVENTS = pa.table(
+    {
+        "Jet_pt": [[9.0, 8.0], [], [7.0]],
+        **{f"Cand_{name}": [[1.0, 2.0, 3.0], [], [4.0]] for name in ("pt", "eta", "phi")},
+        "JetCand_jetIdx": [[0, 1, 1], [], [0]],
+        "JetCand_pFCandsIdx": [[2, 0, 1], [], [0]],
+        "SV_mass": [[1.0, 2.0, 3.0], [4.0], [5.0]],
+        "SV_parent": [[-1, 0, 0], [-1], [0]],
+        "JetSVs_jetIdx": [[0, 0, 1], [], [0]],
+        "JetSVs_sVIdx": [[0, 2, 1], [], [0]],
+    }
+)
+
+
+def check_links(batches, targets):
+    """Each link is -1, or leads to a real item of its own example. `targets` has each link's collection."""
+    for batch in batches:
+        for holder in (batch, *batch.collections.values()):
+            links = {name: (found, holder.mask) for name, found in holder.links.items()}
+            if (ends := getattr(holder, "edge_index", None)) is not None:
+                links["edge_index"] = (ends.transpose(-1, -2), holder.mask)
+            for name, (found, real) in links.items():
+                target = batch.collections[targets[name]]
+                if hasattr(holder, "example_index"):
+                    examples = holder.example_index
+                else:
+                    examples = real.nonzero()[:, 0]
+                for example, places in zip(examples.tolist(), found[real], strict=True):
+                    assert (places >= (0 if name == "edge_index" else -1)).all()
+                    places = places[places >= 0]
+                    if hasattr(target, "example_index"):
+                        assert (target.example_index[places] == example).all()
+                    else:
+                        assert target.mask[example, places].all()
+
+
+def linked_collections(rng, folder):
+    seed = int(rng.integers(99))
+    rows = pa.table(flat_columns(random_events(seed, 5)))
+    options = {"collections": described(random_options(seed, True)), "links": {"leading": "tracks"}}
+    table = loader.Table(damaged_table(rng, rows), columns="x", **options)
+    targets = dict.fromkeys(["leading", "best", "one", "other", "edge_index"], "tracks")
+    check_links(use(rng, table), targets | {"vertex": "vertices"})
+
+
+def graphs(rng, folder):
+    """From memory, or from a store that is damaged after saving."""
+    nodes = some(rng, categorical=["word"], keep=["word"], nan=[0], where=[pc.field("word") != "b"])
+    edges = some(rng, columns=["cost"], sort=["cost"], nan=[0])
+    parts = {
+        "nodes": loader.Collection("x", max_length=pick(rng, 2, 5), **nodes),
+        "edges": loader.Edges("edge_index", between="nodes", max_length=pick(rng, 1, 5), **edges),
+    }
+    options = {"collections": parts, "links": {"roots": "nodes"}}
+    if rng.random() < 0.5:
+        table = loader.Table(damaged_store(rng, loader.Table(GRAPHS, **options), folder))
+    else:
+        table = loader.Table(damaged_table(rng, GRAPHS), **options)
+    check_links(use(rng, table), {"roots": "nodes", "edge_index": "nodes"})
+
+
+def indexed_collections(rng, folder):
+    options = some(rng, sort=["mass"], where=[pc.field("mass") > 1], max_length=[1])
+    vertices = loader.Collection("mass", index="JetSVs", links={"parent": "SV"}, **options)
+    names = {"jets": "Jet", "particles": "Cand", "index": "JetCand"}
+    jets = loader.Particles(damaged_table(rng, EVENTS), **names, collections={"SV": vertices})
+    check_links(use(rng, jets, ("padded", "packed")), {"parent": "SV"})
+
+
+TARGETS = [linked_collections, graphs, indexed_collections]
