@@ -19,7 +19,7 @@ from loader.cli.terminal import line, say, some, tell
 from loader.columns.items.fields import ItemFields
 from loader.columns.kind import ColumnKind
 from loader.columns.store import FILE, ROW
-from loader.errors import require, whole_number
+from loader.errors import DataError, require, whole_number
 from loader.fields.schema import CENTER
 from loader.fitting import fit_scaler
 from loader.kind import Kind
@@ -137,9 +137,13 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 
 def _report_offer(offer: Opened, usual: Call, batch_size: int) -> None:
+    try:
+        block = sizes.sample_of(offer.dataset, batch_size)
+    except DataError:  # The columns are no collections after all, and nobody asked for them.
+        return
     say("")
     say("With --collections, lists of equal lengths are the items of an example:")
-    axes = sizes.report_collections(offer.dataset, sizes.sample_of(offer.dataset, batch_size))
+    axes = sizes.report_collections(offer.dataset, block)
     if usual.kind == "table":
         sizes.report_fill(axes, batch_size)
     for note in offer.call.notes:

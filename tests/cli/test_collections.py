@@ -80,9 +80,9 @@ def test_collections_are_found_in_every_format_and_the_offer_is_what_the_option_
     }
     output = run("inspect --collections --label y", path)
     assert lengths(output.opened()) == wanted
-    assert output.opened().feature_names[0].endswith("x")
+    assert sorted(name.rpartition("/")[2] for name in output.opened().feature_names) == ["leading", "x"]
     usual = run("inspect --label y", path)
-    assert "collections" not in usual.line("open")
+    assert "collections=" not in usual.line("open")
     assert usual.line("or") == output.line("open")
 
 
