@@ -180,7 +180,8 @@ def _data_options() -> _Parser:
 def _parser() -> argparse.ArgumentParser:
     data = _data_options()
     batching = _Parser(add_help=False)
-    batching.add_argument("--batch-size", type=int, default=128)
+    batching.add_argument("--batch-size", type=int, help="default: 128")
+    batching.add_argument("--budget", type=int, help="the most particles, nodes and items in a batch")
     batching.add_argument("--chunk-size", type=int, help="examples shuffled together")
 
     parser = _Parser(

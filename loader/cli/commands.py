@@ -24,6 +24,7 @@ from loader.fields.schema import CENTER
 from loader.fitting import fit_scaler
 from loader.kind import Kind
 from loader.kinds.tables.kind import TableKind
+from loader.stages import DEFAULT_BATCH_SIZE
 
 # Each prints the lines that are particular to a kind, and returns a function that draws its plot.
 _REPORTS = {
@@ -77,7 +78,7 @@ def _bench(arguments: argparse.Namespace) -> None:
     whole_number("the number of epochs", arguments.epochs, 1)
     call, dataset, *_ = _open(arguments)
     say(repr(dataset))
-    options = {name: getattr(arguments, name) for name in ("batch_size", "chunk_size", "threads", "device")}
+    options = {name: getattr(arguments, name) for name in (*sizes.Batching._fields, "threads", "device")}
     options["layout"] = arguments.layout or dataset._selection.kind.layouts[0]
     if _needs_centres(dataset._selection.kind):
         options["scaler"] = fit_scaler(dataset)
@@ -107,9 +108,11 @@ def _needs_centres(kind: Kind) -> bool:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    batch_size = whole_number("the batch size", arguments.batch_size, 1)
-    if arguments.chunk_size is not None:
-        whole_number("the chunk size", arguments.chunk_size, 1)
+    for name in sizes.Batching._fields:
+        if (value := getattr(arguments, name)) is not None:
+            whole_number(f"the {name.replace('_', ' ')}", value, 1)
+    batch_size = arguments.batch_size or DEFAULT_BATCH_SIZE
+    batching = sizes.Batching(batch_size, arguments.chunk_size, arguments.budget)
     if arguments.plot:
         require("matplotlib", "plot")
     call, dataset, columns, offer = opened = _open(arguments)
@@ -124,11 +127,15 @@ def _inspect(arguments: argparse.Namespace) -> None:
             profile.of_sample(kind.readers, [*kind.target_columns(0), *kind.keep, *kind.needs(0)]).show()
     labels.report(selection, batch_size, arguments.chunk_size or kind.chunk_size)
     draw = _REPORTS[call.kind](opened, batch_size)
-    for note in call.notes:
+    if sizes.has_items(dataset):
+        block = sizes.sample_of(dataset, batch_size)
+        sizes.report_collections(kind, block)
+        sizes.report_fill(dataset, block, batching)
+    for note in (*tables.advice(opened), *call.notes):
         line("note", note)
     line("open", str(call))
     if offer:
-        _report_offer(offer, call, batch_size)
+        _report_offer(offer, call, batching)
     if arguments.plot:
         usual = "levels.png" if _REPORTS[call.kind] is trees.report else f"{call.kind}.png"
         path = usual if arguments.plot is True else arguments.plot
@@ -136,16 +143,16 @@ def _inspect(arguments: argparse.Namespace) -> None:
         say(f"drew {path}")
 
 
-def _report_offer(offer: Opened, usual: Call, batch_size: int) -> None:
+def _report_offer(offer: Opened, usual: Call, batching: sizes.Batching) -> None:
     try:
-        block = sizes.sample_of(offer.dataset, batch_size)
+        block = sizes.sample_of(offer.dataset, batching.batch_size)
     except DataError:  # The columns are no collections after all, and nobody asked for them.
         return
     say("")
     say("With --collections, lists of equal lengths are the items of an example:")
-    axes = sizes.report_collections(offer.dataset, block)
+    sizes.report_collections(offer.dataset._kind, block)
     if usual.kind == "table":
-        sizes.report_fill(axes, batch_size)
+        sizes.report_fill(offer.dataset, block, batching)
     for note in offer.call.notes:
         if note not in usual.notes:
             line("note", note)

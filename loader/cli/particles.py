@@ -7,7 +7,7 @@ import numpy as np
 
 from loader.cli import labels, plots
 from loader.cli.opening import Opened
-from loader.cli.sizes import report_collections, report_fill, sample_of
+from loader.cli.sizes import sample_of
 from loader.cli.terminal import extent, line, share, some
 from loader.fields.block import FEATURES, Block
 from loader.kinds.particles.features import POINTS, VECTORS
@@ -21,7 +21,6 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
     line("features", f"{len(names)} a particle: {some(names)}")
     full = f"; {share(int((sizes == most).sum()), len(sizes))} reach max_particles" if most else ""
     line("particles", f"{extent(sizes)}, in {len(sizes):,} jets{full}")
-    report_fill([(sizes, most), *report_collections(opened.dataset, block)], batch_size)
     return partial(_draw, block, labels.groups(selection, block))
 
 

@@ -33,18 +33,24 @@ def report(opened: Opened, batch_size: int) -> plots.Draw:
     line("features", f"{len(names):,}: {some(names, 12)}" if names else "none")
     if vocabulary := dataset.vocabulary:
         line("category", some([f"{name} ({len(listed):,})" for name, listed in vocabulary.items()], 12))
-    if axes := sizes.report_collections(dataset, block):
-        sizes.report_fill(axes, batch_size)
-    if not axes and _could_be_a_series(kind):
-        line("note", "If the rows are times and the columns nodes, --window or --graph opens a graph series.")
-    elif not kind.labels[0] and (likely := _possible_labels(profile.columns)):
-        line("note", f"There is no label; --label names one, such as {some(likely, 3)}.")
     return partial(_draw_dense, dataset, profile.columns, block)
+
+
+def advice(opened: Opened) -> list[str]:
+    """Notes on options that a dense table may want."""
+    kind = opened.dataset._selection.kind
+    if not opened.profile or kind.sparse:
+        return []
+    if _could_be_a_series(kind):
+        return ["If the rows are times and the columns nodes, --window or --graph opens a graph series."]
+    if not kind.labels[0] and (likely := _possible_labels(opened.profile.columns)):
+        return [f"There is no label; --label names one, such as {some(likely, 3)}."]
+    return []
 
 
 def _could_be_a_series(kind: TableKind) -> bool:
     """One file with rising times, and nothing else but several columns of one type."""
-    if kind.labels[0] or kind.categories or len(kind.keep) > 1:
+    if kind.labels[0] or kind.categories or kind.collections.each or len(kind.keep) > 1:
         return False
     if len(kind.readers) > 1 or len(kind.matrix.columns) < 2:
         return False

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from loader.cli import sizes
 from loader.cli.opening import Opened
 from loader.cli.plots import BLUE, GREY, ORANGE, Draw
 from loader.cli.terminal import extent, line
@@ -23,7 +22,6 @@ def report(opened: Opened, batch_size: int) -> Draw:
     line("features", f"{features.shape[1]} a node, {features.dtype}")
     for name, found in (("nodes", np.diff(offsets)), ("depth", np.diff(block[INNER].offsets))):
         line(name, f"{extent(found)}, in {len(found):,} trees")
-    sizes.report_collections(opened.dataset, block)
     order = permutation(len(offsets) - 1, 0)
     starts = range(0, max(len(order) - batch_size, 0) + 1, batch_size)
     batches = [count_nodes(pick(block, order[start : start + batch_size])) for start in starts]
