@@ -131,11 +131,11 @@ def _inspect(arguments: argparse.Namespace) -> None:
         block = sizes.sample_of(dataset, batch_size)
         sizes.report_collections(kind, block)
         sizes.report_fill(dataset, block, batching)
+    if offer:
+        _report_offer(offer, call, batching)
     for note in (*tables.advice(opened), *call.notes):
         line("note", note)
     line("open", str(call))
-    if offer:
-        _report_offer(offer, call, batching)
     if arguments.plot:
         usual = "levels.png" if _REPORTS[call.kind] is trees.report else f"{call.kind}.png"
         path = usual if arguments.plot is True else arguments.plot
@@ -156,4 +156,5 @@ def _report_offer(offer: Opened, usual: Call, batching: sizes.Batching) -> None:
     for note in offer.call.notes:
         if note not in usual.notes:
             line("note", note)
-    line("or", str(offer.call))
+    line("call", str(offer.call))
+    say("")

@@ -74,6 +74,8 @@ def _suits(kind: str, keyword: str, value: Any) -> bool:
     """Whether a kind takes this option. For `columns` and `features`, that depends on the value too."""
     if keyword not in KINDS[kind].keywords:
         return False
+    if keyword == "jet_features":  # Trees take them too, but only if another option asks for trees.
+        return kind == "particles"
     if keyword == "columns":
         return isinstance(value, list) == (kind == "table")
     if keyword == "features":
@@ -114,7 +116,7 @@ def _groups_beside(
     call: Call, kind: ColumnKind, wanted: Container[str], head: int | None
 ) -> dict[str, collections.Group]:
     """The groups of lists beside an example's particles or nodes. Of an event's, those tied to its jets."""
-    reader, jets = kind.readers[0], call.options.get("jets")
+    reader, jets = kind.readers[0], call.options.get("jets", "")
     if store.saved(reader):
         return {}
     own = {profile.split_name(reader, name)[0] for name in reader.inputs(kind.needs(0))}

@@ -102,6 +102,7 @@ class Column:
 
     def _add_lists(self, lists: pa.Array, mask: pa.ChunkedArray | None) -> None:
         self.lengths = _widened(self.lengths, pc.list_value_length(lists))
+        items: pa.Array
         items, offsets = flattened(lists)
         if mask is not None and np.array_equal((used := flattened(mask)).offsets, offsets):
             items = items.filter(values.numbers(used.values, VALID, True) > 0)

@@ -35,7 +35,7 @@ def lengths(dataset):
     return {name: items.mask.sum(1).tolist() for name, items in dataset.batch().collections.items()}
 
 
-@pytest.mark.parametrize(("bookkeeping", "line"), [(True, "open"), (False, "or")])
+@pytest.mark.parametrize(("bookkeeping", "line"), [(True, "open"), (False, "call")])
 def test_a_flavour_tagging_file_is_described_and_opened_by_its_real_items(run, bookkeeping, line):
     write_flavour_file("a.h5", bookkeeping)
     output = run("inspect a.h5 --plot")
@@ -83,7 +83,7 @@ def test_collections_are_found_in_every_format_and_the_offer_is_what_the_option_
     assert sorted(name.rpartition("/")[2] for name in output.opened().feature_names) == ["leading", "x"]
     usual = run("inspect --label y", path)
     assert "collections=" not in usual.line("open")
-    assert usual.line("or") == output.line("open")
+    assert usual.line("call") == output.line("open")
 
 
 @pytest.mark.parametrize("edges", [lambda n: n - 1, lambda n: n], ids=["paths", "rings"])
@@ -131,7 +131,7 @@ def test_a_mask_of_numbers_becomes_a_cut(run):
 def test_jets_are_offered_their_other_lists_but_not_their_particles(run, kind):
     vertices = [[1.0, np.nan][: n % 3] for n in range(9)]
     pq.write_table(jet_table(random_particles(0, 9, 4), sv_mass=vertices, sv_dxy=vertices), "a.parquet")
-    assert list(run(f"inspect a.parquet --kind {kind}").opened("or").collections) == ["sv"]
+    assert list(run(f"inspect a.parquet --kind {kind}").opened("call").collections) == ["sv"]
     output = run(f"inspect a.parquet --kind {kind} --collections sv=1 --nan 0 --plot")
     batch = output.opened().batch()
     assert batch.sv.mask.sum(1)[batch.ids.argsort()].tolist() == [0, 1, 1] * 3
@@ -148,9 +148,9 @@ def test_public_files_open_with_their_collections(run, shared):
     path = shared / "public/root/uproot-HZZ.root"
     with uproot.open(path) as file:
         wanted = {n: file["events"][f"N{n}"].array().tolist() for n in ("Jet", "Muon", "Electron", "Photon")}
-    assert lengths(run("inspect", str(path)).opened("or")) == wanted
+    assert lengths(run("inspect", str(path)).opened("call")) == wanted
 
     source = f"{shared}/public/pfnano/pfnano.root:Events"
     with uproot.open(source) as tree:
         tied = sum(index >= 0 for row in tree["FatJetSVs_sVIdx"].array().tolist() for index in row)
-    assert sum(lengths(run("inspect", source).opened("or"))["SV"]) == tied
+    assert sum(lengths(run("inspect", source).opened("call"))["SV"]) == tied

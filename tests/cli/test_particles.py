@@ -29,6 +29,7 @@ def jets(run):
         ("--kind particles", loader.Particles, {}),
         ("--max-particles 4 --features kinematic", loader.Particles, {"max_particles": 4}),
         ("--jet-features n", loader.Particles, {"jet_features": "n"}),
+        ("--jet-features n --algorithm ca", loader.Jets, {"jet_features": "n", "algorithm": "ca"}),
         ("--features log_pt,deta", loader.Particles, {"features": ["log_pt", "deta"]}),
         ("--features deta --kind particles", loader.Particles, {"features": ["deta"]}),
         ("--features kinematic", loader.Jets, {}),

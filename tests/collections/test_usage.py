@@ -15,7 +15,7 @@ USED = np.array([[1, 1, 0], [1, 0, 0]])
 @pytest.mark.parametrize("role", ["label", "keep"])
 def test_a_target_of_each_item_that_is_given_to_the_dataset_is_warned_of(role):
     events = {"hits_x": np.array([[1.0, 2], [4, 3]]), "hits_true": np.array([[7, 8], [9, 6]]), "other": USED}
-    with pytest.warns(UserWarning, match="'hits_true' stays as stored.*Collection's keep="):
+    with pytest.warns(UserWarning, match=r"'hits_true' stays as stored.*Collection's keep="):
         loader.Table(events, collections={"hits": Collection("x", sort="x")}, **{role: "hits_true"})
     hits = {"hits": Collection("x", sort="x", keep="true")}
     batch = loader.Table(events, collections=hits, **{role: "other"}).batch()
@@ -67,5 +67,5 @@ def test_a_gaps_advice_names_the_collection_since_the_datasets_nan_does_not_reac
 
 @pytest.mark.parametrize("flags", [["yes"], [[True]]])
 def test_a_member_called_valid_must_hold_flags(flags):
-    with pytest.raises(loader.DataError, match="'hits_valid' .*must"):
+    with pytest.raises(loader.DataError, match=r"'hits_valid' .*must"):
         loader.Table({"hits_x": [[1.0]], "hits_valid": [flags]}, collections={"hits": Collection("x")})

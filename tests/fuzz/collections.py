@@ -40,10 +40,7 @@ def check_links(batches, targets):
                 links["edge_index"] = (ends.transpose(-1, -2), holder.mask)
             for name, (found, real) in links.items():
                 target = batch.collections[targets[name]]
-                if hasattr(holder, "example_index"):
-                    examples = holder.example_index
-                else:
-                    examples = real.nonzero()[:, 0]
+                examples = getattr(holder, "example_index", real.nonzero()[:, 0])
                 for example, places in zip(examples.tolist(), found[real], strict=True):
                     assert (places >= (0 if name == "edge_index" else -1)).all()
                     places = places[places >= 0]
