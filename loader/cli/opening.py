@@ -3,7 +3,7 @@
 import argparse
 import math
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from loader.cli.profile import Profile
 from loader.columns import store, values
 from loader.columns.kind import ColumnKind
 from loader.errors import DataError, whole_number
+from loader.files.reader import Reader
 from loader.kinds.particles.features import SETS
 from loader.kinds.series.readings import GAP_ADVICE
 
@@ -104,20 +105,28 @@ def open_call(call: Call, inspecting: bool) -> Opened:
     kind = dataset._selection.kind
     if not isinstance(kind, ColumnKind) or (wanted is None and not inspecting):
         return Opened(call, dataset)
-    head = profile.SAMPLED_ROWS if wanted is None else call.head
-    groups = _groups_beside(call, kind, wanted or {}, head)
-    complete = partial(collections.added, call, groups, wanted or {}, nan)
+
+    def with_items(wanted: collections.Wanted, head: int | None) -> Call:
+        return collections.added(call, _groups_beside(call, kind, wanted, head), wanted, nan)
+
     if wanted is None:
-        return Opened(call, dataset, offer=_offered(complete))
-    return Opened(call := complete(), call.open())
+        return Opened(call, dataset, offer=_offered(partial(with_items, {}, profile.SAMPLED_ROWS)))
+    completed = with_items(wanted, call.head)
+    return Opened(completed, completed.open())
+
+
+def _is_store(reader: Reader, wanted: collections.Wanted | None) -> bool:
+    if store.saved(reader) and wanted:
+        raise ValueError("a store opens with the collections that it was saved with; leave out --collections")
+    return bool(store.saved(reader))
 
 
 def _groups_beside(
-    call: Call, kind: ColumnKind, wanted: Container[str], head: int | None
+    call: Call, kind: ColumnKind, wanted: collections.Wanted, head: int | None
 ) -> dict[str, collections.Group]:
     """The groups of lists beside an example's particles or nodes. Of an event's, those tied to its jets."""
     reader, jets = kind.readers[0], call.options.get("jets", "")
-    if store.saved(reader):
+    if _is_store(reader, wanted):
         return {}
     own = {profile.split_name(reader, name)[0] for name in reader.inputs(kind.needs(0))}
     indexes = collections.indexes(reader, jets) if call.options.get("index") else None
@@ -137,11 +146,10 @@ def _open_table(call: Call, wanted: collections.Wanted | None, inspecting: bool)
         readers = choosing.readers_of(call)
     except DataError:  # A file of several tables has no default columns, but its items are in one of them.
         readers, wanted = choosing.readers_of(call, sources.item_columns(call.source)), wanted or {}
-    saved = choosing.is_saved_table(readers)
-    if saved and not inspecting and not wanted:
+    saved = _is_store(readers[0], wanted)
+    if not inspecting and choosing.is_saved_table(readers):
         return Opened(call, call.open())
     columns, first = profile.of_all(readers, call.head), readers[0]
-
     try:
         if not columns.rows:
             raise ValueError("the files hold no rows")

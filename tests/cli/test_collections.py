@@ -60,6 +60,7 @@ def test_all_three_commands_take_the_collections_that_are_named(run):
     assert output.line("items").startswith("flows: mean 1.2, from 0 to 2")
     scaler = loader.fit_scaler(jets)
     assert contents([output.opened().batch(scaler=scaler)]) == contents([jets.batch(scaler=scaler)])
+    assert "leave out --collections" in run("bench store --collections flows", status=1).err
     assert "Did you mean 'flows'" in run("bench a.h5 --collections flow", status=1).err
 
 
