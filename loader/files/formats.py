@@ -1,5 +1,6 @@
 """Which reader opens which file."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -44,9 +45,8 @@ _COMPRESSED = "of packed files only .gz is read here; unpack it first"
 _ADVICE = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _SPREADSHEET),
     **dict.fromkeys([".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"], _COMPRESSED),
-    **dict.fromkeys(
-        [".json", ".jsonl"], "JSON is not read here; pass pandas.read_json(...), or save as Parquet"
-    ),
+    ".json": "JSON is not read here; pass pandas.read_json(...), or save as Parquet",
+    ".jsonl": "JSON is not read here; pass pandas.read_json(..., lines=True), or save as Parquet",
 }
 _CSV_HINT = '. If it is CSV, pass csv={} or its details, as in csv={"delimiter": " "}'
 _NEED_SEEK = (ParquetReader, open_arrow, RootReader, Hdf5Reader, open_npz)
@@ -87,4 +87,6 @@ def _suffix_for(file: File, formats: Formats) -> str:
         head = handle.read(_HEAD_BYTES)
     has_options = formats.get(".csv") is not CsvReader
     text = ".csv" if has_options or is_table(head) else ""
+    if text not in formats and head.removeprefix(BOM_UTF8).lstrip().startswith(b"("):
+        text = ".mrg"
     return next((known for magic, known in _MAGIC.items() if head.startswith(magic)), text)
