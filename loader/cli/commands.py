@@ -11,15 +11,20 @@ import torch
 from tqdm.auto import tqdm
 
 from loader.batch_loader import BatchLoader
-from loader.cli import graphs, labels, particles, plots, profile, tables, trees
+from loader.cli import graphs, labels, particles, plots, profile, sizes, tables, trees
 from loader.cli.arguments import parse
+from loader.cli.call import Call
 from loader.cli.opening import Opened, call_of, open_call
 from loader.cli.terminal import line, say, some, tell
+from loader.columns.items.fields import ItemFields
 from loader.columns.kind import ColumnKind
 from loader.columns.store import FILE, ROW
-from loader.errors import require, whole_number
+from loader.errors import DataError, require, whole_number
 from loader.fields.schema import CENTER
 from loader.fitting import fit_scaler
+from loader.kind import Kind
+from loader.kinds.tables.kind import TableKind
+from loader.stages import DEFAULT_BATCH_SIZE
 
 # Each prints the lines that are particular to a kind, and returns a function that draws its plot.
 _REPORTS = {
@@ -63,7 +68,7 @@ def _open(arguments: argparse.Namespace) -> Opened:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    call, dataset, _ = _open(arguments)
+    call, dataset, *_ = _open(arguments)
     dataset.save(arguments.output, overwrite=arguments.overwrite, progress=sys.stderr.isatty())
     say(f"saved {len(dataset):,} {call.info.examples} to {arguments.output}")
 
@@ -71,11 +76,11 @@ def _convert(arguments: argparse.Namespace) -> None:
 def _bench(arguments: argparse.Namespace) -> None:
     """Time the loader alone, after a first small run that compiles or loads the kernels."""
     whole_number("the number of epochs", arguments.epochs, 1)
-    call, dataset, _ = _open(arguments)
+    call, dataset, *_ = _open(arguments)
     say(repr(dataset))
-    options = {name: getattr(arguments, name) for name in ("batch_size", "chunk_size", "threads", "device")}
+    options = {name: getattr(arguments, name) for name in (*sizes.Batching._fields, "threads", "device")}
     options["layout"] = arguments.layout or dataset._selection.kind.layouts[0]
-    if call.kind == "table" and dataset._kind.matrix.nan == CENTER and dataset.feature_names:
+    if _needs_centres(dataset._selection.kind):
         options["scaler"] = fit_scaler(dataset)
     try:
         warm_up = BatchLoader(dataset.head(2), **options)
@@ -95,13 +100,22 @@ def _bench(arguments: argparse.Namespace) -> None:
             say(f"epoch {epoch}: {rate:,.0f} {call.info.timed}/s to {batches.device}, in {seconds:.2f} s")
 
 
+def _needs_centres(kind: Kind) -> bool:
+    """Whether some features have `nan="center"`, and so need a scaler."""
+    parts = [kind, *kind.collections.each.values()] if isinstance(kind, ColumnKind) else []
+    matrices = (part.matrix for part in parts if isinstance(part, TableKind | ItemFields))
+    return any(matrix.nan == CENTER and matrix.width for matrix in matrices)
+
+
 def _inspect(arguments: argparse.Namespace) -> None:
-    batch_size = whole_number("the batch size", arguments.batch_size, 1)
-    if arguments.chunk_size is not None:
-        whole_number("the chunk size", arguments.chunk_size, 1)
+    for name in sizes.Batching._fields:
+        if (value := getattr(arguments, name)) is not None:
+            whole_number(f"the {name.replace('_', ' ')}", value, 1)
+    batch_size = arguments.batch_size or DEFAULT_BATCH_SIZE
+    batching = sizes.Batching(batch_size, arguments.chunk_size, arguments.budget)
     if arguments.plot:
         require("matplotlib", "plot")
-    call, dataset, columns = opened = _open(arguments)
+    call, dataset, columns, offer = opened = _open(arguments)
     selection, kind = dataset._selection, dataset._selection.kind
     say(repr(dataset))
     if columns:
@@ -113,7 +127,13 @@ def _inspect(arguments: argparse.Namespace) -> None:
             profile.of_sample(kind.readers, [*kind.target_columns(0), *kind.keep, *kind.needs(0)]).show()
     labels.report(selection, batch_size, arguments.chunk_size or kind.chunk_size)
     draw = _REPORTS[call.kind](opened, batch_size)
-    for note in call.notes:
+    if sizes.has_items(dataset):
+        block = sizes.sample_of(dataset, batch_size)
+        sizes.report_collections(kind, block)
+        sizes.report_fill(dataset, block, batching)
+    if offer:
+        _report_offer(offer, call, batching)
+    for note in (*tables.advice(opened), *call.notes):
         line("note", note)
     line("open", str(call))
     if arguments.plot:
@@ -121,3 +141,20 @@ def _inspect(arguments: argparse.Namespace) -> None:
         path = usual if arguments.plot is True else arguments.plot
         plots.save(draw, path)
         say(f"drew {path}")
+
+
+def _report_offer(offer: Opened, usual: Call, batching: sizes.Batching) -> None:
+    try:
+        block = sizes.sample_of(offer.dataset, batching.batch_size)
+    except DataError:  # The columns are no collections after all, and nobody asked for them.
+        return
+    say("")
+    say("With --collections, lists of equal lengths are the items of an example:")
+    sizes.report_collections(offer.dataset._kind, block)
+    if usual.kind == "table":
+        sizes.report_fill(offer.dataset, block, batching)
+    for note in offer.call.notes:
+        if note not in usual.notes:
+            line("note", note)
+    line("call", str(offer.call))
+    say("")
