@@ -19,6 +19,7 @@ from loader.kinds.trees.folding import fold
 from loader.kinds.trees.jets import Jets, sample_jets
 from loader.kinds.trees.ready import Trees, batch_trees
 from loader.predicting import predict
+from loader.reopening import reopen
 from loader.replay import graphed
 from loader.scaling import Scaler
 
@@ -50,6 +51,7 @@ __all__ = [
     "fold",
     "graphed",
     "predict",
+    "reopen",
     "sample_jets",
     "utlc",
 ]

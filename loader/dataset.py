@@ -17,18 +17,11 @@ from loader.kind import Kind, has_sizes
 from loader.order.draw import MAX_DRAWN, Resampling
 from loader.order.random import key
 from loader.order.selection import Selection
+from loader.recipe import Numbering, Recipe, check_validation, warn_of_conventions
 from loader.runtime.passes import single_batch
 from loader.runtime.source import Source
 from loader.scaling import Part, Scaler, scaler_for
 from loader.views import cuts, lookup, per_example, splitting, weighting
-
-
-class Numbering(NamedTuple):
-    """Values that a dataset turns into numbers by their position, and its member that lists them."""
-
-    what: str
-    member: str
-    values: Sequence[Any]
 
 
 class ItemPlaces(NamedTuple):
@@ -42,11 +35,6 @@ class ItemPlaces(NamedTuple):
     positions: str
     lengths: str
     kept: Mapping[str, tuple[str, Any]]
-
-
-def numberings_of(vocabulary: Mapping[str, Sequence[Any]], member: str = "vocabulary") -> list[Numbering]:
-    each = (Numbering(f"values of {name!r}", member, values) for name, values in vocabulary.items())
-    return [Numbering("categorical columns", member, list(vocabulary)), *each]
 
 
 class Dataset:
@@ -101,6 +89,15 @@ class Dataset:
         """The names of the classes, so that label i is `classes[i]`, or `None` if they have no names."""
         names = self._selection.kind.classes
         return None if names is None else list(names)
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """All that opening has settled, as plain JSON data for `reopen`. It is `None` for a kind of your own.
+
+        It names formulas, functions and cuts on items, but holds none, and no scaler or view.
+        """
+        recipe = self._recipe()
+        return None if recipe is None else recipe.as_json()
 
     def locate(self, ids: Any) -> Any:
         """The `(file, row)` of an id, or a list of them for an array or tensor of ids.
@@ -250,30 +247,26 @@ class Dataset:
         """The same source, whose blocks have the entries of `_item_places`."""
         return source
 
+    def _recipe(self) -> Recipe | None:
+        return None
+
+    def _recipe_of(self, kind: str, options: dict[str, Any], types: dict[str, str]) -> Recipe:
+        numberings = {numbering.what: list(numbering.values) for numbering in self._numberings()}
+        return Recipe(kind, options, types, numberings, self._conventions())
+
     def _numberings(self) -> list[Numbering]:
-        return [Numbering("classes", "classes", self.classes or ())]
+        """All that a model knows by its position."""
+        features = Numbering("features", "columns", self._column_names(), names=True)
+        return [features, Numbering("classes", "classes", self.classes or ())]
+
+    def _conventions(self) -> dict[str, str]:
+        """What else the files decide of the features' values."""
+        return {}
 
     def _check_validation(self, validation: "Dataset") -> None:
-        """Datasets that were opened apart may order their features, classes or words each in its own way."""
-        if validation._selection.kind is self._selection.kind:
-            return
-        names, theirs = self._column_names(), validation._column_names()
-        if names != theirs and sorted(names) == sorted(theirs):
-            raise ValueError(
-                "the validation data has the features in another order; set the order with columns="
-            )
-        parts = validation._parts_to_scale()
-        for name, part in self._parts_to_scale().items():
-            other = parts.get(name, part).names
-            if name != "jet_features" and part.names != other and sorted(part.names) == sorted(other):
-                raise ValueError(f"the validation data has the features of {name!r} in another order")
-        others = {what: values for what, _, values in validation._numberings()}
-        for what, member, values in self._numberings():
-            if any(a != b for a, b in zip(values, others.get(what, ()), strict=False)):
-                raise ValueError(
-                    f"the validation data numbers the {what} differently from the training data; open it "
-                    f"with the training data's `{member}`"
-                )
+        if validation._selection.kind is not self._selection.kind:
+            check_validation(self._numberings(), validation._numberings())
+            warn_of_conventions(self._conventions(), validation._conventions(), "The validation data")
 
     def _check_layout(self, layout: str) -> None:
         if layout not in (layouts := self._selection.kind.layouts):

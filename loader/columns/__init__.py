@@ -1,4 +1,4 @@
 """What the kinds that read named columns share: their files, labels, weights and kept columns.
 
-May import: errors, jit, fields, kind, order, runtime, files.
+May import: errors, recipe, jit, fields, kind, order, runtime, files.
 """

@@ -62,7 +62,7 @@ class Constant(Formula):
 
 
 class Retyped(Formula):
-    """A column without values, in the type that it has in other files."""
+    """A column in the type that it has in other files. It has no values, or ones that fit that type."""
 
     def __init__(self, name: str, kind: pa.DataType) -> None:
         super().__init__()

@@ -54,6 +54,7 @@ class ColumnKind(Shards):
         holds: what a store of this kind says that it holds.
         noun: what messages call an example.
         collections, jet_features: the fields that any such kind may have beside its own.
+        given: `label`, `weight`, `keep` and `csv` as a recipe has them.
         keep: the type of each kept column.
         labels, weights: for each file, where they come from, or `None`.
     """
@@ -92,7 +93,9 @@ class ColumnKind(Shards):
         super().__init__(source, with_csv(formats, csv), from_memory, define, named, names)
         for formula in (define or {}).values():
             warn_of_spaces(self.forms, formula)
+        self.given = labelling.as_given(label, weight, kept, csv)
         as_saved = not kept
+        label, weight, kept = labelling.present(self, label, weight, kept)
         label, kept = self.per_example(label, kept, classes)
         if as_saved and self.saved[0] and all(self.saved):
             kept = [name for name in self.saved[0].keep if all(reader.has(name) for reader in self.forms)]
@@ -176,7 +179,7 @@ class ColumnKind(Shards):
         `with_gaps` takes that of `kept_with_gaps`, for a view that has fewer.
         """
         file, part = self._segments[segment]
-        cursor = RowCursor(self.readers[file], part, self._in_use(file), self.read_size)
+        cursor = RowCursor(self.readers[file], part, self.in_use(file), self.read_size)
         stages = [decode or self.decode, beside or self.decode_beside]
         read = partial(self._block, stages, self.kept_with_gaps if with_gaps is None else with_gaps, file)
         return lambda rows: partial(read, rows + self._first_ids[segment], cursor.fetch(rows))
@@ -225,7 +228,7 @@ class ColumnKind(Shards):
     def cursor_bytes(self) -> np.ndarray:  # type: ignore[override]
         def estimate(file: int, part: int) -> int:
             reader = self.readers[file].stored
-            columns = {reader.resolve(name) for name in self.readers[file].inputs(self._in_use(file))}
+            columns = {reader.resolve(name) for name in self.readers[file].inputs(self.in_use(file))}
             with reader.reading():
                 return reader.cursor_bytes(part, sorted(columns), self.read_size)
 
@@ -269,7 +272,7 @@ class ColumnKind(Shards):
 
     # Reading.
 
-    def _in_use(self, file: int) -> list[str]:
+    def in_use(self, file: int) -> list[str]:
         beside = [*self.jet_features.needs, *self.collections.needs(file)]
         return [*self.needs(file), *beside, *self.target_columns(file), *self.keep]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,40 @@ from loader.columns.targets import Target
 from loader.columns.vocabulary import as_number
 from loader.errors import DataError, listing, warn
 from loader.files.csv.dialect import is_number
+from loader.files.csv.options import CsvOptions
 from loader.files.finding import Found
 from loader.files.reader import Reader
+
+# In the place of a column that the files lack. Unlike `None`, it lets no other column take the role.
+ABSENT = object()
+
+
+def as_given(label: Any, weight: Any, kept: list[str], csv: Any) -> dict[str, Any]:
+    """These keywords as plain data. Arrays belong to the data at hand, and are left out."""
+    return {
+        "label": label if isinstance(label, str) else targets.names_in(label),
+        "weight": weight if isinstance(weight, str) else None,
+        "keep": kept or None,
+        "csv": None if csv is None else CsvOptions.of(csv).as_given(),
+    }
+
+
+def present(kind: Shards, label: Any, weight: Any, kept: list[str]) -> tuple[Any, Any, list[str]]:
+    """The same arguments, less the columns that a recipe names and these files need not have."""
+    lacks = partial(kind.expected.lacks, readers=kind.readers)
+    if "label" in kind.expected.optional and kind.entries[0].label is not None:
+        label = None
+    elif lacks("label", targets.names_in(label) or ()):
+        label = ABSENT
+    weight = ABSENT if lacks("weight", targets.names_in(weight) or ()) else weight
+    return label, weight, [name for name in kept if not lacks("keep", [name])]
 
 
 def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[list[Any], Any]:
     """Each file's labels, and the names of the classes if they have any."""
     found: list[Any]
+    if label is ABSENT:
+        return [None] * len(kind.readers), classes
     entries, label = kind.entries, _or_constant(kind, "label", label, kept)
     if entries[0].label is not None:
         if label is not None:
@@ -37,9 +65,9 @@ def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[lis
         found = [targets.given(label, "label", sum(kind.segment_sizes))] * len(kind.readers)
     kind.agreed("the labels", [_described(target, bool(classes)) for target in found])
     if found[0] is None:
-        if classes:
+        if classes and "label" not in kind.expected.optional:
             raise ValueError("classes= needs labels, and this dataset has none; name them with label=")
-        return found, None
+        return found, classes if isinstance(classes, list) else None
     if classes or found[0].text:
         found = [class_names.from_one_hot(target) for target in found]
     if any(target.names for target in found) and not isinstance(classes, list):
@@ -75,6 +103,8 @@ def _stored_types(kind: Shards, found: list[Target]) -> set[tuple[Any, ...]]:
 
 def weights(kind: Shards, weight: Any, kept: list[str]) -> list[Target | None]:
     found: list[Target | None]
+    if weight is ABSENT:
+        return [None] * len(kind.readers)
     weight = _or_constant(kind, "weight", weight, kept)
     if weight is None:
         found = [_saved_weight(reader) or kind.own_weight(reader) for reader in kind.readers]

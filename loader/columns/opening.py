@@ -10,6 +10,7 @@ import pyarrow as pa
 from loader.columns import formulas, values
 from loader.columns.catalog import Catalog, distinct
 from loader.columns.derived import Derived
+from loader.columns.expected import Expected, as_they_were, read_text
 from loader.columns.formulas import Constant, Formula, Retyped
 from loader.columns.text_columns import Names, read_as_typed
 from loader.errors import DataError, listing, warn
@@ -32,7 +33,7 @@ def open_all(
 
     `names` has the columns whose cells may be names, even if they look like numbers.
     """
-    named = formulas.with_inputs(defined, named)
+    named, (source, types, _) = formulas.with_inputs(defined, named), Expected.of(source)
     opened, skipped = [], []
     for entry in find_with_constants(source, formats.keys()):
         if not isinstance(entry.data, File):
@@ -53,8 +54,11 @@ def open_all(
     # A file with no rows has nothing to disagree about.
     used = [pair for pair in opened if sum(pair[0].segments)] or opened[:1]
     entries = [entry for _, entry in used]
-    read_as_typed([reader for reader, _ in used], names or Names(), defined)
-    readers = _with_constants(_with_empty_columns_typed([reader for reader, _ in used]), entries)
+    readers, names = [reader for reader, _ in used], names or Names()
+    read_text(readers, {k: v for k, v in types.items() if k not in {*names.categories, *names.labels}})
+    read_as_typed(readers, names, defined)
+    readers = [as_they_were(reader, types) for reader in _with_empty_columns_typed(readers)]
+    readers = _with_constants(readers, entries)
     if defined:
         readers = _with_empty_inputs_typed(readers, defined)
         catalog = Catalog(distinct(readers))

@@ -1,11 +1,12 @@
 """Writing a view as a store, whole or not at all."""
 
 import glob
+import json
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 from tqdm.auto import tqdm
@@ -20,7 +21,9 @@ from loader.order.selection import Selection
 from loader.runtime.passes import scan
 
 
-def save(kind: ColumnKind, selection: Selection, folder: str, overwrite: bool, progress: bool) -> None:
+def save(
+    kind: ColumnKind, selection: Selection, folder: str, overwrite: bool, progress: bool, recipe: Any
+) -> None:
     """Write the kind's own columns, and labels, weights, kept columns and origins, to `HOLDS.arrow`."""
     if not len(selection):
         raise ValueError(f"there are no {'trees' if kind.holds == 'trees' else 'examples'} to save")
@@ -30,6 +33,7 @@ def save(kind: ColumnKind, selection: Selection, folder: str, overwrite: bool, p
     metadata |= store.Saved(
         kind.holds, made, kept, classes, kind.origins.files, kind.collections.recipe()
     ).metadata(len(selection))
+    metadata[store.RECIPE_KEY] = json.dumps(recipe)
     writer = None
     with (
         _replacing(folder, f"{kind.holds}.arrow", overwrite) as sink,

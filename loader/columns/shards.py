@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from loader.columns import formulas, opening, store, targets
 from loader.columns.catalog import Catalog, distinct
+from loader.columns.expected import Expected
 from loader.columns.origins import Origins
 from loader.columns.targets import Target
 from loader.columns.text_columns import Names
@@ -30,6 +31,7 @@ class Shards(Kind):
         forms: one reader for each schema.
         catalog: the dataset's type for each column.
         defined: the formulas of `define=`.
+        expected: what a recipe expects of the source.
     """
 
     def __init__(
@@ -41,9 +43,9 @@ class Shards(Kind):
         named: Sequence[str],
         names: Names,
     ) -> None:
-        self.defined = formulas.parse(define)
+        self.defined, self.expected = formulas.parse(define), Expected.of(source)
         self.readers, self.entries = opening.open_all(
-            source, formats, from_memory, self.defined, named, names
+            self.expected, formats, from_memory, self.defined, named, names
         )
         self.forms = distinct(self.readers)
         self.catalog = Catalog(self.forms)

@@ -16,6 +16,7 @@ LABEL, WEIGHT, FILE, ROW = "example.label", "example.weight", "example.file", "e
 RESERVED = frozenset([LABEL, WEIGHT, FILE, ROW])
 
 _METADATA_KEY = b"level-loader.store"
+RECIPE_KEY = b"level-loader.recipe"
 COUNT = range(1, 2**63)
 _FORM = {
     "holds": str,
@@ -68,6 +69,12 @@ def saved(reader: Reader) -> Saved | None:
             if not pa.types.is_integer(reader.field(name).type):
                 raise ValueError(f"column {name!r} has the wrong type")
         return Saved(**{name: found[name] for name in Saved._fields if name != "items" or name in found})
+
+
+def recipe_of(reader: Reader) -> Any:
+    """The recipe of the dataset that a store was saved from, if it holds one."""
+    with reader.reading():
+        return json.loads((reader.schema.metadata or {}).get(RECIPE_KEY, "null"))
 
 
 def require_form(reader: Reader, description: Mapping[str, Any], forms: Mapping[str, Any]) -> None:

@@ -4,14 +4,16 @@ import os
 from functools import partial
 from typing import Any
 
-from loader.columns import kept, saving
+from loader.columns import kept, saving, store
+from loader.columns.expected import stored_types
 from loader.columns.items.collections import CollectionInfo
 from loader.columns.items.fields import STORED, entry
 from loader.columns.items.members import POSITIONS
 from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind, Decode
-from loader.dataset import Dataset, ItemPlaces, Numbering, numberings_of
+from loader.dataset import Dataset, ItemPlaces
 from loader.fields.scaling import Scaling
+from loader.recipe import Code, Numbering, Recipe, numberings_of, overlaid
 from loader.runtime.source import Source
 from loader.scaling import Part
 
@@ -40,7 +42,7 @@ class ColumnDataset(Dataset):
         The folder must be new or empty, or hold a store and `overwrite` be true. Whatever interrupts the
         write, the folder has the old store or the whole new one. `progress` shows a bar.
         """
-        saving.save(self._kind, self._selection, os.fspath(folder), overwrite, progress)
+        saving.save(self._kind, self._selection, os.fspath(folder), overwrite, progress, self.recipe)
 
     def _details(self) -> list[str]:
         return [f"collections={list(self.collections)}"] if self._kind.collections.each else []
@@ -69,8 +71,37 @@ class ColumnDataset(Dataset):
             for name in self._kind.collections.each
         }
 
+    def _own_options(self) -> tuple[str, dict[str, Any]]:
+        """The public class, and the keywords that are its own as they were settled."""
+        raise NotImplementedError
+
+    def _recipe(self) -> Recipe:
+        """A store's own recipe has what came before saving, such as formulas and the names of columns."""
+        kind, (name, own) = self._kind, self._own_options()
+        defined = {key: Code() for key in kind.defined if not key.startswith("columns[")}
+        shared = {**kind.given, "classes": self.classes, "define": defined or None}
+        collections = {key: fields.keywords() for key, fields in kind.collections.each.items()}
+        options = own | shared | {"collections": collections or None, "links": kind.collections.links or None}
+        recipe = self._recipe_of(name, options, stored_types(kind.forms, kind.in_use(0)))
+        first, *others = map(store.recipe_of, kind.readers)
+        if first is None or any(other != first for other in others):
+            return recipe
+        with kind.readers[0].reading():
+            return self._after(Recipe.from_json(first), recipe)
+
+    def _after(self, saved: Recipe, own: Recipe) -> Recipe:
+        """The recipe that leads from the files that a store was made of to this dataset."""
+        options, before = overlaid(saved.options, own.options), saved.options.get("collections") or {}
+        for name, keywords in (own.options["collections"] or {}).items():
+            options["collections"][name] = overlaid(before.get(name, {}), keywords)
+        options["define"] = {**(saved.options.get("define") or {}), **(options["define"] or {})} or None
+        return own._replace(options=options, types=saved.types)
+
     def _numberings(self) -> list[Numbering]:
         found = super()._numberings()
+        for name, part in self._parts_to_scale().items():
+            what = name if name == JET_FEATURES else f"features of {name!r}"
+            found.append(Numbering(what, name if name == JET_FEATURES else "columns", part.names, names=True))
         for name, info in self.collections.items():
             each = numberings_of(info.vocabulary, f"collections[{name!r}].vocabulary")
             found += [numbering._replace(what=f"{numbering.what} in {name!r}") for numbering in each]

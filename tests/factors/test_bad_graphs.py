@@ -193,7 +193,7 @@ def test_a_mask_of_factors_is_skipped_as_its_message_says(folder):
         loader.FactorGraph(folder, skip_factors=mask)
     graph = loader.FactorGraph(folder, skip_factors=np.flatnonzero(mask))
     assert set(graph.factor_index) == {1}
-    assert "skipped" not in repr(loader.FactorGraph(folder, **graph._settled()))
+    assert "skipped" not in repr(loader.reopen(graph.recipe, folder))
 
 
 def test_damaged_graphs_are_refused_or_stay_usable(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import loader
-from loader import DataError, GraphSeries
+from loader import DataError, GraphSeries, reopen
 from tests.series.graphs import epoch
 
 HOURS = pd.date_range("2024-03-04", periods=30, freq="h")
@@ -112,7 +112,7 @@ def test_names_that_cannot_serve_are_refused(options, message):
 
 
 def settled(series):
-    return json.loads(json.dumps(series._settled(), sort_keys=True, allow_nan=False))
+    return json.loads(json.dumps(series.recipe, sort_keys=True, allow_nan=False))
 
 
 def test_what_was_settled_opens_a_shuffled_file_alike(tmp_path):
@@ -123,13 +123,13 @@ def test_what_was_settled_opens_a_shuffled_file_alike(tmp_path):
     options = {"window": (2, 4), "stride": 2, "horizon": 3, "targets": "b", "missing": np.nan}
     csv, graph = {"delimiter": "|", "nulls": ("?",)}, [["c", "a"]]
     train = GraphSeries(tmp_path / "train.csv", graph=graph, csv=csv, **options)
-    keywords = settled(train.split(0.5, 0.5)[0])
-    other = GraphSeries(tmp_path / "shuffled.csv", graph=graph, **keywords)
-    assert other.node_names == ["a", "b", "c"] and other._settled() == keywords
+    recipe = settled(train.split(0.5, 0.5)[0])
+    other = reopen(recipe, tmp_path / "shuffled.csv", graph=graph)
+    assert other.node_names == ["a", "b", "c"] and other.recipe == recipe
     for name in ("observations", "observed", "targets", "time_attrs", "edges"):
         assert getattr(other.batch(), name).equal(getattr(train.batch(), name))
     with pytest.raises(DataError, match=r"short\.csv: no column 'b'"):
-        GraphSeries(tmp_path / "short.csv", graph=graph, **keywords)
+        reopen(recipe, tmp_path / "short.csv", graph=graph)
 
 
 def test_a_frame_with_its_time_in_the_index_settles_any_format(tmp_path):
@@ -138,14 +138,17 @@ def test_a_frame_with_its_time_in_the_index_settles_any_format(tmp_path):
     frame.iloc[:, ::-1].to_csv(tmp_path / "a.csv", index_label="stamp")
     train = GraphSeries(frame)
     for name in ("a.h5", "a.csv"):
-        batch = GraphSeries(tmp_path / name, **settled(train)).batch()
+        batch = reopen(settled(train), tmp_path / name).batch()
         assert batch.observations.equal(train.batch().observations)
         assert batch.time_attrs.equal(train.batch().time_attrs)
 
 
 def test_nodes_without_names_and_formulas_are_settled_too():
     for source in (VALUES, {"observations": VALUES.T[..., None], "edges": []}):
-        keywords = settled(GraphSeries(source, window=3, horizon=1, targets=2))
-        assert GraphSeries(source, **keywords)[0]["targets"].tolist() == [[[VALUES[3, 2]]]]
-    keywords = settled(GraphSeries(FRAME, define={"twice": pc.field("a") * 2}))
-    assert (keywords["define"], keywords["columns"]) == (["twice"], ["a", "b", "c", "twice"])
+        recipe = settled(GraphSeries(source, window=3, horizon=1, targets=2))
+        assert reopen(recipe, source)[0]["targets"].tolist() == [[[VALUES[3, 2]]]]
+    define = {"twice": pc.field("a") * 2}
+    recipe = settled(GraphSeries(FRAME, define=define))
+    assert reopen(recipe, FRAME.iloc[:, ::-1], define=define).node_names == ["a", "b", "c", "twice"]
+    with pytest.raises(ValueError, match="again in define=: 'twice'"):
+        reopen(recipe, FRAME)

@@ -47,6 +47,7 @@ class Collections:
 
     Attributes:
         each: the fields of each collection, in the user's order.
+        links: the per-example links, with any that the files need not have.
     """
 
     def __init__(
@@ -59,10 +60,14 @@ class Collections:
         if collections is None:
             collections, saved_links = _as_saved(kind)
             links = saved_links if links is None else links
-        self._links, self._place = links or {}, kind.place
+        self.links, self._place = links or {}, kind.place
+        self._links = {
+            k: v for k, v in self.links.items() if not kind.expected.lacks("links", [k], kind.readers)
+        }
+        may_lack = "collections" in kind.expected.optional
         self._order = in_order(collections, self._links)
         self.each = {
-            name: ItemFields(Members(name, collection, kind.readers), example)
+            name: ItemFields(Members(name, collection, kind.readers, may_lack), example)
             for name, collection in collections.items()
         }
         saved = {name: all(reader.has(_LINK + name) for reader in kind.forms) for name in self._links}

@@ -94,6 +94,13 @@ class Edges(Collection):
         self._between = between
 
 
+def from_keywords(keywords: Mapping[str, Any]) -> Collection:
+    """The keywords are those of `Collection`, and for edges `ends` and `between`."""
+    options = dict(keywords)
+    ends, between = options.pop("ends"), options.pop("between")
+    return Collection(**options) if between is None else Edges(*ends, between=between, **options)
+
+
 def _is_given(value: Any) -> bool:
     return value is not None and (not isinstance(value, list | dict) or bool(value))
 

@@ -10,7 +10,7 @@ from loader.columns import categories, values
 from loader.columns.features import ROUNDED, Column, DenseFeatures, nan_as_json
 from loader.columns.items.choosing import Choice
 from loader.columns.items.columns import ItemColumn, as_positions, as_two_rows
-from loader.columns.items.description import Collection, Edges
+from loader.columns.items.description import Collection, from_keywords
 from loader.columns.items.members import CATEGORIES, COLUMNS, EDGE_INDEX, LINKS, POSITIONS, PREFIX, Members
 from loader.columns.store import COUNT
 from loader.errors import DataError, RowError
@@ -20,6 +20,7 @@ from loader.fields.scaling import Scaling
 from loader.fields.schema import ALLOW, CENTER, Axis, Field, Role, Schema
 from loader.files.cursor import tables
 from loader.files.memory import to_arrow
+from loader.recipe import Code
 
 # The entry of a block that has the length of each example's stored list.
 STORED = "stored"
@@ -175,6 +176,16 @@ class ItemFields:
             "between": collection._between,
         }
 
+    def keywords(self) -> dict[str, Any]:
+        """What opens the collection in other files, for `from_keywords`."""
+        given, saved = self.members.given, self.recipe()
+        return {
+            **{name: saved[name] for name in ("columns", "nan", "max_length", "ends", "between")},
+            **{name: getattr(given, f"_{name}") for name in ("keep", "links", "prefix", "sort", "index")},
+            "categorical": saved["vocabulary"],
+            "where": None if given._where is None else Code(str(given._where)),
+        }
+
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         """From a block that was decoded without `finish`."""
 
@@ -200,6 +211,4 @@ class ItemFields:
 def from_recipe(recipe: Mapping[str, Any]) -> Collection:
     options = {name: recipe[name] for name in ("columns", "nan", "keep", "max_length", "links")}
     options["categorical"] = {name: recipe["vocabulary"][name] for name in recipe["categorical"]}
-    if recipe["between"] is None:
-        return Collection(**options)
-    return Edges(*recipe["ends"], between=recipe["between"], **options)
+    return from_keywords({**options, "ends": recipe["ends"], "between": recipe["between"]})

@@ -1,10 +1,12 @@
 """Which columns of a dataset's files a collection takes, and in which roles."""
 
+import copy
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from loader.columns import values
+from loader.columns.expected import is_absent
 from loader.columns.formulas import evaluated, named_by
 from loader.columns.items.columns import ItemColumn, find_member, valid_member
 from loader.columns.items.description import Collection
@@ -27,7 +29,10 @@ CATEGORIES, COLUMNS, LINKS, POSITIONS, EDGE_INDEX = (
 class Members:
     """A collection's columns, found in every file and checked for their types.
 
+    With `may_lack`, kept columns and links may be absent.
+
     Attributes:
+        given, collection: as the user has described it, and without what is absent.
         features, categories, kept: the columns in each role.
         links: each link column, with the collection that it points into.
         ends: for edges, the columns of their two ends.
@@ -38,14 +43,17 @@ class Members:
         positions: in a store, the column with each item's position before it was saved.
     """
 
-    def __init__(self, name: str, collection: Collection, readers: Sequence[Reader]) -> None:
-        self.name, self.collection, self.readers = name, collection, readers
+    def __init__(
+        self, name: str, collection: Collection, readers: Sequence[Reader], may_lack: bool = False
+    ) -> None:
+        self.name, self.given, self.readers = name, collection, readers
         for reader in readers:
             if reader.sparse_width is not None:
                 raise ValueError(f"{reader.name}: a sparse matrix has no columns for collections=")
         self._prefix = name if collection._prefix is None else collection._prefix
         self._saved_prefix = PREFIX + self._prefix
         self._saved = all(reader.has(f"{self._saved_prefix}.{POSITIONS}") for reader in readers)
+        self.collection = collection = self._without_absent() if may_lack else collection
         self._columns: dict[tuple[str, str], ItemColumn] = {}
         self.features = [self._feature(column) for column in collection._columns]
         self.categories = [
@@ -77,6 +85,17 @@ class Members:
             raise ValueError(
                 f"index={collection._index!r} ties items to jets: it needs a file of events, and jets="
             )
+
+    def _without_absent(self) -> Collection:
+        """The collection, less the kept columns and links that no file has, unless nothing would be left."""
+
+        def find(reader: Reader, column: str) -> str:
+            return find_member(reader, column, self.name, [self._prefix], self.given._index)
+
+        rest = copy.copy(self.given)
+        rest._keep = [column for column in rest._keep if not is_absent(self.readers, column, find)]
+        rest._links = {k: v for k, v in rest._links.items() if not is_absent(self.readers, k, find)}
+        return rest if rest._named() else self.given
 
     def needs(self, file: int) -> list[str]:
         """The columns to read from a file."""

@@ -65,6 +65,11 @@ class CsvOptions(NamedTuple):
             raise ValueError("csv['thousands'] and csv['decimal'] must differ")
         return cls(**given)
 
+    def as_given(self) -> dict[str, Any]:
+        """The inverse of `of`."""
+        given = self._asdict() | {"types": dict(self.types) or None}
+        return {key: value for key, value in given.items() if value is not None}
+
     def without_escapes(self, data: bytes) -> bytes:
         """The same text with its escaped characters blanked, so that the quotes left are real ones."""
         if self.escape is None or self.escape.encode() not in data:

@@ -1,4 +1,4 @@
 """A jet's particles: how files lay them out, and augmenting them. `Jets` and `Particles` start from here.
 
-May import: errors, jit, fields, kind, order, runtime, files, columns, kinds.dataset.
+May import: errors, recipe, jit, fields, kind, order, runtime, files, columns, kinds.dataset.
 """

@@ -14,6 +14,7 @@ from loader.columns.items.description import check_collections
 from loader.columns.names import MARKS, groups_of, is_whole_name
 from loader.errors import missing_name
 from loader.files.reader import Reader
+from loader.recipe import Code
 
 CARTESIAN = ("px", "py", "pz", "energy")
 MASSLESS = ("pt", "eta", "phi")
@@ -100,6 +101,14 @@ class Naming:
             columns, formulas, mass = _checked(columns)
             define = {**(define or {}), **formulas}
         return cls(columns, **names, mass=mass, indexed=indexed), define
+
+    def keywords(self) -> dict[str, Any]:
+        """The inverse of `of`, for a recipe."""
+        columns: Any = self.columns and {
+            **{key: Code() if name.startswith("columns[") else name for key, name in self.columns.items()},
+            **({"mass": self.mass} if self.mass else {}),
+        }
+        return {"columns": columns, **{k: getattr(self, k) for k in ("valid", "jets", "particles", "index")}}
 
     def ties(self) -> list[tuple[str, str]]:
         """Each collection that an index ties to the jets, with that index."""

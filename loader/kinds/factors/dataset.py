@@ -16,6 +16,7 @@ from loader.kinds.factors.batches import FactorBatch, gather
 from loader.kinds.factors.folder import find_graph
 from loader.kinds.factors.graph import EVIDENCE, Graph
 from loader.kinds.factors.loading import load
+from loader.recipe import Recipe
 
 _VARIABLES = "variables"
 _STORED_COLUMNS = {
@@ -160,9 +161,12 @@ class FactorGraph(Dataset):
         """int64: the factors of each row of `vmap`, ascending and without repeats, run after run."""
         return self._graph.factor_index.view()
 
-    def _settled(self) -> dict[str, Any]:
+    def _recipe(self) -> Recipe:
         """No keyword carries over to other data: `skip_factors` numbers the records of this graph alone."""
-        return {}
+        return self._recipe_of("FactorGraph", {}, {})
+
+    def _conventions(self) -> dict[str, str]:
+        return {"the number of weights": str(len(self.weights))}
 
     def _details(self) -> list[str]:
         graph = self._graph

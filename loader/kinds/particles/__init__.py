@@ -1,4 +1,4 @@
 """Jets as clouds of particles, unclustered.
 
-May import: errors, jit, fields, kind, runtime, files, columns, dataset, kinds.constituents.
+May import: errors, recipe, jit, fields, kind, runtime, files, columns, dataset, kinds.constituents.
 """

@@ -104,6 +104,14 @@ class Particles(JetDataset):
     def _with_places(self, source: Source) -> Source:
         return self._decoding_with(source, self._kind.decode_with_places)._replace(scale=source.scale)
 
+    def _own_options(self) -> tuple[str, dict[str, Any]]:
+        made = self._kind.recipe()
+        own = {name: made[name] for name in ("features", "max_particles", "jet_features")}
+        return "Particles", own | self._kind.naming.keywords()
+
+    def _conventions(self) -> dict[str, str]:
+        return {"the jets' axes": "from the files" if self._kind.has_axes else "from the particles' sum"}
+
     def _details(self) -> list[str]:
         kind = self._kind
         cut = [f"max_particles={kind.most}"] if kind.most else []

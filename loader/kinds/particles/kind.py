@@ -63,11 +63,11 @@ class ParticleKind(JetKind):
             self.features, lambda name: self._is_per_particle(first, name, made)
         )
         scales = [self._scale_columns(reader, made) for reader in self.readers]
-        self._has_axes = self.agreed(
+        self.has_axes = self.agreed(
             "having part_deta, part_dphi, jet_pt and jet_energy", [found is not None for found in scales]
         )
         self._scales = [found or [] for found in scales]
-        self._wanted = [*self.chosen.wanted, *_OFFSETS * self._has_axes]
+        self._wanted = [*self.chosen.wanted, *_OFFSETS * self.has_axes]
         self.layouts_of_files = [layouts.find(reader, naming, self._wanted) for reader in self.readers]
         self.jet_features = JetFeatures(
             self, made.get("jet_features", []) if jet_features is None else jet_features
@@ -122,8 +122,8 @@ class ParticleKind(JetKind):
         return self.made_from(self.stored(file, table, placed=True))
 
     def decode_for_saving(self, file: int, table: pa.Table, placed: bool = False) -> Block:
-        reference = np.empty((len(table), 2 * self._has_axes))
-        if self._has_axes and not self._scales[file]:
+        reference = np.empty((len(table), 2 * self.has_axes))
+        if self.has_axes and not self._scales[file]:
             reference[:] = 1, 0  # JetNet's pT is the share of the jet's. Its E has to come from the sum.
         for k, name in enumerate(self._scales[file]):
             reference[:, k] = values.numbers(table[name], name)
@@ -136,7 +136,7 @@ class ParticleKind(JetKind):
 
     def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
         block = self.stored(file, table)
-        if not self._has_axes:
+        if not self.has_axes:
             return block
         rows, offsets = block[PARTICLES]
         frames = feature_sets.frames(block[PARTICLES], block[_REFERENCE])
@@ -150,7 +150,7 @@ class ParticleKind(JetKind):
             made[FEATURES] = Ragged(features[:, :-1].copy(), offsets)
             made |= self.followers.follow(block, features[:, -1].astype(np.int64), offsets)
         values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
-        if self._has_axes:
+        if self.has_axes:
             values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
         return made
 

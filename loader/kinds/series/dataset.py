@@ -1,6 +1,5 @@
 """The public dataset of time series on graphs."""
 
-import copy
 import math
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
@@ -14,13 +13,16 @@ from loader.columns.names import name_list
 from loader.dataset import Dataset
 from loader.errors import whole_number
 from loader.fields.block import Block
+from loader.files.csv.options import CsvOptions
 from loader.kinds.series.kind import Windows
 from loader.kinds.series.sources import read_graphs
 from loader.kinds.series.splitting import split_in_time
 from loader.kinds.series.store import Store
 from loader.kinds.series.wide import Options
+from loader.recipe import Code, Numbering, Recipe
 from loader.views.splitting import check_fractions
 
+_WITH_WIDTHS = ("observations", "node_attrs", "edge_attrs", "time_attrs")
 Names = str | int | Iterable[str | int]
 
 
@@ -85,8 +87,13 @@ class GraphSeries(Dataset):
         may_share = bool(ahead) or missing is not None or graph is not None
         forecast = store.targets(wanted) if wanted else None
         super().__init__(Windows(store, bounds, stride, ahead, forecast, may_share))
-        self._given = {"targets": wanted, "columns": options.columns, "csv": _as_json(csv)}
-        self._defined = list(options.define)
+        self._given = {
+            "targets": wanted,
+            "columns": options.columns,
+            "csv": None if csv is None else CsvOptions.of(csv).as_given(),
+            "define": dict.fromkeys(options.define, Code()) or None,
+            "graph": None if graph is None or (isinstance(graph, list) and not graph) else Code(),
+        }
 
     @property
     def node_names(self) -> list[str] | None:
@@ -123,11 +130,10 @@ class GraphSeries(Dataset):
     def _windows(self) -> Windows:
         return cast(Windows, self._selection.kind)
 
-    def _settled(self) -> dict[str, Any]:
-        """The keywords that open other data alike, as JSON data. "define" is there if it has names."""
+    def _recipe(self) -> Recipe:
         kind, missing = self._windows, self._windows.store.missing
         first, *others = kind.store.time_columns
-        settled = {
+        options = {
             "window": kind.window and (kind.window[0] if len(set(kind.window)) == 1 else list(kind.window)),
             "stride": kind.stride,
             "horizon": kind.horizon or None,
@@ -136,7 +142,17 @@ class GraphSeries(Dataset):
             "columns": self.node_names or self._given["columns"],
             "time": first if all(names == first for names in others) else None,
         }
-        return copy.deepcopy(settled | ({"define": self._defined} if self._defined else {}))
+        return self._recipe_of("GraphSeries", options, {})
+
+    def _numberings(self) -> list[Numbering]:
+        store = self._windows.store
+        widths = {name: getattr(store.arrays, name).shape[1] for name in _WITH_WIDTHS}
+        sizes = [f"{width} in {name}" for name, width in widths.items()]
+        return [
+            *super()._numberings(),
+            Numbering("nodes", "columns", self.node_names or (), names=True),
+            Numbering("widths", "columns", sizes, names=True),
+        ]
 
     def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
         nodes, names = self._windows.store.common_nodes()
@@ -191,14 +207,6 @@ def _marker(missing: Any) -> float | None:
     if missing is not None and not named and (isinstance(missing, bool) or not isinstance(missing, Real)):
         raise TypeError(f'missing must be the number that marks a gap, or float("nan"), not {missing!r}')
     return None if missing is None else float(missing)
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if value is None or isinstance(value, bool):
-        return value
-    return list(map(str, value)) if np.iterable(value) and not isinstance(value, str) else str(value)
 
 
 def _counted(counts: Any, noun: str) -> str:

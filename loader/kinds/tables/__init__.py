@@ -1,4 +1,4 @@
 """Flat rows, dense or sparse.
 
-May import: errors, jit, fields, kind, runtime, files, columns, dataset, kinds.dataset.
+May import: errors, recipe, jit, fields, kind, runtime, files, columns, dataset, kinds.dataset.
 """

@@ -9,13 +9,13 @@ from loader.columns.features import check_nan, is_finite
 from loader.columns.formulas import is_formula
 from loader.columns.items.description import Collection
 from loader.columns.names import name_list
-from loader.dataset import Numbering, numberings_of
 from loader.errors import whole_number
 from loader.fields.scaling import Scaling
 from loader.files.memory import UNNAMED
 from loader.kinds.dataset import ColumnDataset
 from loader.kinds.tables import label_warnings
 from loader.kinds.tables.kind import TableKind
+from loader.recipe import Numbering, numberings_of
 from loader.runtime.source import Source
 
 
@@ -117,7 +117,20 @@ class Table(ColumnDataset):
         return bool(self._kind.collections.each)
 
     def _numberings(self) -> list[Numbering]:
-        return [*super()._numberings(), *numberings_of(self.vocabulary)]
+        shape = Numbering("features' dimensions", "columns", self._kind.matrix.shape, names=True)
+        return [*super()._numberings(), shape, *numberings_of(self.vocabulary)]
+
+    def _conventions(self) -> dict[str, str]:
+        return {"its normalisation": str(self._kind.matrix.normalisation)}
+
+    def _own_options(self) -> tuple[str, dict[str, Any]]:
+        made, by_name = self._kind.recipe(), not self._kind.sparse and self._kind.matrix.needs != [UNNAMED]
+        own = {name: made.get(name) for name in ("max_lengths", "pad_value", "nan")}
+        return "Table", {
+            "columns": made["columns"] if by_name else None,
+            "categorical": self.vocabulary,
+            **own,
+        }
 
     def _source(self, scaler: Scaling | None, training: bool) -> Source:
         """Blocks are scaled as they are decoded, while their columns are still there in float64."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from loader.kinds.trees.features import Features
 from loader.kinds.trees.forest import walk
 from loader.kinds.trees.grooming import SoftDrop, pruned, soft_dropped
 from loader.kinds.trees.kind import TreeDataset, TreeKind
+from loader.recipe import Code
 
 
 class Jets(TreeDataset, JetDataset):
@@ -93,6 +94,20 @@ class Jets(TreeDataset, JetDataset):
         shared |= {"csv": csv, "collections": collections, "links": links}
         super().__init__(_JetKind(source, naming, recipe, name_list(jet_features, "jet_features"), **shared))
 
+    def _own_options(self) -> tuple[str, dict[str, Any]]:
+        kind = cast(_JetKind, self._kind)
+        made = kind.how
+        return "Jets", {
+            "algorithm": made.algorithm,
+            "radius": made.radius,
+            "soft_drop": made.soft_drop,
+            "kt_min": made.kt_min,
+            "features": made.features if isinstance(made.features, str) else Code(),
+            "extra": {name: "leaf" if name in made.leaf else "sum" for name in made.extra},
+            "jet_features": kind.jet_features.names,
+            **kind.naming.keywords(),
+        }
+
 
 def sample_jets(**options: Any) -> Jets:
     """The 4,000 simulated jets that ship in the package: 2,000 top jets (label 1) and 2,000 QCD jets.
@@ -139,7 +154,7 @@ class _JetKind(JetKind, TreeKind):
     def __init__(
         self, source: Any, naming: Naming, recipe: _Recipe, jet_features: list[str], **shared: Any
     ) -> None:
-        self._recipe = recipe
+        self.how = recipe
         self._asked = feature_sets.asked_by(recipe.features, recipe.extra)
         wanted = [Value.of(name) for name in recipe.extra]
         super().__init__(source, naming, wanted, jet_features, **shared)
@@ -149,7 +164,7 @@ class _JetKind(JetKind, TreeKind):
             self.warn_of_mev(f"kt_min={recipe.kt_min:g} is then in MeV too")
 
     def recipe(self) -> dict[str, Any]:
-        found = self._recipe._asdict() | {"features": feature_sets.name(self._recipe.features)}
+        found = self.how._asdict() | {"features": feature_sets.name(self.how.features)}
         found["soft_drop"] = list(found["soft_drop"] or ())
         return {key: value for key, value in found.items() if value or key in ("radius", "extra")}
 
@@ -161,7 +176,7 @@ class _JetKind(JetKind, TreeKind):
 
     def own_sizes(self, block: Block) -> np.ndarray:
         """A block that is yet to be augmented has no trees. Groomed ones have to be built to be counted."""
-        recipe = self._recipe
+        recipe = self.how
         if PARTICLES not in block:
             return super().own_sizes(block)
         if recipe.radius or recipe.soft_drop or recipe.kt_min:
@@ -169,7 +184,7 @@ class _JetKind(JetKind, TreeKind):
         return 2 * np.diff(block[PARTICLES].offsets).clip(min=1) - 1
 
     def made_from(self, block: Block) -> Block:
-        recipe, particles = self._recipe, _for_clustering(block[PARTICLES])
+        recipe, particles = self.how, _for_clustering(block[PARTICLES])
         cause = f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
         values.refuse(np.diff(particles.offsets) > MAX_PARTICLES, cause)
         if recipe.soft_drop:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from loader.columns import values
 from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind
-from loader.dataset import Numbering, numberings_of
 from loader.errors import RowError
 from loader.fields.block import FEATURES, Block
 from loader.fields.scaling import Scaling
@@ -19,6 +18,7 @@ from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees import store
 from loader.kinds.trees.building import LAYOUTS, Builder
 from loader.kinds.trees.forest import Forest, Walk, from_levels, leaf_mask, to_levels
+from loader.recipe import Numbering, numberings_of
 
 
 class TreeKind(ColumnKind):

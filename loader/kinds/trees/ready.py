@@ -1,13 +1,14 @@
 """Trees that are ready-made: dicts, list columns, treebanks, TreeNiN's files and saved stores."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from loader.columns import classes as class_names
 from loader.columns import kept, targets, values
+from loader.columns.expected import Expected
 from loader.columns.items.description import Collection
 from loader.columns.jet_features import JET_FEATURES, JetFeatures
 from loader.columns.names import name_list, one_name
@@ -24,6 +25,7 @@ from loader.kinds.trees.features import Features
 from loader.kinds.trees.forest import Forest, from_levels, sum_upward, walk
 from loader.kinds.trees.kind import TreeDataset, TreeKind
 from loader.kinds.trees.treebank import ROOT_TAG, TAG, Treebank, Vocabulary
+from loader.recipe import Code, Numbering, Recipe
 
 
 class Trees(TreeDataset):
@@ -88,6 +90,20 @@ class Trees(TreeDataset):
         """For a treebank, the "words" by id and, unless its labels are numbers, the "tags". Id 0 is none."""
         return self._kind.vocabulary
 
+    def _own_options(self) -> tuple[str, dict[str, Any]]:
+        return "Trees", {**cast(_ReadyKind, self._kind).keywords, "vocabulary": self.vocabulary}
+
+    def _after(self, saved: Recipe, own: Recipe) -> Recipe:
+        """Saved jets have been clustered, which new files have yet to be."""
+        if saved.kind != "Jets":
+            return super()._after(saved, own)
+        options = {name: own.options.get(name) for name in saved.options}
+        return super()._after(saved, own._replace(kind=saved.kind, options=options))
+
+    def _numberings(self) -> list[Numbering]:
+        form = cast(_ReadyKind, self._kind).form
+        return [*super()._numberings(), Numbering("trees' form and width", "features", form, names=True)]
+
 
 def batch_trees(trees: Sequence[Mapping[str, Any]], labels: Any = None, layout: str = "padded") -> Any:
     """One batch on the CPU from a list of dicts as `Trees` takes them, with no threads.
@@ -107,7 +123,7 @@ class _ReadyKind(TreeKind):
     ) -> None:
         self._bank = bank
         self._wanted_classes = class_names.check(options["classes"])
-        formats = sources.formats_for(source, bank)
+        formats = sources.formats_for(Expected.of(source).source, bank)
         super().__init__(
             source, formats, sources.from_memory, label, weight, keep, named=[CONTENT], **options
         )
@@ -119,6 +135,13 @@ class _ReadyKind(TreeKind):
     def configure(self, features: Features | None, extra: list[str], node_label: str | None) -> None:
         self._features_of = features
         self._extra = extra
+        self.keywords = {
+            "features": Code() if callable(features) else features,
+            "extra": extra or None,
+            "node_label": node_label,
+        }
+        if node_label and self.expected.lacks("node_label", [node_label], self.readers):
+            node_label = None
         self._node_label = node_label = node_label or (TAG if self._bank.files else None)
         self._stores = [store.opened(reader) for reader in self.readers]
         files = list(zip(self.readers, self._stores, strict=True))
@@ -134,6 +157,8 @@ class _ReadyKind(TreeKind):
         self._needs = [[*(saved.columns if saved else plain), *per_node] for saved in self._stores]
         forms = [saved.form if saved else lists.form_of(reader, self.general) for reader, saved in files]
         self._width, _ = self.agreed("the number and type of the features", forms)
+        # A store's nodes have their finished features, so its width is not that of the files.
+        self.form = [] if saved_at else ["by parents" if self.general else "binary", str(self._width)]
         for name in per_node:
             whole = [values.is_whole(lists.check_per_node(reader, name)) for reader in self.readers]
             self.agreed(f"whether {name!r} is whole", whole)

@@ -1,0 +1,148 @@
+"""The format of `Dataset.recipe`, and how two datasets are compared by what opening has settled.
+
+A recipe has `version`, `kind`, and
+
+- `options`: the kind's keywords. A dict among them is `{"pairs": [[key, value], ...]}`, to keep its order.
+- `types`: pairs of a stored column in use and its type.
+- `numberings`: pairs of what a model knows by position, such as "features", and those names in order.
+- `conventions`: pairs of what else decides the features' values, and how the files had it.
+
+What is code, and has to be given again, is `{"code": DESCRIPTION}`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loader.errors import DataError, listing, warn
+
+VERSION = 1
+_PAIRS, _CODE = "pairs", "code"
+
+
+class Code(NamedTuple):
+    """In a recipe's options, stands for a formula, function, cut or graph."""
+
+    description: str = ""
+
+
+class Numbering(NamedTuple):
+    """Values that a dataset turns into numbers by their position, and its member that lists them.
+
+    Recipes store `what`, so it must not be reworded.
+    The values are `names` if they name an axis of a tensor, so that other ones may still be meant alike.
+    """
+
+    what: str
+    member: str
+    values: Sequence[Any]
+    names: bool = False
+
+
+def numberings_of(vocabulary: Mapping[str, Sequence[Any]], member: str = "vocabulary") -> list[Numbering]:
+    each = (Numbering(f"values of {name!r}", member, values) for name, values in vocabulary.items())
+    return [Numbering("categorical columns", member, list(vocabulary)), *each]
+
+
+class Recipe(NamedTuple):
+    """A recipe with plain dicts. `kind` is the name of a dataset's class."""
+
+    kind: str
+    options: dict[str, Any]
+    types: dict[str, str]
+    numberings: dict[str, list[Any]]
+    conventions: dict[str, str]
+
+    def as_json(self) -> dict[str, Any]:
+        options = {name: _encoded(value) for name, value in self.options.items()}
+        lists = {name: _encoded(getattr(self, name))[_PAIRS] for name in self._fields[2:]}
+        return {"version": VERSION, "kind": self.kind, "options": options, **lists}
+
+    @classmethod
+    def from_json(cls, recipe: Any) -> "Recipe":
+        if not isinstance(recipe, Mapping) or "version" not in recipe:
+            raise TypeError(
+                "a recipe is the dict that dataset.recipe gives, or json.load of the file that you wrote it "
+                f"to, not {recipe!r:.80}"
+            )
+        if recipe["version"] != VERSION:
+            raise ValueError(
+                f"the recipe has format version {recipe['version']!r}, and this level-loader reads version "
+                f"{VERSION}. Upgrade level-loader."
+            )
+        try:
+            options = {name: _decoded(value) for name, value in recipe["options"].items()}
+            types, conventions = ({k: str(v) for k, v in recipe[name]} for name in ("types", "conventions"))
+            numberings = {what: list(values) for what, values in recipe["numberings"]}
+            return cls(str(recipe["kind"]), options, types, numberings, conventions)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"the recipe is damaged: {type(error).__name__}: {error}") from None
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, Code):
+        return {_CODE: value.description}
+    if isinstance(value, Mapping):
+        return {_PAIRS: [[key, _encoded(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return list(map(_encoded, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decoded(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return list(value) if isinstance(value, list) else value
+    return Code(value[_CODE]) if _CODE in value else {key: _decoded(item) for key, item in value[_PAIRS]}
+
+
+def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """The options `over`, with those of `under` in the place of any that are `None`."""
+    return {name: under.get(name) if value is None else value for name, value in over.items()}
+
+
+def check_reopened(recipe: Recipe, numberings: Iterable[Numbering], where: str) -> None:
+    """Refuse data that a model of the recipe's data would misread."""
+    for what, _, values, names in numberings:
+        expected = recipe.numberings.get(what, values)
+        if (not names or (values and expected)) and list(values) != list(expected):
+            raise DataError(
+                f"{where}: the data does not fit the recipe: {_difference(what, values, expected)}"
+            )
+
+
+def check_validation(training: Iterable[Numbering], validation: Iterable[Numbering]) -> None:
+    """Datasets that were opened apart may order their features, classes, words or nodes each in its way."""
+    others = {numbering.what: list(numbering.values) for numbering in validation}
+    cure = "open it with loader.reopen(train.recipe, source)"
+    for what, member, values, names in training:
+        theirs = others.get(what, [])
+        if not names and any(a != b for a, b in zip(values, theirs, strict=False)):
+            raise ValueError(
+                f"the validation data numbers the {what} differently from the training data; {cure}, or "
+                f"with the training data's `{member}`"
+            )
+        if names and values and theirs and list(values) != theirs:
+            if sorted(map(str, values)) == sorted(map(str, theirs)):
+                raise ValueError(
+                    f"the validation data has the {what} in another order; {cure}, or set the order "
+                    f"with {member}="
+                )
+            warn(f"The validation data differs from the training data: {_difference(what, theirs, values)}.")
+
+
+def warn_of_conventions(expected: Mapping[str, str], found: Mapping[str, str], subject: str) -> None:
+    for what in expected.keys() & found.keys():
+        if found[what] != expected[what]:
+            warn(f"{subject} differs from the training data in {what}: {found[what]}, not {expected[what]}.")
+
+
+def _difference(what: str, found: Sequence[Any], expected: Sequence[Any]) -> str:
+    there, here = set(expected), set(found)
+    lacking, further = [v for v in expected if v not in here], [v for v in found if v not in there]
+    if not lacking and not further:
+        return f"its {what} are {listing(map(repr, found))}, in place of {listing(map(repr, expected))}"
+    parts = [("lack", lacking), ("include", further)]
+    return f"its {what} " + ", and ".join(
+        f"{verb} {listing(map(repr, some))}" for verb, some in parts if some
+    )
