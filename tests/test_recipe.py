@@ -52,7 +52,7 @@ ROWS = pa.table(
 )
 EVENTS = event_table(PARTICLES, y=np.arange(12) % 2, pt=np.ones(12))
 TREES = [{**tree, "tag": np.arange(len(tree["parents"]))} for tree in random_general_trees(0, 9, 5, width=2)]
-SERIES = pa.table({"b": np.arange(9.0) % 4, "a": np.arange(9.0) % 5, "c": np.ones(9)})
+SERIES = pa.table(dict(zip("bac", np.random.default_rng(0).random((3, 9)), strict=True)))
 ROLES = {"label": "sort", "weight": "w", "keep": ["mass"]}
 # Each has a kind, a source, keywords, and those among them that have to be given again.
 CASES = {
