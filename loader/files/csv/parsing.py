@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -143,7 +144,7 @@ class Parser:
     def _check_quotes(self, data: bytes, line: int) -> None:
         """pyarrow would take all that follows an unclosed quote for one cell."""
         data = self._options.without_escapes(data)
-        if data.count(b'"') % 2:
+        if count_of(b'"', data) % 2:
             separator = re.escape(self._dialect.separator).encode()
             for cell in re.finditer(_QUOTED % separator + b'("?)', data):
                 if not cell[1]:
@@ -153,6 +154,11 @@ class Parser:
 
     def _escape_advice(self, data: bytes) -> str:
         return ESCAPE_ADVICE if self._options.escape is None and b'\\"' in data else ""
+
+
+def count_of(byte: bytes, data: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
 def _blank_rows(separator: str, width: int) -> re.Pattern[bytes]:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from loader.errors import warn
 from loader.files.csv.dialect import is_number, sniff
 from loader.files.csv.options import CsvOptions, Recoded
-from loader.files.csv.parsing import ESCAPE_ADVICE, Parser
-from loader.files.csv.spaces import Trimmer
+from loader.files.csv.parsing import ESCAPE_ADVICE, Parser, count_of
+from loader.files.csv.spaces import trimmed
 from loader.files.csv.warnings import TotalsRow, head_warnings
 from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN, Reader, Scan
@@ -59,7 +59,6 @@ class CsvReader(Reader):
                 messages.append(f"its text has backslashes before quotes{ESCAPE_ADVICE}")
             self._dialect = dialect._replace(rows=[])
             self._parser = Parser(self.name, dialect, self._options)
-            self._trimmer = Trimmer(dialect.separator, options)
             self._keys = self._parser.keys
             self._gappy_keys: set[str] = set()
             handle.seek(0)
@@ -79,13 +78,13 @@ class CsvReader(Reader):
         pieces, types = [], [pa.null()] * len(self._keys)
         start, line = handle.tell(), self._dialect.line
         for data in _whole_records(handle, self._options):
-            has_spaces = self._trimmer.is_needed(data)
-            table, found = self._parser.inferred(self._trimmer.trimmed(data) if has_spaces else data, line)
-            pieces.append(_Piece(start, self._length(data), line, len(table), has_spaces))
+            tight = self._trimmed(data)
+            table, found = self._parser.inferred(tight, line)
+            pieces.append(_Piece(start, self._length(data), line, len(table), len(tight) < len(data)))
             totals.add(table)
             self._gappy_keys.update(key for key in self._keys if table[key].null_count)
             types = list(map(_wider, types, found))
-            start, line = handle.tell(), line + len(data.splitlines())
+            start, line = handle.tell(), line + _line_ends(data)
         return pieces, types
 
     def _set_schema(self, types: list[pa.DataType]) -> None:
@@ -181,6 +180,9 @@ class CsvReader(Reader):
         """The size to pass to `read` to get this data: in characters if the file is recoded."""
         return len(data.decode() if self._options.encoding else data)
 
+    def _trimmed(self, data: bytes) -> bytes:
+        return trimmed(data, self._dialect.separator, self._options.escape)
+
     def _read_pieces(self, first: int = 0) -> Iterator[tuple[_Piece, bytes]]:
         if not self._pieces:
             return
@@ -190,7 +192,7 @@ class CsvReader(Reader):
                 data = handle.read(piece.length)
                 if len(data) < piece.length:
                     raise EOFError("the file ends early")
-                yield piece, self._trimmer.trimmed(data) if piece.has_spaces else data
+                yield piece, self._trimmed(data) if piece.has_spaces else data
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line and cells of each row: slow, and only for error messages. A very long cell ends them."""
@@ -215,12 +217,17 @@ def _whole_records(handle: IO[bytes], options: CsvOptions) -> Iterator[bytes]:
     """Pieces that end at the end of a line, and not inside quotes."""
     while data := handle.read(_SEGMENT_BYTES):
         parts = [data, handle.readline()]
-        parts += [handle.readline() for _ in range(_SEGMENT_LINES - data.count(b"\n"))]
-        quotes = options.without_escapes(b"".join(parts)).count(b'"')
+        parts += [handle.readline() for _ in range(_SEGMENT_LINES - count_of(b"\n", data))]
+        quotes = count_of(b'"', options.without_escapes(b"".join(parts)))
         while quotes % 2 and parts[-1]:
             parts.append(handle.readline())
             quotes += options.without_escapes(parts[-1]).count(b'"')
         yield b"".join(parts)
+
+
+def _line_ends(data: bytes) -> int:
+    returns = count_of(b"\r", data)
+    return count_of(b"\n", data) + (returns and returns - data.count(b"\r\n"))
 
 
 def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:

@@ -1,45 +1,83 @@
 """Removes the spaces around cells before they are parsed, so that types, nulls and text all go without."""
 
-import re
-import struct
+import numpy as np
 
-import pyarrow as pa
-import pyarrow.compute as pc
+from loader.jit import Pointer, inline, kernel, pointer
 
-from loader.files.csv.options import CsvOptions
-
-
-class Trimmer:
-    def __init__(self, separator: str, options: CsvOptions) -> None:
-        self._separator, self._options = separator, options
-        edge = rf"\r\n{re.escape(separator)}"
-        tight = rf'(?:[^ "{edge}](?:[^{edge}]*[^ {edge}])?|"(?:(?:[^ "]|"")(?: *(?:[^ "]|""))*)?")?'
-        self._trimmed_text = rf"\A{tight}(?:[{edge}]{tight})*\z"
-        escape = re.escape(options.escape or "")
-        escaped = f"|{escape}." if escape else ""
-        quoted = rf'(") *+((?:[^ "{escape}]++|""{escaped}| ++(?!"(?!")))*+) *(") *'
-        # What the groups hold stays, and the rest of a match goes.
-        self._spaces = re.compile(rf"(?<![^{edge}])(?: *+{quoted}| +)|(?<! ) ++(?![^{edge}])".encode(), re.S)
-
-    def is_needed(self, data: bytes) -> bool:
-        """Arrow's regular expressions tell this many times faster than `trimmed` runs."""
-        if b" " not in data or self._separator == " ":
-            return False
-        text = pa.LargeBinaryArray.from_buffers(
-            pa.large_binary(), 1, [None, _offsets(data), pa.py_buffer(self._options.without_escapes(data))]
-        )
-        return not pc.match_substring_regex(text, self._trimmed_text).true_count
-
-    def trimmed(self, data: bytes) -> bytes:
-        if b'"' in data:
-            return b"".join(filter(None, self._spaces.split(data)))
-        for edge in (self._separator.encode(), b"\n", b"\r"):
-            for padded in (edge + b" ", b" " + edge):
-                while padded in data:
-                    data = data.replace(padded, edge)
-        return data.strip(b" ")
+_SPACE, _QUOTE = b' "'
+# What a byte does outside quotes.
+_PLAIN, _ENDS_CELL, _ESCAPES = range(3)
 
 
-def _offsets(data: bytes) -> pa.Buffer:
-    """`pa.array` would import pandas."""
-    return pa.py_buffer(struct.pack("=2q", 0, len(data)))
+def trimmed(data: bytes, separator: str, escape: str | None) -> bytes:
+    """Whole rows, less the spaces at each end of a cell, inside or outside its quotes."""
+    if separator == " " or b" " not in data:
+        return data
+    roles = np.full(256, _PLAIN, np.uint8)
+    roles[list((escape or "").encode())] = _ESCAPES
+    roles[list(f"\r\n{separator}".encode())] = _ENDS_CELL
+    # The line ends stop the kernel's loops, even if the last byte escapes the first of them.
+    text = np.frombuffer(data + b"\n\n", np.uint8)
+    out = np.empty_like(text)
+    return out[: _trim(text, len(data), roles, out)].tobytes()
+
+
+@kernel
+def _trim(data: np.ndarray, size: int, byte_roles: np.ndarray, result: np.ndarray) -> int:
+    """Copy the first `size` bytes a cell at a time, and return the result's length."""
+    text, roles, out = pointer(data, 0), pointer(byte_roles, 0), pointer(result, 0)
+    i = n = np.int64(0)
+    while i <= size:
+        i = _past_spaces(text, i)
+        if text[i] == _QUOTE:
+            i, n = _copy_quoted(text, i, size, roles, out, n)
+        kept = n
+        while True:
+            byte = text[i]
+            out[n] = byte
+            if roles[byte] == _PLAIN:
+                i, n = i + 1, n + 1
+            elif roles[byte] == _ESCAPES:
+                out[n + 1] = text[i + 1]
+                i, n, kept = i + 2, n + 2, n + 2
+            else:
+                break
+        n = _before_spaces(out, n, kept)
+        out[n] = byte
+        i, n = i + 1, n + 1
+    return n - (i - size)
+
+
+@inline
+def _copy_quoted(text: Pointer, i: int, size: int, roles: Pointer, out: Pointer, n: int) -> tuple[int, int]:
+    """Copy from an opening quote to the closing one. Returns the next places to read and to write."""
+    out[n] = _QUOTE
+    i, n, kept = _past_spaces(text, i + 1), n + 1, n + 1
+    while i < size:
+        byte = text[i]
+        if roles[byte] == _ESCAPES or (byte == _QUOTE and text[i + 1] == _QUOTE):
+            out[n], out[n + 1] = byte, text[i + 1]
+            i, n, kept = i + 2, n + 2, n + 2
+        elif byte == _QUOTE:
+            if roles[text[_past_spaces(text, i + 1)]] == _ENDS_CELL:
+                n = _before_spaces(out, n, kept)
+            out[n] = _QUOTE
+            return i + 1, n + 1
+        else:
+            out[n] = byte
+            i, n = i + 1, n + 1
+    return i, n
+
+
+@inline
+def _past_spaces(text: Pointer, i: int) -> int:
+    while text[i] == _SPACE:
+        i += 1
+    return i
+
+
+@inline
+def _before_spaces(text: Pointer, end: int, start: int) -> int:
+    while end > start and text[end - 1] == _SPACE:
+        end -= 1
+    return end
