@@ -87,7 +87,7 @@ def _cluster(
         most = first = joined = doubts = np.int64(0)
         for g in range(jets):
             leaves = bounds[g + 1] - bounds[g]
-            firsts[g], nexts[g], roots[g] = first, NONE, NONE
+            firsts[g], roots[g] = first, NONE
             _load(
                 slots_from(slots, first),
                 nodes,
@@ -101,8 +101,10 @@ def _cluster(
         for count in range(most, 1, -1):
             for g in range(jets):
                 if bounds[g + 1] - bounds[g] == count:
-                    members[joined] = unsure[doubts] = g
-                    joined, doubts = joined + 1, doubts + 1
+                    own = slots_from(slots, firsts[g])
+                    neighbours.look_all(own, count)
+                    members[joined], nexts[g] = g, neighbours.soonest(own, count, reach)
+                    joined += 1
             while doubts:
                 for n in range(doubts):
                     neighbours.look(slots_from(slots, firsts[unsure[n]]), nexts[unsure[n]], count)

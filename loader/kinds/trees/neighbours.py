@@ -16,6 +16,7 @@ import numpy as np
 
 from loader.jit import Pointer, inline, pointer
 from loader.kinds.constituents.vectors import angle, rapidity
+from loader.kinds.trees.simd import WIDTH, Vector, absolute, broadcast, indices, least, load, minimum, reinterpreted, store, where
 
 MOST_SLOTS = 4096
 NONE = -1
@@ -27,7 +28,7 @@ _FAR = np.iinfo(np.int64).max
 class Slots(NamedTuple):
     """A jet's unmerged nodes. `gap` is the squared distance to the node `near`.
 
-    Loops run to the `padded` count, so that they vectorise. The slots past the real ones are `blank`.
+    Loops run to the `padded` count, in whole vectors. The slots past the real ones are `blank`.
     """
 
     y: Pointer
@@ -40,7 +41,7 @@ class Slots(NamedTuple):
 
 @inline
 def padded(count: int) -> int:
-    return (count + 7) & ~7
+    return (count + WIDTH - 1) & -WIDTH
 
 
 @inline
@@ -96,23 +97,42 @@ def remove(slots: Slots, slot_of: Pointer, gone: int, last: int) -> None:
 
 
 @inline
-def look(slots: Slots, only: int, count: int) -> None:
-    """Find the neighbour of one slot or, if that is `NONE`, of all."""
-    y, phi = slots.y, slots.phi
-    for i in range(max(only, 0), count if only == NONE else only + 1):
-        best, own_y, own_phi = ~np.uint64(0), y[i], phi[i]
-        for j in range(padded(count)):  # Only the slot itself is tagged 0, which wraps round to the largest.
-            best = min(best, np.uint64(_tagged(_separation(own_y, own_phi, y[j], phi[j]), j ^ i) - 1))
-        _set_neighbour(slots, i, np.int64(best) + 1)
+def look(slots: Slots, i: int, count: int) -> None:
+    """Find the neighbour of one slot."""
+    y, phi, best, js = broadcast(slots.y[i]), broadcast(slots.phi[i]), broadcast(_FAR), indices()
+    for j in range(0, count, WIDTH):
+        best, js = minimum(best, _rank(_separation(y, phi, slots, j), i, js)), js + broadcast(WIDTH)
+    _set_neighbour(slots, i, least(best) - _FAR)
+
+
+@inline
+def look_all(slots: Slots, count: int) -> None:
+    """Find every slot's neighbour, measuring each pair once.
+
+    Meanwhile `gap` has each slot's best rank among the slots before it, and `near` among those after it.
+    """
+    gap, near, zero = slots.gap, slots.near, _hidden_zero(slots)
+    for j in range(0, count, WIDTH):
+        store(near, j, broadcast(_FAR))
+    for i in range(count):
+        y, phi, best, js = broadcast(slots.y[i]), broadcast(slots.phi[i]), broadcast(_FAR), indices()
+        for j in range(0, i + 1, WIDTH):
+            rank = _rank(_separation(y, phi, slots, j), i, js)
+            store(near, j, minimum(load(near, j), rank) ^ zero)
+            best, js = minimum(best, rank), js + broadcast(WIDTH)
+        gap[i] = np.int64(least(best)).view(np.float64)
+    for i in range(count):
+        _set_neighbour(slots, i, min(near[i], np.float64(gap[i]).view(np.int64)) - _FAR)
 
 
 @inline
 def soonest(slots: Slots, count: int, reach: float) -> int:
     """The slot with the least distance, to its neighbour or to the beam."""
-    best = _FAR
-    for j in range(padded(count)):
-        best = min(best, _distance(slots.hardness[j], slots.gap[j], reach, j))
-    return best & _INDEX
+    best, js = broadcast(_FAR), indices()
+    for j in range(0, count, WIDTH):
+        distance = load(slots.hardness, j) * minimum(load(slots.gap, j), broadcast(reach))
+        best, js = minimum(best, _tagged(distance, js)), js + broadcast(WIDTH)
+    return least(best) & _INDEX
 
 
 @inline
@@ -122,35 +142,48 @@ def announce(slots: Slots, new: int, located: Slots, count: int, reach: float) -
     It returns what `soonest` would, which saves a pass.
     """
     y, phi, hardness, gap, near, node = slots
-    own_y, own_phi, made = located.y[0], located.phi[0], node[new]
-    best = first = _FAR
-    for j in range(padded(count)):
-        separation = _separation(own_y, own_phi, y[j], phi[j])
-        closer = separation < gap[j]
-        near[j] = made if closer else near[j]
-        least = gap[j] = separation if closer else gap[j]
-        best = min(best, _tagged(separation, j ^ new))
-        first = min(first, _distance(hardness[j], least, reach, j))
-    y[new], phi[new], hardness[new] = own_y, own_phi, located.hardness[0]
-    _set_neighbour(slots, new, best)
-    return min(first, _distance(hardness[new], gap[new], reach, new)) & _INDEX
+    own_y, own_phi, made = broadcast(located.y[0]), broadcast(located.phi[0]), broadcast(node[new])
+    best, first, js, zero = broadcast(_FAR), broadcast(_FAR), indices(), _hidden_zero(slots)
+    for j in range(0, count, WIDTH):
+        separation, before = _separation(own_y, own_phi, slots, j), load(gap, j)
+        after = minimum(separation, before)
+        store(near, j, where(separation < before, made, load(near, j)) ^ zero)
+        store(gap, j, after)
+        best = minimum(best, _tagged(separation, js ^ broadcast(new)))
+        first = minimum(first, _tagged(load(hardness, j) * minimum(after, broadcast(reach)), js))
+        js = js + broadcast(WIDTH)
+    y[new], phi[new], hardness[new] = located.y[0], located.phi[0], located.hardness[0]
+    _set_neighbour(slots, new, least(best))
+    own = _tagged(broadcast(hardness[new] * min(gap[new], reach)), broadcast(new))
+    return min(least(first), least(own)) & _INDEX
 
 
 @inline
-def _tagged(value: float, index: int) -> np.int64:
-    return (np.float64(value).view(np.int64) & ~_INDEX) | index
+def _hidden_zero(slots: Slots) -> Vector:
+    """Zeros that the compiler cannot see, to mix into values that may be stored back unchanged.
+
+    It would otherwise use a masked store, which is slow on AMD's processors with AVX2.
+    """
+    return broadcast(slots.node[0] >> 63)
 
 
 @inline
-def _separation(y: float, phi: float, other_y: float, other_phi: float) -> float:
-    turn = abs(phi - other_phi)
-    turn = turn if turn < 2 * math.pi - turn else 2 * math.pi - turn
-    return (y - other_y) * (y - other_y) + turn * turn
+def _tagged(values: Vector, tags: Vector) -> Vector:
+    return (reinterpreted(values) & broadcast(~_INDEX)) | tags
 
 
 @inline
-def _distance(hardness: float, gap: float, reach: float, slot: int) -> np.int64:
-    return _tagged(hardness * (gap if gap < reach else reach), slot)
+def _rank(separation: Vector, i: int, js: Vector) -> Vector:
+    """The tagged separation, shifted so that 0, which only a slot has with itself, wraps round to be last."""
+    return _tagged(separation, js ^ broadcast(i)) + broadcast(_FAR)
+
+
+@inline
+def _separation(y: Vector, phi: Vector, slots: Slots, j: int) -> Vector:
+    """The squared distance to the slots from `j` on."""
+    along, turn = y - load(slots.y, j), absolute(phi - load(slots.phi, j))
+    turn = minimum(turn, broadcast(2 * math.pi) - turn)
+    return along * along + turn * turn
 
 
 @inline
