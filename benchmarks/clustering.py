@@ -8,12 +8,17 @@ from unittest.mock import patch
 
 import awkward as ak
 import fastjet
+import llvmlite.binding
+import numba
 
 import loader
 from benchmarks.jets import BATCH, jet_files
 from benchmarks.measure import RELEASE_0_1, ROOT, drain, finish, in_new_process, on_one_core, race, report
 
 COPIES = 10
+INSTRUCTIONS = {"avx512f": "AVX-512", "avx2": "AVX2", "neon": "NEON", "sse2": "SSE2"}
+ONLY_AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "", "ARROW_USER_SIMD_LEVEL": "AVX2"}
+RATES = "from benchmarks.clustering import against_fastjet; print(*against_fastjet())"
 FIRST_BATCH = """
 import sys, time
 began = time.perf_counter()
@@ -45,7 +50,16 @@ def after_fresh_install(checkout):
         return next(first_batch(1, checkout))
 
 
-def main():
+def instructions():
+    """The widest vector instructions that numba compiles for."""
+    if numba.config.CPU_NAME:
+        return "AVX2" if ONLY_AVX2["NUMBA_CPU_NAME"] == numba.config.CPU_NAME else numba.config.CPU_NAME
+    features = llvmlite.binding.get_host_cpu_features()
+    return next((name for flag, name in INSTRUCTIONS.items() if features.get(flag)), "unknown")
+
+
+def against_fastjet():
+    """Jets a second: FastJet's, and ours on one core and with two threads."""
     table = ak.concatenate([ak.from_parquet(path) for path in jet_files()])
     names = {"px": "part_px", "py": "part_py", "pz": "part_pz", "E": "part_energy"}
     particles = ak.values_astype(ak.zip({name: table[column] for name, column in names.items()}), "float64")
@@ -55,13 +69,24 @@ def main():
         "one": on_one_core(partial(streamed_epoch, 0)),
         "two": partial(streamed_epoch, 2),
     }
-    times = race(actions, 3)
-    rates = {name: len(table) * (1 if name == "fastjet" else COPIES) / time for name, time in times.items()}
-    report("FastJet's array interface, clustering only, on one core", rates["fastjet"], "jets/s")
-    report("a streamed epoch on one core: read, cluster, features, batches", rates["one"], "jets/s")
-    report("  over FastJet", rates["one"] / rates["fastjet"], "x", at_least=3.3)
-    report("the same with two threads", rates["two"], "jets/s")
-    report("  over one", rates["two"] / rates["one"], "x", at_least=1.6)
+    return [
+        len(table) * (1 if name == "fastjet" else COPIES) / time for name, time in race(actions, 3).items()
+    ]
+
+
+def report_rates(vectors, theirs, one, two):
+    report("FastJet's array interface, clustering only, on one core", theirs, "jets/s")
+    report(f"{vectors}, one core: read, cluster, features, batches", one, "jets/s")
+    report(f"  over FastJet, {vectors}", one / theirs, "x", at_least=3.3 if vectors == "AVX-512" else 3)
+    report(f"{vectors}, two threads", two, "jets/s")
+    report(f"  over one, {vectors}", two / one, "x", at_least=1.6)
+
+
+def main():
+    report_rates(instructions(), *against_fastjet())
+    if instructions() == "AVX-512":
+        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, ONLY_AVX2, NUMBA_CACHE_DIR=cache):
+            report_rates("AVX2", *map(float, in_new_process(RATES)[-3:]))
 
     ours, torch = first_batch(3)
     report("from `import loader` to the first batch, kernels cached", ours, "s", at_most=2)

@@ -1,4 +1,4 @@
-"""Reading no more than is needed: a few branches of a wide tree, remote files, and defined columns."""
+"""Reading no more than is needed: a few of many branches, remote files, samples, and defined columns."""
 
 import tempfile
 from functools import partial
@@ -84,6 +84,26 @@ def remote_files(folder):
         )
 
 
+def bytes_read():
+    """By this process so far. Linux only."""
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def scaler_sample(folder):
+    """100 files of one row group each, in four classes. The labels that the survey reads count too."""
+    rows = 55_000
+    columns = {f"c{i}": RANDOM.random(rows, "f4") for i in range(8)}
+    paths = [folder / f"part{i:03}.parquet" for i in range(100)]
+    for i, path in enumerate(paths):
+        pq.write_table(pa.table(columns | {"y": np.full(rows, i // 25)}), path, use_dictionary=["y"])
+    table = loader.Table(paths, label="y")
+    loader.fit_scaler(table.head(10))  # Imports are reads too.
+    before = bytes_read()
+    loader.fit_scaler(table)
+    share = (bytes_read() - before) / sum(path.stat().st_size for path in paths)
+    report("fit_scaler on a 1.2% sample: the share of the files' bytes read", 100 * share, "%", at_most=25)
+
+
 def definitions():
     """What a definition adds to an epoch over its stored result, against its formula on whole columns."""
     count = 2_000_000
@@ -117,6 +137,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         wide_tree(Path(folder))
         remote_files(Path(folder))
+        scaler_sample(Path(folder))
     definitions()
 
 

@@ -60,6 +60,20 @@ def test_escaped_quotes_hide_no_spaces_and_lose_none(written):
     assert read(folder, escape="\\") == {"a": [1], "b": ['say " , " twice']}
 
 
+def test_spaces_within_a_cell_stay_beside_its_quotes_and_escaped_separators(written):
+    folder = written('a,b\n1, "Big" Apple \n2, "New " York\n3, one\\, two \n4, 5" or 6" \n')
+    assert read(folder, escape="\\")["b"] == ["Big Apple", "New  York", "one, two", '5" or 6"']
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_lines_are_counted_across_pieces_with_any_ending(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr("loader.files.csv.reader._SEGMENT_BYTES", 60)
+    monkeypatch.setattr("loader.files.csv.reader._SEGMENT_LINES", 2)
+    (tmp_path / "0.csv").write_bytes(("a,b\n" + f"1, 2{ending}3, 4\n" * 100 + "5, 6, 7\n").encode())
+    with pytest.raises(loader.DataError, match="line 202: expected 2 cells"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize("null", ["?", " ?"])
 def test_cuts_nulls_and_classes_see_the_same_value(written, null):
     folder = written("age,job,hours,pay\n30, clerk, 40, low\n41, ?, ?, high\n25, cook , 20, low\n")

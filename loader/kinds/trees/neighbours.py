@@ -4,7 +4,7 @@ The closest pair is always some particle and its geometric nearest neighbour, so
 that, which makes a jet O(n^2). A particle whose neighbour has merged keeps its old distance as a lower
 bound, and looks again only if that bound would win.
 
-Searches for a minimum work on integers, which lets them vectorise without fastmath: a non-negative float
+Searches for a minimum work on integers, so that one minimum gives both value and place: a non-negative float
 orders as its bits do, and the lowest 12 bits are given over to the index. Distances within 1e-12 of each
 other therefore count as ties.
 """
@@ -16,7 +16,19 @@ import numpy as np
 
 from loader.jit import Pointer, inline, pointer
 from loader.kinds.constituents.vectors import angle, rapidity
-from loader.kinds.trees.simd import WIDTH, Vector, absolute, broadcast, indices, least, load, minimum, reinterpreted, store, where
+from loader.kinds.trees.simd import (
+    WIDTH,
+    Vector,
+    absolute,
+    broadcast,
+    indices,
+    least,
+    load,
+    minimum,
+    reinterpreted,
+    store,
+    where,
+)
 
 MOST_SLOTS = 4096
 NONE = -1

@@ -53,7 +53,9 @@ def _define(operation: Any, of_floats: str, of_integers: str, *comparison: str) 
 
     @lower_builtin(operation, _VectorType, _VectorType)
     def generate(_context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return getattr(builder, of_floats if signature.args[0] == _FLOATS else of_integers)(*comparison, *args)
+        return getattr(builder, of_floats if signature.args[0] == _FLOATS else of_integers)(
+            *comparison, *args
+        )
 
 
 for _operation, _methods in _OPERATORS.items():
@@ -89,7 +91,9 @@ def where(_typing: Any, mask: Any, a: Any, _b: Any) -> Any:
 def reinterpreted(_typing: Any, vector: Any) -> Any:
     """The bits of floats as integers, or the reverse."""
     kind = _INTEGERS if vector == _FLOATS else _FLOATS
-    return kind(vector), lambda context, builder, _, args: builder.bitcast(*args, context.get_value_type(kind))
+    return kind(vector), lambda context, builder, _, args: builder.bitcast(
+        *args, context.get_value_type(kind)
+    )
 
 
 @intrinsic
@@ -108,7 +112,9 @@ def least(_typing: Any, _vector: Any) -> Any:
 
 def _address(context: Any, builder: Any, kind: Any, place: Any) -> Any:
     """Under bounds checks, a `pointer` is an array."""
-    start = place if isinstance(kind, types.CPointer) else context.make_array(kind)(context, builder, place).data
+    start = (
+        place if isinstance(kind, types.CPointer) else context.make_array(kind)(context, builder, place).data
+    )
     return builder.bitcast(start, context.get_value_type(_VectorType(kind.dtype)).as_pointer())
 
 
