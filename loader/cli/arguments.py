@@ -16,12 +16,12 @@ from loader.kinds.trees.building import LAYOUTS
 from loader.kinds.trees.clustering import POWERS
 from loader.kinds.trees.features import WIDTHS
 
-# The options of release 0.1.0. An abbreviation that was unique there stays valid, despite newer options.
+# The options of release 0.1.0, and 0.2.0's --stride. Their abbreviations stay valid, despite newer options.
 _OLD_COMMON = "help label weight keep features extra algorithm radius columns node-label head"
 _OLD_OPTIONS = {
     "convert": f"{_OLD_COMMON} output overwrite".split(),
     "inspect": f"{_OLD_COMMON} batch-size chunk-size plot".split(),
-    "bench": f"{_OLD_COMMON} batch-size chunk-size layout threads device epochs".split(),
+    "bench": f"{_OLD_COMMON} batch-size chunk-size layout threads device epochs stride".split(),
 }
 
 
@@ -210,4 +210,7 @@ def _parser() -> argparse.ArgumentParser:
     timing.add_argument("--threads", type=int)
     timing.add_argument("--device", help="default: the GPU if there is one")
     timing.add_argument("--epochs", type=int, default=3)
+    timing.add_argument(
+        "--step", type=float, metavar="MS", help="also tell how much the loader slows a step of this length"
+    )
     return parser

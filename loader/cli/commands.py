@@ -15,6 +15,7 @@ from loader.cli import graphs, labels, particles, plots, profile, sizes, tables,
 from loader.cli.arguments import parse
 from loader.cli.call import Call
 from loader.cli.opening import Opened, call_of, open_call
+from loader.cli.slowdown import slowdown
 from loader.cli.terminal import line, say, some, tell
 from loader.columns.items.fields import ItemFields
 from loader.columns.kind import ColumnKind
@@ -36,6 +37,7 @@ _REPORTS = {
     "factors": graphs.report_factors,
 }
 _NAMES_SHOWN = 100
+_STEP_MILLISECONDS = 0.01, 10_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,6 +78,9 @@ def _convert(arguments: argparse.Namespace) -> None:
 def _bench(arguments: argparse.Namespace) -> None:
     """Time the loader alone, after a first small run that compiles or loads the kernels."""
     whole_number("the number of epochs", arguments.epochs, 1)
+    step, (shortest, longest) = arguments.step, _STEP_MILLISECONDS
+    if step is not None and not shortest <= step <= longest:
+        raise ValueError(f"--step takes from {shortest} to {longest:,} milliseconds, not {step:g}")
     call, dataset, *_ = _open(arguments)
     say(repr(dataset))
     options = {name: getattr(arguments, name) for name in (*sizes.Batching._fields, "threads", "device")}
@@ -98,6 +103,9 @@ def _bench(arguments: argparse.Namespace) -> None:
             seconds = time.perf_counter() - began
             rate = len(dataset) / seconds
             say(f"epoch {epoch}: {rate:,.0f} {call.info.timed}/s to {batches.device}, in {seconds:.2f} s")
+        if step:
+            ratio = slowdown(batches, step / 1000, arguments.epochs)
+            say(f"a step of {step:g} ms takes {ratio:.2f} times as long beside the loader as alone")
 
 
 def _needs_centres(kind: Kind) -> bool:
