@@ -6,21 +6,18 @@ python examples/predict.py test*.parquet --export tagger.onnx    # needs onnx, o
 """
 
 import argparse
+from collections import Counter
+from itertools import islice
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
-from tqdm import tqdm
 from treenin import TreeNiN
 
 import loader
 
-EXPORTED_ROWS = 128
-
 
 def export(model, like, path):
     """Write the model for batches of this shape, and return a function that runs what was written."""
-    program = torch.export.export(model.eval(), (like,))
+    program = torch.export.export(model, (like,))
     if not path.endswith(".onnx"):
         torch.export.save(program, path)
         return torch.export.load(path).module()
@@ -37,32 +34,8 @@ def export(model, like, path):
     return run
 
 
-def scored(model, jets, scaler):
-    with loader.BatchLoader(jets, batch_size=2048, layout="packed", scaler=scaler, shuffle=False) as batches:
-        model.to(batches.device)
-        for batch in tqdm(batches, unit=" batches"):
-            yield batch, model(batch)
-
-
-def scored_after_export(model, jets, scaler, path):
-    """An exported model takes one shape. This is the largest that a sample of the jets needs."""
-    (sample,) = jets.split(min(1, 4096 / len(jets)))
-    with loader.BatchLoader(
-        sample, batch_size=EXPORTED_ROWS, layout="fixed", scaler=scaler, device="cpu"
-    ) as batches:
-        like = max(batches, key=lambda batch: (len(batch.inner_sizes), len(batch.inner)))
-    exported, ids, misfits = export(model, like, path), jets.ids, 0
-    for start in tqdm(range(0, len(ids), EXPORTED_ROWS), unit=" batches"):
-        some = jets.select(ids[start : start + EXPORTED_ROWS])
-        try:
-            batch, run = some.batch(scaler=scaler, like=like), exported
-        except loader.DataError:  # Too deep or too wide. Damaged jets raise again here.
-            batch, run = some.batch("packed", scaler), model
-            misfits += len(some)
-        yield batch, run(batch)
-    print(
-        f"exported {path}; {misfits:,} jets were in batches that did not fit it, and went to the eager model"
-    )
+def shape_of(batch):
+    return batch.inner_sizes, batch.leaf_sizes
 
 
 def main():
@@ -76,24 +49,28 @@ def main():
     arguments = parser.parse_args()
 
     saved = torch.load(arguments.model, map_location="cpu", weights_only=True)
-    options, scaler = saved["options"], loader.Scaler(**saved["scaler"])
-    jets = loader.Jets(arguments.files, **options) if arguments.files else loader.sample_jets(**options)
-    model = TreeNiN(features=len(scaler.scale))
+    jets = loader.reopen(saved["recipe"], arguments.files or loader.sample_jets().locate(0)[0])
+    model, scaler = TreeNiN(features=len(saved["scaler"]["scale"])).eval(), loader.Scaler(**saved["scaler"])
     model.load_state_dict(saved["weights"])
 
-    schema = pa.schema({"id": pa.int64(), "file": pa.string(), "row": pa.int64(), "score": pa.float32()})
-    results = (
-        scored_after_export(model, jets, scaler, arguments.export)
-        if arguments.export
-        else scored(model, jets, scaler)
+    options = (
+        {"layout": "fixed", "device": "cpu"} if arguments.export else {"layout": "packed", "batch_size": 2048}
     )
-    with pq.ParquetWriter(arguments.output, schema) as writer, torch.no_grad():
-        for batch, logits in results:
-            # Batches come in file order, but a jet of one particle moves to the end of its own.
-            ids, order = batch.ids[batch.mask].cpu().sort()
-            scores = logits.sigmoid()[batch.mask].cpu()[order]
-            files, rows = zip(*jets.locate(ids), strict=True)
-            writer.write_table(pa.table([ids.numpy(), files, rows, scores.numpy()], schema=schema))
+    with loader.BatchLoader(jets, scaler=scaler, shuffle=False, **options) as batches:
+        model.to(batches.device)
+        exported, counts = {}, Counter()
+        if arguments.export:  # A program takes one shape. Larger batches go to the model itself.
+            like = min(islice(batches, 8), key=lambda batch: len(batch.inner))
+            exported[shape_of(like)] = export(model, like, arguments.export)
+
+        def score(batch):
+            run = exported.get(shape_of(batch), model)
+            counts[run] += 1
+            return {"score": run(batch).sigmoid()}
+
+        loader.predict(score, batches, to=arguments.output)
+    if arguments.export:
+        print(f"exported {arguments.export}; {counts[model]} of {counts.total()} batches did not fit it")
     print(f"wrote {len(jets):,} scores to {arguments.output}")
 
 

@@ -1,28 +1,35 @@
 """Train a small GN2-like tagger on tracks, neutral flows and jet features, with a target for each track.
 
 python examples/train_flavour_tagger.py
+python examples/train_flavour_tagger.py --predict ftag.h5     # with the saved model, and no training
 
 It first writes the shipped jets to `ftag.h5` in ATLAS's flavour-tagging layout: charged particles become
 `tracks`, and neutral ones `flows`. These jets have no flavour and no vertices. So the jet's class is top or
 QCD, and a track's `origin` is derived by a rule (see `origins`). It is no simulation truth.
+
+Every tenth jet goes to `ftag_new.h5` instead, without its targets, and is scored at the end.
 """
 
 import argparse
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pyarrow.compute as pc
+import saving
 import torch
+from numpy.lib.recfunctions import drop_fields
 from torch import nn
 from torch.nn.functional import cross_entropy
 
 import loader
 
+FLOW_CUT = pc.field("pt") > 1
 COLLECTIONS = {
     # The member `valid` leaves out the unused slots by itself.
     "tracks": loader.Collection(["deta", "dphi", "qOverP", "log_pt"], keep="origin", max_length=24),
-    "flows": loader.Collection(["deta", "dphi", "log_pt"], where=pc.field("pt") > 1, max_length=16),
+    "flows": loader.Collection(["deta", "dphi", "log_pt"], where=FLOW_CUT, max_length=16),
 }
 
 
@@ -63,22 +70,15 @@ def targets_and_scores(model, batch):
     return (batch.labels[batch.mask], by_jet[batch.mask]), (origin[real], by_track[real])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--epochs", type=int, default=8)
-    arguments = parser.parse_args()
+def train(path, epochs, folder):
     torch.manual_seed(0)
-
-    write_jets("ftag.h5")
-    jets = loader.Table(
-        "ftag.h5", columns=["jets/pt", "jets/eta"], label="flavour_label", collections=COLLECTIONS
-    )
-    train, validation = jets.split(0.8, 0.2)
-    scaler = loader.fit_scaler(train, "zscore")  # It fits each collection too, on its real items.
-    with loader.BatchLoader(train, validation, batch_size=64, scaler=scaler) as batches:
+    jets = loader.Table(path, columns=["jets/pt", "jets/eta"], label="flavour_label", collections=COLLECTIONS)
+    training, validation = jets.split(0.8, 0.2)
+    scaler = loader.fit_scaler(training, "zscore")  # It fits each collection too, on its real items.
+    with loader.BatchLoader(training, validation, batch_size=64, scaler=scaler) as batches:
         model = Tagger(jets).to(batches.device)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.004)
-        for epoch in range(1, arguments.epochs + 1):
+        for epoch in range(1, epochs + 1):
             for batch in batches:
                 loss = sum(cross_entropy(scores, true) for true, scores in targets_and_scores(model, batch))
                 optimizer.zero_grad()
@@ -91,9 +91,42 @@ def main():
                 for task in zip(*results, strict=True)
             )
             print(f"epoch {epoch}: validation jet accuracy {by_jet:.3f}, track accuracy {by_track:.3f}")
+    saving.save(folder, model, scaler, jets)
 
 
-def write_jets(path):
+def predict(files, folder, output="ftag_scores.parquet"):
+    """Each jet gets a score, and an origin for each stored track, which is null if the track was left out."""
+    weights, scaler, recipe = saving.load(folder)
+    # A recipe holds no code, so the cut is given again.
+    jets = loader.reopen(recipe, files, collections={"flows": loader.Collection(where=FLOW_CUT)})
+    model = Tagger(jets).eval()
+    model.load_state_dict(weights)
+
+    def outputs(batch):
+        by_jet, by_track = model(batch)
+        return {"score": by_jet.softmax(dim=1)[:, 1], "tracks.predicted_origin": by_track.argmax(dim=2)}
+
+    with loader.BatchLoader(jets, scaler=scaler) as batches:
+        model.to(batches.device)
+        loader.predict(outputs, batches, to=output)
+    print(f"wrote the scores of {len(jets):,} jets and their tracks to {output}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--model", type=Path, default="flavour_model", help="the folder to save the model in")
+    parser.add_argument("--predict", nargs="+", help="files to write ftag_scores.parquet for")
+    arguments = parser.parse_args()
+    if arguments.predict:
+        predict(arguments.predict, arguments.model)
+        return
+    write_jets("ftag.h5", "ftag_new.h5")
+    train("ftag.h5", arguments.epochs, arguments.model)
+    saving.predict_in_new_process(__file__, arguments.model, ["ftag_new.h5"])
+
+
+def write_jets(path, new_path):
     """Compound datasets `jets` (n,), `tracks` (n, 40) and `flows` (n, 50), in LZF chunks of 100 jets."""
     source, _ = loader.sample_jets().locate(0)
     batch = loader.Particles(source, features=["charge"]).batch()  # Hardest first.
@@ -111,9 +144,14 @@ def write_jets(path):
         "tracks": slotted(shared | of_tracks, real & (charge != 0), 40),
         "flows": slotted(shared, real & (charge == 0), 50),
     }
-    with h5py.File(path, "w") as file:
+    is_new = np.arange(len(real)) % 10 == 0
+    with h5py.File(path, "w") as file, h5py.File(new_path, "w") as new_file:
         for name, data in datasets.items():
-            file.create_dataset(name, data=data, chunks=(100, *data.shape[1:]), compression="lzf")
+            storage = {"chunks": (100, *data.shape[1:]), "compression": "lzf"}
+            file.create_dataset(name, data=data[~is_new], **storage)
+            new_file.create_dataset(
+                name, data=drop_fields(data[is_new], ["flavour_label", "origin"]), **storage
+            )
 
 
 def origins(points, real, radius=0.15):

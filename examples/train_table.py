@@ -3,20 +3,19 @@
 python examples/train_table.py --churn
 python examples/train_table.py customers.csv --label left --categorical plan town --predict new.csv
 python examples/train_table.py events*.root --label is_signal --columns pt eta mass
+python examples/train_table.py --predict newer.csv     # with the saved model, and no training
 
 --churn makes up two files of customers. Without it or any file, the data is scikit-learn's digits.
 """
 
 import argparse
-import json
-import re
 import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
+import saving
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
@@ -27,28 +26,27 @@ WIDTH = 128
 
 
 class Classifier(nn.Module):
-    def __init__(self, features, vocabulary, classes):
+    def __init__(self, table):
         super().__init__()
+        features, vocabulary = len(table.feature_names), table.vocabulary
         self.linear = nn.Linear(features, WIDTH) if features else None
         # Row 0 is for missing and unknown values. It stays zero, so they add nothing.
         self.embeddings = nn.ModuleList(nn.Embedding(len(v) + 1, WIDTH, 0) for v in vocabulary.values())
-        self.head = nn.Sequential(nn.ReLU(), nn.Linear(WIDTH, len(classes)))
+        self.head = nn.Sequential(nn.ReLU(), nn.Linear(WIDTH, len(table.classes)))
 
     def forward(self, batch):
         parts = [embed(batch.categories[:, k]) / 4 for k, embed in enumerate(self.embeddings)]
         return self.head(sum(parts, self.linear(batch.features.flatten(1)) if self.linear else 0))
 
 
-def train(table, columns, epochs, folder):
-    """Fit a model, and save it with all that decides what its inputs and outputs mean."""
+def train(table, epochs, folder):
     print(table)
     training, validation = table.split(0.8, 0.2)
     scaler = loader.fit_scaler(training, "zscore") if table.feature_names else None
-    about = {"features": len(table.feature_names), "vocabulary": table.vocabulary, "classes": table.classes}
 
     torch.manual_seed(0)
     with loader.BatchLoader(training, validation, scaler=scaler) as batches:
-        model = Classifier(**about).to(batches.device)
+        model = Classifier(table).to(batches.device)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
         for epoch in range(1, epochs + 1):
             for batch in batches:
@@ -59,26 +57,23 @@ def train(table, columns, epochs, folder):
             with torch.no_grad():
                 right = [(model(b).argmax(dim=1) == b.labels)[b.mask] for b in batches.validation]
             print(f"epoch {epoch}: validation accuracy {torch.cat(right).float().mean():.3f}")
-
-    folder.mkdir(exist_ok=True)
-    torch.save(model.state_dict(), folder / "weights.pt")
-    (folder / "table.json").write_text(json.dumps({"columns": columns, "model": about}))
-    if scaler:
-        scaler.save(folder / "scaler.json")
+    saving.save(folder, model, scaler, table)
 
 
-def predict(files, folder, output):
+def predict(files, folder, output="predictions.parquet"):
     """The files need no labels. They may have further columns, another order, and new categories."""
-    saved = json.loads((folder / "table.json").read_text())
-    about = saved["model"]
-    table = loader.Table(files, columns=saved["columns"], categorical=about["vocabulary"], nan="center")
-    scaler = loader.Scaler.load(folder / "scaler.json") if about["features"] else None
-    with loader.BatchLoader(table, scaler=scaler, shuffle=False) as batches, torch.no_grad():
-        model = Classifier(**about).to(batches.device)
-        model.load_state_dict(torch.load(folder / "weights.pt", map_location=batches.device))
-        best = torch.cat([model(batch).argmax(dim=1)[batch.mask] for batch in batches])
-    pq.write_table(pa.table({"prediction": [about["classes"][i] for i in best.tolist()]}), output)
-    print(f"wrote {len(best):,} predictions to {output}")
+    weights, scaler, recipe = saving.load(folder)
+    table = loader.reopen(recipe, files)
+    model, names = Classifier(table).eval(), [f"probability_{name}" for name in table.classes]
+    model.load_state_dict(weights)
+
+    def probabilities(batch):
+        return dict(zip(names, model(batch).softmax(dim=1).T, strict=True))
+
+    with loader.BatchLoader(table, scaler=scaler) as batches:
+        model.to(batches.device)
+        loader.predict(probabilities, batches, to=output)
+    print(f"wrote {len(table):,} predictions to {output}")
 
 
 def customers(rows, seed):
@@ -109,22 +104,24 @@ def main():
     parser.add_argument("--epochs", type=int, default=15)
     arguments = parser.parse_args()
 
+    folder, source, label, new = arguments.model, arguments.files, arguments.label, arguments.predict
+    if new and not source and not arguments.churn:
+        predict(new, folder)
+        return
+
+    folder.mkdir(exist_ok=True)
     if arguments.churn:
-        arguments.model.mkdir(exist_ok=True)
-        arguments.files, arguments.predict = arguments.model / "old.csv", arguments.model / "new.csv"
-        arguments.categorical = ["plan", "town"]
-        pyarrow.csv.write_csv(customers(4000, 0), arguments.files)
-        pyarrow.csv.write_csv(
-            customers(1000, 1).select(["bill", "town", "joined", "plan"]), arguments.predict
-        )
-    source, label = (arguments.files, arguments.label) if arguments.files else load_digits(return_X_y=True)
+        source, new, arguments.categorical = folder / "old.csv", [folder / "new.csv"], ["plan", "town"]
+        pyarrow.csv.write_csv(customers(4000, 0), source)
+        pyarrow.csv.write_csv(customers(1000, 1).select(["bill", "town", "joined", "plan"]), new[0])
+    elif not source:
+        images, digits = load_digits(return_X_y=True)
+        source, label, new = images[:-200], digits[:-200], [folder / "new.npy"]
+        np.save(new[0], images[-200:])
     options = {"columns": arguments.columns, "categorical": arguments.categorical, "nan": "center"}
-    table = loader.Table(source, label=label, classes=True, **options)
-    # The features of an array column are called "name[0]", "name[1]" and so on.
-    columns = list(dict.fromkeys(re.sub(r"(\[\d+\])+$", "", name) for name in table.feature_names))
-    train(table, columns, arguments.epochs, arguments.model)
-    if arguments.predict:
-        predict(arguments.predict, arguments.model, "predictions.parquet")
+    train(loader.Table(source, label=label, classes=True, **options), arguments.epochs, folder)
+    if new:
+        saving.predict_in_new_process(__file__, folder, new)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def main():
         labels, scores = labels_and_scores(score, batches)
     print(f"test AUC {roc_auc_score(labels, scores):.4f}")
     scaling = {"center": scaler.center.tolist(), "scale": scaler.scale.tolist()}
-    torch.save({"weights": best_weights, "options": options, "scaler": scaling}, arguments.save)
+    torch.save({"weights": best_weights, "recipe": jets.recipe, "scaler": scaling}, arguments.save)
     print(f"saved the model to {arguments.save}")
     if importlib.util.find_spec("matplotlib"):
         plot_roc(labels, scores, arguments.plot)

@@ -1,16 +1,19 @@
 """The examples for trees, tables and collections, run briefly. The others are with their kinds."""
 
-import json
 import re
 import runpy
 import sys
-from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import torch
+import train_flavour_tagger
+import train_table
+from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 
@@ -49,7 +52,7 @@ def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(exampl
 
     eager = pq.read_table("scores.parquet")
     for path in ("tagger.pt2", "tagger.onnx"):
-        assert f"exported {path}; 0 jets" in example(f"predict.py --export {path}")
+        assert f"exported {path}; 0 of 32 batches" in example(f"predict.py --export {path}")
         np.testing.assert_allclose(pq.read_table("scores.parquet")["score"], eager["score"], atol=1e-5)
 
     particles = random_particles(0, 30, 3)  # With jets of one particle, which move within their batch.
@@ -57,7 +60,8 @@ def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(exampl
     pq.write_table(jet_table(particles[::-1]), "b.parquet")
     example("predict.py a.parquet b.parquet")
     scores = pq.read_table("scores.parquet").to_pydict()
-    assert (scores["file"], scores["row"]) == (["a.parquet"] * 30 + ["b.parquet"] * 30, [*range(30)] * 2)
+    assert scores["source_file"] == ["a.parquet"] * 30 + ["b.parquet"] * 30
+    assert scores["source_row"] == [*range(30)] * 2
     np.testing.assert_allclose(scores["score"][:30], scores["score"][:29:-1], 1e-3)
 
 
@@ -80,34 +84,46 @@ def test_the_child_sum_lstm_learns_to_tell_methods_from_functions(example):
 
 def test_the_table_example_learns_digits(example):
     assert last_number(example("train_table.py"), "accuracy") > 0.93
+    probabilities = pd.read_parquet("predictions.parquet")[[f"probability_{digit}" for digit in range(10)]]
+    assert np.mean(probabilities.to_numpy().argmax(axis=1) == load_digits().target[-200:]) > 0.85
 
 
-def test_the_table_example_predicts_from_a_saved_scaler_and_vocabulary(example):
+def test_the_table_example_scores_a_second_file_as_scikit_learn_would_prepare_it(example):
     assert last_number(example("train_table.py --churn --epochs 5"), "accuracy") > 0.88
-    truth = runpy.run_path(str(ROOT / "examples" / "train_table.py"))["customers"](1000, 1)["label"]
-    assert np.mean(pq.read_table("predictions.parquet")["prediction"].to_numpy() == truth.to_numpy()) > 0.86
+    leaving = pd.read_parquet("predictions.parquet")["probability_left"]
+    assert np.mean((leaving > 0.5) == (train_table.customers(1000, 1)["label"].to_numpy() == "left")) > 0.86
 
     old, new = (pd.read_csv(f"table_model/{name}.csv") for name in ("old", "new"))
-    vocabulary = json.loads(Path("table_model/table.json").read_text())["model"]["vocabulary"]
-    options = {"categorical": vocabulary, "nan": "center"}
-    batch = loader.Table("table_model/new.csv", **options).batch(
-        scaler=loader.Scaler.load("table_model/scaler.json")
-    )
-    trained_on = loader.Table("table_model/old.csv", label="label", **options).split(0.8, 0.2)[0].ids
-    numbers, texts = ["bill", "joined"], ["plan", "town"]
-    scaled = StandardScaler().fit(old.loc[trained_on, numbers]).transform(new[numbers])
-    np.testing.assert_allclose(batch.features, np.nan_to_num(scaled), atol=1e-5)
+    numbers, texts = ["joined", "bill"], ["plan", "town"]
+    table = loader.Table("table_model/old.csv", label="label", categorical=texts, nan="center")
+    scaled = StandardScaler().fit(old.loc[table.split(0.8, 0.2)[0].ids, numbers]).transform(new[numbers])
     encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1)
-    np.testing.assert_array_equal(batch.categories - 1, encoder.fit(old[texts]).transform(new[texts]))
+    codes = encoder.fit(old[texts]).transform(new[texts]) + 1
+    batch = SimpleNamespace(
+        features=torch.tensor(np.nan_to_num(scaled)).float(), categories=torch.tensor(codes).long()
+    )
+    model = train_table.Classifier(table)
+    model.load_state_dict(torch.load("table_model/weights.pt"))
+    np.testing.assert_allclose(leaving, model(batch).softmax(dim=1)[:, 0].detach(), atol=1e-4)
 
 
-def test_the_flavour_tagger_learns_the_jets_class_and_each_tracks(example):
+def test_the_flavour_tagger_learns_and_scores_each_jet_and_stored_track_of_a_second_file(example):
     printed = example("train_flavour_tagger.py --epochs 2")
-    with h5py.File("ftag.h5") as file:
-        origins = file["tracks"]["origin"][:, :24]
-    commonest = np.bincount(origins[origins >= 0]).max() / (origins >= 0).sum()
     assert last_number(printed, "jet accuracy") > 0.8
-    assert last_number(printed, "track accuracy") > commonest + 0.1
+
+    # The second file has no targets, so they are taken from the jets that it was made of.
+    jets = loader.Particles(loader.sample_jets().locate(0)[0], features=["charge"]).batch()
+    real, scores = jets.particle_mask.numpy(), pq.read_table("ftag_scores.parquet").to_pydict()
+    origins = train_flavour_tagger.origins(jets.points.numpy(), real)[::10]
+    charged = (real & (jets.features[..., 0].numpy() != 0))[::10]
+    assert roc_auc_score(jets.labels[::10], scores["score"]) > 0.87
+
+    found = np.array(scores["tracks.predicted_origin"], float)
+    with h5py.File("ftag_new.h5") as file:
+        assert "origin" not in file["tracks"].dtype.names
+        np.testing.assert_array_equal(~np.isnan(found), file["tracks"]["valid"] & (np.arange(40) < 24))
+    true = np.concatenate([origin[tracks][:24] for origin, tracks in zip(origins, charged, strict=True)])
+    assert np.mean(found[~np.isnan(found)] == true) > np.bincount(true).max() / len(true) + 0.1
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Importing torch_geometric gives some.

@@ -52,6 +52,8 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
             options[name] = options[name][0]
     if "," in options.get("features", ""):
         options["features"] = list(filter(None, _names(options["features"])))
+    if options.get("time") == [""]:
+        options["time"] = []
     if "csv" in options:
         options["csv"] = dict(options["csv"])
     return options
@@ -123,7 +125,8 @@ def _data_options() -> _Parser:
         "--columns",
         type=_names,
         metavar="A,B",
-        help="a table's features; or your particle columns, as pt=A,eta=B,phi=C,mass=D or px, py, pz, energy",
+        help="a table's features, or a series' nodes; or your particle columns, "
+        "as pt=A,eta=B,phi=C,mass=D or px, py, pz, energy",
     )
     add(
         "--collections",
@@ -171,6 +174,8 @@ def _data_options() -> _Parser:
     add("--window", type=_integers, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
     add("--stride", type=int, metavar="STEPS")
     add("--horizon", type=int, metavar="STEPS", help="the steps after each window to deliver as targets")
+    add("--targets", type=_names, metavar="A,B", help="the nodes to forecast; default: all")
+    add("--time", type=_names, metavar="COLUMN", help="the times, or DATE,HOUR; --time= for none")
     add("--missing", type=float, metavar="VALUE", help="the value that marks a gap, such as 0 or nan")
     add("--graph", metavar="FILE", help="the edge list or adjacency matrix of a wide table or an array")
 

@@ -73,8 +73,23 @@ class Call:
         return dataset if self.head is None else dataset.head(self.head)
 
     def __str__(self) -> str:
-        view = "" if self.head is None else f".head({self.head})"
-        return f"loader.{self.info.dataset.__name__}({_listed([self.source], self.options)}){view}"
+        return f"loader.{self.info.dataset.__name__}({_listed([self.source], self.options)}){self._view}"
+
+    def reopening(self) -> str:
+        """The call that opens the same files by their `recipe`, with the options that it does not hold."""
+        again = {name: self.options[name] for name in ("graph", "skip_factors") if name in self.options}
+        cuts = {
+            name: Nested("loader", loader.Collection, (), {"where": described.options["where"]})
+            for name, described in self.options.get("collections", {}).items()
+            if "where" in described.options
+        }
+        if cuts:
+            again["collections"] = cuts
+        return f"loader.reopen(recipe, {_listed([self.source], again)}){self._view}"
+
+    @property
+    def _view(self) -> str:
+        return "" if self.head is None else f".head({self.head})"
 
 
 def _evaluated(value: Any) -> Any:

@@ -144,11 +144,21 @@ def _inspect(arguments: argparse.Namespace) -> None:
     for note in (*tables.advice(opened), *call.notes):
         line("note", note)
     line("open", str(call))
+    _report_predicting(call, kind)
     if arguments.plot:
         usual = "levels.png" if _REPORTS[call.kind] is trees.report else f"{call.kind}.png"
         path = usual if arguments.plot is True else arguments.plot
         plots.save(draw, path)
         say(f"drew {path}")
+
+
+def _report_predicting(call: Call, kind: Kind) -> None:
+    """Three statements, in which `dataset`, `model` and `scaler` are the user's."""
+    layout = "" if "padded" in kind.layouts else f", layout={kind.layouts[0]!r}"
+    scaler = "" if call.kind == "factors" else ", scaler=scaler"
+    line("recipe", "recipe = dataset.recipe  # JSON data, to save with the model")
+    line("reopen", f"batches = loader.BatchLoader({call.reopening()}{layout}{scaler})")
+    line("predict", "loader.predict(lambda batch: {'score': model(batch)}, batches, to='scores.parquet')")
 
 
 def _report_offer(offer: Opened, usual: Call, batching: sizes.Batching) -> None:

@@ -20,6 +20,8 @@ from loader.files.reader import Reader
 from loader.kinds.particles.features import SETS
 from loader.kinds.series.readings import GAP_ADVICE
 
+_WITH_LISTED_COLUMNS = ("table", "series")
+
 
 class Opened(NamedTuple):
     """A completed call and its dataset.
@@ -55,7 +57,7 @@ def call_of(arguments: argparse.Namespace) -> Call:
         raise ValueError(f"--{name.replace('_', '-')} does not apply to {KINDS[kind].described}")
     if kind == "factors" and isinstance(source, dict):
         raise ValueError("a factor graph has its own labels, so its source takes none")
-    if kind == "table" and isinstance(options.get("columns"), dict):
+    if kind in _WITH_LISTED_COLUMNS and isinstance(options.get("columns"), dict):
         options["columns"] = arguments.columns
     if kind == "particles" and not _suits(kind, "features", options.get("features", [])):
         options["features"] = [options["features"]]
@@ -78,7 +80,7 @@ def _suits(kind: str, keyword: str, value: Any) -> bool:
     if keyword == "jet_features":  # Trees take them too, but only if another option asks for trees.
         return kind == "particles"
     if keyword == "columns":
-        return isinstance(value, list) == (kind == "table")
+        return isinstance(value, list) == (kind in _WITH_LISTED_COLUMNS)
     if keyword == "features":
         of_particles = isinstance(value, list) or value in SETS
         return of_particles if kind == "particles" else not of_particles or value == "kinematic"
@@ -186,8 +188,8 @@ def _offered(complete: Callable[[], Call]) -> Opened | None:
 
 
 def _open_series(call: Call) -> Opened:
-    if "graph" not in call.options and sources.is_wide(call.source):
-        call = call.adding("The graph has no edges; --graph names a file of them.", graph=[])
+    if "graph" not in call.options and sources.needs_empty_graph(call.source):
+        call = call.adding("The files are read as wide tables, with no edges.", graph=[])
     try:
         return Opened(call, call.open())
     except DataError as error:

@@ -21,6 +21,7 @@ from loader.files.reader import Reader
 from loader.kinds.constituents import layouts
 from loader.kinds.constituents.naming import LIKELY, Naming
 from loader.kinds.factors.folder import META
+from loader.kinds.series import sources as series
 from loader.kinds.trees import store as tree_store
 from loader.kinds.trees import treebank
 from loader.kinds.trees.dicts import CONTENT, PARENTS, TREE
@@ -58,9 +59,9 @@ def _with_label(argument: str) -> tuple[str, int] | None:
     return match[1], int(match[2])
 
 
-def _found(path: str, suffixes: Collection[str]) -> list[Entry]:
+def _found(source: Any, suffixes: Collection[str]) -> list[Entry]:
     try:
-        return find(path, suffixes)
+        return find(source, suffixes)
     except DataError:
         return []
 
@@ -77,10 +78,11 @@ def kinds_of(source: Any, named: Sequence[str]) -> Sequence[str]:
     return [marked]
 
 
-def is_wide(source: Any) -> bool:
-    """Whether a series is a table or an array, which does not hold its own edges."""
+def needs_empty_graph(source: Any) -> bool:
+    """Whether a wide table has a name, such as graph.csv, that `GraphSeries` takes for a part of a graph."""
     path = _paths(source)[0]
-    return _marked(path) is None and next(_entries([path])).data.suffix != ".json"
+    wide = _marked(path) is None and next(_entries([path])).data.suffix != ".json"
+    return wide and not series.are_wide(source, _found(source, series.SUFFIXES))
 
 
 def item_columns(source: Any) -> list[str]:

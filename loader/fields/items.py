@@ -84,6 +84,10 @@ class WithCollections(Batch):
     # The fields that have a value for each particle. A kept column is "columns.NAME".
     _per_particle: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        collections = "".join(f", {name}={items!r}" for name, items in self.collections.items())
+        return f"{super().__repr__().removesuffix(')')}{collections})"
+
     def _collection_masks(self) -> dict[str, torch.Tensor]:
         return {name: items.mask for name, items in self.collections.items() if items.mask.ndim == 2}
 

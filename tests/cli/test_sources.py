@@ -109,6 +109,32 @@ def test_a_wide_table_is_a_series_once_an_option_says_so(run):
     assert "windows/s" in run("bench speed.csv --window 4 --missing 0 --layout packed --epochs 1").out
 
 
+def test_a_series_takes_its_nodes_times_and_targets_and_needs_no_graph(run):
+    readings = traffic()
+    output = run("inspect speed.csv --columns c,a --time time --targets a --window 4 --horizon 2")
+    assert "graph" not in output.line("open")
+    window = output.opened()[1]
+    np.testing.assert_array_equal(window["observations"][:, :, 0].T, readings[1:5, [2, 0]])
+    np.testing.assert_array_equal(window["targets"][:, :, 0].T, readings[5:7, [0]])
+    assert run("inspect speed.csv --columns c,a").line("open").startswith("loader.Table(")
+    assert run("inspect speed.csv --time time").opened().node_names == ["a", "b", "c"]
+    assert run("inspect speed.csv --time=").opened().batch().time_attrs is None
+
+    np.save("speed.npy", readings[10:])
+    window = run("inspect speed.npy --window 4 --horizon 1 --targets 2").opened()[0]
+    assert window["targets"].tolist() == [[[readings[14, 2]]]]
+
+
+@pytest.mark.parametrize(
+    ("name", "source"), [("data.csv", "runs"), ("graph.csv", "runs/graph.csv"), ("a.log", "runs/a.log")]
+)
+def test_a_wide_table_opens_whatever_it_is_called(run, name, source):
+    traffic()
+    Path("runs").mkdir()
+    Path("speed.csv").rename(f"runs/{name}")
+    assert run(f"inspect {source} --window 4").opened().node_names == ["a", "b", "c"]
+
+
 def test_series_folders_and_json_need_no_option(run):
     Path("one").mkdir()
     Path("one/properties.ini").write_text("[DATASET]\nNumNodes = 2\nNumDims = 1\n")

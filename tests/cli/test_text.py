@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import loader
 from loader.cli import main
+from tests.cli.conftest import Output
 from tests.fakes import one_batch
 
 ODD = [
@@ -71,7 +71,7 @@ def test_the_call_survives_a_terminal_that_has_ascii_alone(run, monkeypatch):
         patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
         assert main(["inspect", "é.parquet"]) == 0
     stream.seek(0)
-    table = eval(stream.readlines()[-1].removeprefix("open"), {"loader": loader})
+    table = Output(0, stream.read(), "").opened()
     assert table[0]["中 id"] == 2**40
 
 

@@ -69,3 +69,12 @@ def test_a_gaps_advice_names_the_collection_since_the_datasets_nan_does_not_reac
 def test_a_member_called_valid_must_hold_flags(flags):
     with pytest.raises(loader.DataError, match=r"'hits_valid' .*must"):
         loader.Table({"hits_x": [[1.0]], "hits_valid": [flags]}, collections={"hits": Collection("x")})
+
+
+def test_a_batch_shows_the_shapes_of_its_collections():
+    events = {"met": [1.0, 2.0], "jets_pt": [[3.0, 4.0, 5.0], [6.0]]}
+    table = loader.Table(events, columns="met", collections={"jets": loader.Collection("pt")})
+    for layout, items in {"padded": "(2, 3, 1)", "packed": "(4, 1)"}.items():
+        own, _, theirs = repr(table.batch(layout)).partition(", jets=")
+        assert "features=(2, 1)" in own
+        assert f"features={items}" in theirs

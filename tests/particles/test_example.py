@@ -10,6 +10,7 @@ import torch
 import train_packed
 import train_particle_tagger
 import train_top_tagger
+from sklearn.metrics import roc_auc_score
 
 import loader
 from tests.particles.plain import table
@@ -17,13 +18,30 @@ from tests.particles.plain import table
 pytestmark = pytest.mark.slow
 
 
-def test_both_networks_learn_on_one_split(tmp_path, monkeypatch, capsys):
-    pq.write_table(pq.read_table(loader.sample_jets().locate(0)[0])[::5], tmp_path / "jets.parquet")
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "--epochs", "3", "--batch-size", "32"])
+def test_three_networks_learn_and_the_saved_transformer_scores_a_second_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shipped = pq.read_table(loader.sample_jets().locate(0)[0])
+    pq.write_table(shipped[::5], "jets.parquet")
+    line = "example jets.parquet --epochs 3 --batch-size 32 --budget 1024 --max-particles 32"
+    monkeypatch.setattr(sys, "argv", line.split())
     train_particle_tagger.main()
     found = dict(re.findall(r"(\w+): test AUC ([\d.]+)", capsys.readouterr().out))
-    assert found.keys() == {"particles", "trees", "both"}
+    assert found.keys() == {"transformer", "particles", "trees", "all"}
     assert min(map(float, found.values())) > 0.8
+    scores = pq.read_table("particle_scores.parquet")
+    labels = shipped[::5]["label"].take(scores["source_row"])
+    assert roc_auc_score(labels, scores["score"]) == pytest.approx(float(found["transformer"]), abs=1e-3)
+
+    pq.write_table(shipped[1::97].drop_columns("label"), "new.parquet")
+    monkeypatch.setattr(sys, "argv", ["", "--predict", "new.parquet"])
+    train_particle_tagger.main()
+    model = set_transformers.PairTransformer(7)
+    model.load_state_dict(torch.load("particle_model/weights.pt"))
+    scaler = loader.Scaler.load("particle_model/scaler.json")
+    whole = model(loader.Particles("new.parquet", max_particles=32).batch(scaler=scaler)).sigmoid()
+    assert pq.read_table("particle_scores.parquet")["score"].to_pylist() == pytest.approx(
+        whole.tolist(), abs=1e-4
+    )
 
 
 @pytest.mark.gpu(standin=True)

@@ -15,6 +15,8 @@ from loader.kinds.series.graph import TIME_FIRST, Graph, checked, looks_time_fir
 from loader.kinds.series.readings import by_time
 from loader.kinds.series.wide import FORMATS, Options, holds_dicts, read_wide
 
+SUFFIXES = {*FORMATS, ".json", ".ini"}
+
 
 def read_graphs(source: Any, options: Options) -> list[Graph]:
     """Every graph of a source, in order: at least one."""
@@ -24,13 +26,12 @@ def read_graphs(source: Any, options: Options) -> list[Graph]:
     if isinstance(source, list | tuple) and not source:
         raise DataError(f"{IN_MEMORY}: the list has no graph")
     gaps = options.missing is not None
-    entries = find(source, {*FORMATS, ".json", ".ini"})
+    entries = find(source, SUFFIXES)
     if not isinstance(entries[0].data, File):
         return _from_memory(source, gaps) if holds_dicts(source) else read_wide(source, entries, options)
-    named = {path for path, _ in labelled(source)}
-    if all(_is_wide(entry.data, named) for entry in entries):
+    if are_wide(source, entries):
         return read_wide(source, entries, options)
-    graphs = []
+    graphs, named = [], {path for path, _ in labelled(source)}
     for path, label, files in _grouped(entries, named):
         fields = (
             _read_json(files, gaps) if isinstance(files, File) else read_folder(path, files, options.missing)
@@ -39,6 +40,12 @@ def read_graphs(source: Any, options: Options) -> list[Graph]:
     if not graphs:
         raise DataError(f"{source}: found no JSON file, and no folder with properties.ini and data.csv")
     return graphs
+
+
+def are_wide(source: Any, entries: list[Entry]) -> bool:
+    """Whether the names of a source's files show them all to be tables or arrays."""
+    named = {path for path, _ in labelled(source)}
+    return all(_is_wide(entry.data, named) for entry in entries)
 
 
 def _is_wide(file: File, named: set[str]) -> bool:
