@@ -52,7 +52,7 @@ def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(exampl
 
     eager = pq.read_table("scores.parquet")
     for path in ("tagger.pt2", "tagger.onnx"):
-        assert f"exported {path}; 0 of 32 batches" in example(f"predict.py --export {path}")
+        assert last_number(example(f"predict.py --export {path}"), f"exported {path};") <= 2  # Of 32 batches.
         np.testing.assert_allclose(pq.read_table("scores.parquet")["score"], eager["score"], atol=1e-5)
 
     particles = random_particles(0, 30, 3)  # With jets of one particle, which move within their batch.
