@@ -87,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="*", help="jet files, globs or folders with labels 0 and 1")
     parser.add_argument("--max-particles", type=int, default=64)
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--budget", type=int, default=2048, help="particles in a batch of the transformer")
     parser.add_argument("--batch-size", type=int, default=64, help="jets in a batch of the other two")
     parser.add_argument("--seed", type=int, default=0)

@@ -77,6 +77,7 @@ class Call:
 
     def reopening(self) -> str:
         """The call that opens the same files by their `recipe`, with the options that it does not hold."""
+        again: dict[str, Any]
         again = {name: self.options[name] for name in ("graph", "skip_factors") if name in self.options}
         cuts = {
             name: Nested("loader", loader.Collection, (), {"where": described.options["where"]})
