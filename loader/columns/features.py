@@ -12,7 +12,8 @@ import pyarrow as pa
 from loader.columns import values
 from loader.errors import DataError, RowError
 from loader.fields.block import FEATURES, Block, allocate, offsets_of
-from loader.fields.gathering import Runs, transpose
+from loader.fields.converting import Columns
+from loader.fields.gathering import Runs
 from loader.fields.scaling import Scaling, fill_gaps, scaled
 from loader.fields.schema import ALLOW, CENTER, Field, Gaps, Role
 from loader.files.memory import to_arrow, to_lists
@@ -314,8 +315,8 @@ def _place_scalars(
     first = 0
     for batch in filter(len, table.select(list(numbers)).to_batches()):
         rows = slice(first, first + len(batch))
-        stacked = allocate((len(numbers), len(batch)), out.dtype)
-        for row, column, (name, number) in zip(stacked, batch.columns, numbers.items(), strict=True):
+        arrays = []
+        for column, (name, number) in zip(batch.columns, numbers.items(), strict=True):
             try:
                 found, lost = _scalars(column, name, nan)
             except RowError as error:
@@ -323,12 +324,8 @@ def _place_scalars(
                 raise RowError(first + error.row, f"{error}{advice}") from None
             if lost is not None:
                 rounded[rows][lost & (rounded[rows] == 0)] = number
-            if found.dtype == row.dtype:
-                row.data.cast("B")[:] = found.data.cast("B")  # Unlike numpy's copy, this keeps the GIL.
-            else:
-                with np.errstate(over="ignore"):
-                    row[:] = found
-        transpose(stacked, out[rows], start)
+            arrays.append(found)
+        Columns(arrays).side_by_side(out[rows], start)
         first += len(batch)
 
 

@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.errors import DataError
+from loader.errors import DataError, RowError
+from loader.fields.converting import Columns
 from loader.files.reader import Reader
+from loader.jit import brief_kernel
 
 
 class Target(NamedTuple):
@@ -152,14 +154,30 @@ def one_hot(reader: Reader, names: Sequence[str]) -> Target:
 
 
 def _read_one_hot(names: Sequence[str], table: pa.Table, ids: np.ndarray) -> np.ndarray:
-    return position_of_one(np.stack([values.numbers(table[name], name) for name in names], axis=1), names)
+    found = np.empty((len(table), len(names)))
+    Columns([values.numbers(table[name], name) for name in names]).side_by_side(found, 0)
+    return position_of_one(found, names)
 
 
 def position_of_one(found: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    valid = ((found == 1).sum(axis=1) == 1) & ((found != 0).sum(axis=1) == 1)
-    which = f"columns {', '.join(names)}" if len(names) == found.shape[1] else "values"
-    values.refuse(~valid, f"exactly one of the label {which} must be 1, and the rest 0")
-    return found.argmax(axis=1)
+    positions = np.empty(len(found), np.int64)
+    if (row := _find_ones(np.require(found, np.float64, ["C", "W"]), positions)) >= 0:
+        which = f"columns {', '.join(names)}" if len(names) == found.shape[1] else "values"
+        raise RowError(row, f"exactly one of the label {which} must be 1, and the rest 0")
+    return positions
+
+
+@brief_kernel
+def _find_ones(found: np.ndarray, positions: np.ndarray) -> int:
+    """Gives the first row that is not one-hot, or -1."""
+    for row in range(len(found)):
+        count = 0
+        for column in range(found.shape[1]):
+            if found[row, column] != 0:
+                count, positions[row] = count + 1, column
+        if count != 1 or found[row, positions[row]] != 1:
+            return row
+    return -1
 
 
 def _all_whole(reader: Reader, names: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from loader.errors import DataError, RowError
 from loader.fields.block import Ragged, owner
 from loader.files.memory import to_arrow
 from loader.files.reader import Reader
-from loader.jit import kernel
+from loader.jit import brief_kernel, kernel
 
 HAS_NULL = "has a null (a missing value)"
 KEEP_ITEMS = "make it a kept column of a Collection in collections="
@@ -190,8 +190,9 @@ def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
             np.arange(len(column) + 1) * column.type.list_size,
         )
     else:
-        offsets = _view(column.offsets).astype(np.int64)
-        first, offsets = offsets[0], offsets - offsets[0]
+        stored = _view(column.offsets)
+        first, offsets = stored[0], np.empty(len(stored), np.int64)
+        _from_zero(stored, offsets)
     try:
         items = column.values.slice(first, offsets[-1])
         if fixed_shape(items.type) is not None:
@@ -202,6 +203,12 @@ def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
         return Ragged(inner.values.reshape(len(widths), widths[0] if len(widths) else 0), offsets)
     except RowError as error:
         raise RowError(owner(offsets, error.row), str(error)) from None
+
+
+@brief_kernel
+def _from_zero(stored: np.ndarray, offsets: np.ndarray) -> None:
+    for i in range(len(stored)):
+        offsets[i] = stored[i] - stored[0]
 
 
 def refuse(faulty: np.ndarray, cause: str, offsets: np.ndarray | None = None) -> None:

@@ -33,6 +33,9 @@ KEPT = "columns."
 # Under a budget, each example's size. No kind sees this entry in a chunk.
 SIZES = "<sizes>"
 
+# From this size on, malloc may take an array straight from the system.
+LARGE_BYTES = 2**17
+
 
 def is_header(name: str) -> bool:
     """Whether the runtime, rather than the kind, puts this entry of a block into batches."""
@@ -130,6 +133,6 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
-    if size < 2**17 or dtype.hasobject:
+    if size < LARGE_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))

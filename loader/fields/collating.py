@@ -84,7 +84,7 @@ class Collator:
         request: Request,
         arrays: Arrays,
     ) -> None:
-        most = int(runs.counts.max())
+        most = max(runs.counts.tolist())
         slots = fixed or max(most, 1)
 
         def culprit() -> str:

@@ -52,9 +52,8 @@ class Runs(NamedTuple):
     @classmethod
     def of(cls, offsets: np.ndarray, rows: np.ndarray, real: int) -> Self:
         """The runs of these rows. Those after the first `real` have no items."""
-        starts = offsets[rows]
-        counts = offsets[rows + 1] - starts
-        counts[real:] = 0
+        starts, counts = np.empty((2, len(rows)), np.int64)
+        _find_runs(np.require(offsets, np.int64, ["C", "W"]), rows, real, starts, counts)
         return cls(starts, counts)
 
     def copy(self, source: np.ndarray, places: np.ndarray, out: np.ndarray, padding: int = 0) -> np.ndarray:
@@ -76,7 +75,7 @@ class Runs(NamedTuple):
     def padded(self, source: np.ndarray, slots: int, empty: Empty = np.empty, padding: int = 0) -> np.ndarray:
         """The runs as (rows, slots, ...). None may be longer than `slots`."""
         out = _allocator(source, empty)((len(self.counts), slots, *source.shape[1:]), source.dtype)
-        return self.copy(source, np.arange(len(self.counts) + 1) * slots, out, padding)
+        return self.copy(source, _multiples(slots, len(self.counts) + 1), out, padding)
 
     def packed(
         self, source: np.ndarray, offsets: np.ndarray, empty: Empty = np.empty, padding: int = 0
@@ -84,6 +83,21 @@ class Runs(NamedTuple):
         """The runs end to end. `offsets` are those of their counts, but the last may leave room to pad."""
         out = _allocator(source, empty)((int(offsets[-1]), *source.shape[1:]), source.dtype)
         return self.copy(source, offsets, out, padding)
+
+
+@brief_kernel
+def _find_runs(
+    offsets: np.ndarray, rows: np.ndarray, real: int, starts: np.ndarray, counts: np.ndarray
+) -> None:
+    """numpy would give up the GIL for each of these steps, from 500 rows on."""
+    for i in range(len(rows)):
+        starts[i] = offsets[rows[i]]
+        counts[i] = offsets[rows[i] + 1] - starts[i] if i < real else 0
+
+
+@brief_kernel
+def _multiples(step: int, count: int) -> np.ndarray:
+    return np.arange(0, count) * step
 
 
 def _allocator(source: np.ndarray, empty: Empty) -> Empty:

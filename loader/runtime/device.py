@@ -11,9 +11,9 @@ import torch
 
 from loader.fields import lengths
 from loader.fields.batch import Batch, is_constant, map_leaves
-from loader.fields.block import allocate
 from loader.fields.gathering import Empty
 from loader.fields.items import Items
+from loader.runtime.buffers import Recycler
 
 # How many batches the trainer's Python may take before the GPU has finished with the first of them.
 STEPS_AHEAD = 4
@@ -23,6 +23,7 @@ _ALIGNMENT = 256
 _COPIES_IN_FLIGHT = 8
 _SMALLEST_BUFFER = 1 << 16
 _SIZES_REMEMBERED = 16
+_SPARE_BUFFERS, _LARGEST_SPARE = 16, 1 << 23
 _NARROWED_FOR_MPS = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _TORCH_TYPES = {
@@ -110,10 +111,11 @@ class Transfer:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._moves = device.type != "cpu"
+        self._memory = Recycler(_SPARE_BUFFERS, _LARGEST_SPARE)
 
     def begin(self) -> Empty:
         """Start a batch, and return its allocator."""
-        return allocate
+        return self._memory.empty
 
     def pace(self) -> None:
         """Called in the trainer's thread before it asks for a batch. It may wait for the device."""

@@ -1,40 +1,12 @@
 """Putting a chunk's blocks end to end."""
 
-import math
 import threading
-import weakref
 from functools import partial
 
 import numpy as np
 
 from loader.fields.block import FEATURES, Block, join
-
-
-class Recycler:
-    """A pool of buffers for chunks. Allocators return such sizes to the system, and page faults are slow.
-
-    A buffer comes back only when the last array that points into it has gone, so nothing in use is
-    ever overwritten.
-    """
-
-    def __init__(self) -> None:
-        self._spare: dict[str, np.ndarray] = {}
-
-    def empty(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        size = math.prod(shape) * dtype.itemsize
-        if size < 2**20 or dtype.hasobject:
-            return np.empty(shape, dtype)
-        buffer = self._spare.pop(name, None)
-        if buffer is None or len(buffer) < size:
-            buffer = np.empty(size + size // 8, np.uint8)
-        lent = np.frombuffer(buffer.data, np.uint8, size)
-        weakref.finalize(lent, _give_back, weakref.ref(self), name, buffer)
-        return lent.view(dtype).reshape(shape)
-
-
-def _give_back(reference: "weakref.ref[Recycler]", name: str, buffer: np.ndarray) -> None:
-    if recycler := reference():
-        recycler._spare[name] = buffer
+from loader.runtime.buffers import Recycler
 
 
 class Assembly:
@@ -54,7 +26,7 @@ class Assembly:
             with self._lock:
                 if FEATURES not in self._joined:
                     shape = (self._rows, *features.shape[1:])
-                    self._joined[FEATURES] = self._memory.empty(FEATURES, shape, features.dtype)
+                    self._joined[FEATURES] = self._memory.empty(shape, features.dtype, FEATURES)
             place = self._joined[FEATURES][first_row : first_row + len(features)]
             if (place.shape, place.dtype) != (features.shape, features.dtype):
                 raise ValueError("the features of all blocks must have one type and one shape a row")
@@ -73,4 +45,4 @@ class Assembly:
     def _concatenate(self, name: str, parts: list[np.ndarray]) -> np.ndarray:
         shape = (sum(map(len, parts)), *parts[0].shape[1:])
         dtype = np.result_type(*{part.dtype for part in parts})
-        return np.concatenate(parts, out=self._memory.empty(name, shape, dtype))
+        return np.concatenate(parts, out=self._memory.empty(shape, dtype, name))

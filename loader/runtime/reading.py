@@ -10,8 +10,9 @@ from loader.fields.block import IDS, Block, take
 from loader.kind import Cursor
 from loader.order.epochs import Load, Reused, Rows
 from loader.order.random import key
+from loader.runtime.buffers import Recycler
 from loader.runtime.cursors import Cursors
-from loader.runtime.joining import Assembly, Recycler
+from loader.runtime.joining import Assembly
 from loader.runtime.pool import Executor, when_asked
 from loader.runtime.source import Source
 from loader.runtime.stats import Stats
@@ -45,7 +46,7 @@ class ChunkReader:
         self._pool = pool
         self._stats = stats
         self._resident = resident
-        self._memory = Recycler()
+        self._memory = Recycler(1)
         self._epoch: int | None = None
         self._cancelled = False
         self._cursors = Cursors(source.cursor, cursors)

@@ -116,7 +116,7 @@ def test_a_kept_batch_holds_only_its_own_bytes():
             return super().send(batch, empty)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("loader.batch_loader.transfer_to", Spy)
+        patch.setattr("loader.stages.transfer_to", Spy)
         next(iter(loader.BatchLoader(table, threads=0)))
     arrays = {name: value for name, value in seen.items() if isinstance(value, np.ndarray)}
     assert sorted(arrays) == ["e", "features", "ids", "labels", "mask", "t", "weights"]

@@ -16,7 +16,7 @@ from loader.fields.block import Ragged, allocate, offsets_of
 from loader.fields.choosing import Chosen
 from loader.files.reader import Reader
 from loader.kinds.constituents.events import EventReader, require_same_lengths
-from loader.kinds.constituents.momenta import check_particles, is_sound, to_cartesian
+from loader.kinds.constituents.momenta import check_particles, is_sound, plain_planes, to_cartesian
 from loader.kinds.constituents.naming import CARTESIAN, MASSLESS, Naming, Value
 
 # A store without per-particle labels or kept columns is written in version 1, which earlier releases read.
@@ -63,7 +63,16 @@ class Layout(ABC):
 
     def read(self, table: pa.Table, refuse_empty: bool) -> Ragged:
         """Particles of zero momentum are left out, wherever they stand."""
-        arrays, offsets, valid = self.slots(table)
+        slots = self.slots(table)
+        planes = self._if_plain(slots, refuse_empty)
+        return self._with_care(slots, refuse_empty) if planes is None else Ragged(planes.T, slots.offsets)
+
+    def _if_plain(self, slots: Slots, refuse_empty: bool) -> np.ndarray | None:
+        """The planes, if there is a quick way to them and nothing to leave out or to refuse."""
+        return None
+
+    def _with_care(self, slots: Slots, refuse_empty: bool) -> Ragged:
+        arrays, offsets, valid = slots
         given, polar = len(self.coordinates), self.coordinates[0] == "pt"
         real = self._moving(arrays)
         if refuse_empty:
@@ -173,9 +182,17 @@ class Lists(Layout):
         lists = [values.ragged(table[name], name, masked and name != self.valid) for name in self.columns]
         offsets = lists[0].offsets
         for name, found in zip(self.columns[1:], lists[1:], strict=True):
-            require_same_lengths(self.columns[0], offsets[1:], name, found.offsets[1:])
+            if found.offsets.tobytes() != offsets.tobytes():
+                require_same_lengths(self.columns[0], offsets[1:], name, found.offsets[1:])
         arrays = [found.values for found in lists]
         return Slots(arrays[:-1], offsets, arrays[-1] > 0) if masked else Slots(arrays, offsets)
+
+    def _if_plain(self, slots: Slots, refuse_empty: bool) -> np.ndarray | None:
+        arrays, offsets, valid = slots
+        if valid is not None or self.coordinates[0] == "pt" or (refuse_empty and not np.diff(offsets).all()):
+            return None
+        wanted = (k for k, value in enumerate(self.wanted) if value.change)
+        return plain_planes(arrays, {4 + k: self.value(k, arrays[4 + k], offsets) for k in wanted})
 
 
 class Saved(Lists):

@@ -1,14 +1,19 @@
 """A block's particles as float64 (px, py, pz, E, further values): checking, converting and laying out."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from loader.columns import values
 from loader.fields.block import allocate
+from loader.fields.converting import Columns, load
 from loader.fields.gathering import transpose
-from loader.jit import kernel
+from loader.jit import kernel, pointer
 
 # Squares and their products must stay finite.
 _MAX_MOMENTUM = 1e30
+_EXACT = 2.0**24
+_TILE = 1024
 
 
 def planes_of(rows: np.ndarray) -> np.ndarray:
@@ -58,3 +63,37 @@ def is_sound(planes: np.ndarray) -> bool:
         for i in range(planes.shape[1]):
             sound &= (planes[k, i] >= least) & (planes[k, i] < _MAX_MOMENTUM)
     return sound
+
+
+def plain_planes(stored: Sequence[np.ndarray], changed: Mapping[int, np.ndarray]) -> np.ndarray | None:
+    """The planes of px, py, pz, E and further values, in one pass, if none needs a closer look.
+
+    One does if it is NaN or huge, an integer that float32 rounds, a negative energy, or no momentum at all.
+    `changed` has what takes the place of some arrays, once those have been checked.
+    """
+    arrays = [*stored, *changed.values()]
+    limits = [
+        _EXACT if k > 3 and array.dtype.kind in "iu" else _MAX_MOMENTUM for k, array in enumerate(arrays)
+    ]
+    planes, columns = allocate((len(stored), len(stored[0])), np.float64), Columns(arrays)
+    places = np.array([*range(len(stored)), *changed])
+    return planes if _fill_if_plain(columns.table, places, np.array(limits), planes) else None
+
+
+@kernel
+def _fill_if_plain(table: np.ndarray, places: np.ndarray, limits: np.ndarray, planes: np.ndarray) -> bool:
+    total, plain = planes.shape[1], True
+    for top in range(0, total, _TILE):
+        count = min(_TILE, total - top)
+        for column in range(len(table)):
+            target, limit = pointer(planes, places[column] * total + top), limits[column]
+            least = 0.0 if column == 3 else -0.5 * limit
+            load(table, column, top, count, target)
+            for i in range(count):
+                plain &= (target[i] >= least) & (target[i] < limit)
+        px, py, pz = pointer(planes, top), pointer(planes, total + top), pointer(planes, 2 * total + top)
+        for i in range(count):
+            plain &= (px[i] != 0) | (py[i] != 0) | (pz[i] != 0)
+        if not plain:
+            break
+    return plain
