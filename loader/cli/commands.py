@@ -15,6 +15,7 @@ from loader.cli import graphs, labels, particles, plots, profile, sizes, tables,
 from loader.cli.arguments import parse
 from loader.cli.call import Call
 from loader.cli.opening import Opened, call_of, open_call
+from loader.cli.slowdown import slowdown
 from loader.cli.terminal import line, say, some, tell
 from loader.columns.items.fields import ItemFields
 from loader.columns.kind import ColumnKind
@@ -36,6 +37,7 @@ _REPORTS = {
     "factors": graphs.report_factors,
 }
 _NAMES_SHOWN = 100
+_STEP_MILLISECONDS = 0.01, 10_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,6 +78,9 @@ def _convert(arguments: argparse.Namespace) -> None:
 def _bench(arguments: argparse.Namespace) -> None:
     """Time the loader alone, after a first small run that compiles or loads the kernels."""
     whole_number("the number of epochs", arguments.epochs, 1)
+    step, (shortest, longest) = arguments.step, _STEP_MILLISECONDS
+    if step is not None and not shortest <= step <= longest:
+        raise ValueError(f"--step takes from {shortest} to {longest:,} milliseconds, not {step:g}")
     call, dataset, *_ = _open(arguments)
     say(repr(dataset))
     options = {name: getattr(arguments, name) for name in (*sizes.Batching._fields, "threads", "device")}
@@ -98,6 +103,9 @@ def _bench(arguments: argparse.Namespace) -> None:
             seconds = time.perf_counter() - began
             rate = len(dataset) / seconds
             say(f"epoch {epoch}: {rate:,.0f} {call.info.timed}/s to {batches.device}, in {seconds:.2f} s")
+        if step:
+            ratio = slowdown(batches, step / 1000, arguments.epochs)
+            say(f"a step of {step:g} ms takes {ratio:.2f} times as long beside the loader as alone")
 
 
 def _needs_centres(kind: Kind) -> bool:
@@ -136,11 +144,21 @@ def _inspect(arguments: argparse.Namespace) -> None:
     for note in (*tables.advice(opened), *call.notes):
         line("note", note)
     line("open", str(call))
+    _report_predicting(call, kind)
     if arguments.plot:
         usual = "levels.png" if _REPORTS[call.kind] is trees.report else f"{call.kind}.png"
         path = usual if arguments.plot is True else arguments.plot
         plots.save(draw, path)
         say(f"drew {path}")
+
+
+def _report_predicting(call: Call, kind: Kind) -> None:
+    """Three statements, in which `dataset`, `model` and `scaler` are the user's."""
+    layout = "" if "padded" in kind.layouts else f", layout={kind.layouts[0]!r}"
+    scaler = "" if call.kind == "factors" else ", scaler=scaler"
+    line("recipe", "recipe = dataset.recipe  # JSON data, to save with the model")
+    line("reopen", f"batches = loader.BatchLoader({call.reopening()}{layout}{scaler})")
+    line("predict", "loader.predict(lambda batch: {'score': model(batch)}, batches, to='scores.parquet')")
 
 
 def _report_offer(offer: Opened, usual: Call, batching: sizes.Batching) -> None:
