@@ -90,16 +90,19 @@ def bytes_read():
 
 
 def scaler_sample(folder):
-    """100 files of one row group each, in four classes. The labels that the survey reads count too."""
-    rows = 55_000
-    columns = {f"c{i}": RANDOM.random(rows, "f4") for i in range(8)}
+    """50,000 jets out of 100 files of one row group, in four classes. The survey's reads count too."""
+    jets = 41_000
+    momenta = {f"part_{name}": RANDOM.random(3 * jets, "f4") for name in ("px", "py", "pz")}
+    momenta["part_energy"] = sum(momenta.values())
+    offsets = np.arange(0, 3 * jets + 1, 3, dtype="i4")
+    columns = {name: pa.ListArray.from_arrays(offsets, values) for name, values in momenta.items()}
     paths = [folder / f"part{i:03}.parquet" for i in range(100)]
     for i, path in enumerate(paths):
-        pq.write_table(pa.table(columns | {"y": np.full(rows, i // 25)}), path, use_dictionary=["y"])
-    table = loader.Table(paths, label="y")
-    loader.fit_scaler(table.head(10))  # Imports are reads too.
+        pq.write_table(pa.table(columns | {"y": np.full(jets, i // 25)}), path, use_dictionary=["y"])
+    particles = loader.Particles(paths, label="y")
+    loader.fit_scaler(particles.head(10))  # Imports are reads too.
     before = bytes_read()
-    loader.fit_scaler(table)
+    loader.fit_scaler(particles)
     share = (bytes_read() - before) / sum(path.stat().st_size for path in paths)
     report("fit_scaler on a 1.2% sample: the share of the files' bytes read", 100 * share, "%", at_most=25)
 

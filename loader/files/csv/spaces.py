@@ -45,7 +45,7 @@ def _trim(data: np.ndarray, size: int, byte_roles: np.ndarray, result: np.ndarra
         n = _before_spaces(out, n, kept)
         out[n] = byte
         i, n = i + 1, n + 1
-    return n - (i - size)
+    return int(n - (i - size))
 
 
 @inline
