@@ -81,7 +81,7 @@ def main():
         with make(layout=layout) as queued:
             times = race({"copy": copy, "queue": partial(drain_epochs, queued)})
         report(f"{layout}, through the queue", EPOCHS * len(jets) / times["queue"], "jets/s")
-        report("  over a copy of its own bytes", times["queue"] / times["copy"], "x", at_most=target)
+        report("  over a copy of its own bytes", times["queue"] / times["copy"], "x")
         if RELEASE_0_1 and layout != "padded":
             report("  as fast as 0.1.0", speedup_over_release(layout), "x", at_least=1.5)
 

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import uproot
 
 import loader
 from benchmarks.jets import jet_files
-from benchmarks.measure import drain, finish, peak_megabytes, race, report
+from benchmarks.measure import drain, finish, on_one_core, peak_megabytes, race, report
 
 FILES, JETS, BASKET, BATCH, SLOTS, CHUNK = 4, 20_000, 1000, 512, 128, 20_000
 FLAGS = ["isChargedHadron", "isNeutralHadron", "isPhoton", "isElectron", "isMuon"]
@@ -34,22 +35,26 @@ batches = loader.BatchLoader(particles, batch_size={BATCH}, layout="fixed", chun
 for batch in batches:
     pass
 """
-# As weaver's train.py sets it up, with a fetch as large as our chunk. The best number of workers counts.
+# weaver at its best: its own chunk loading, with a fetch as large as our chunk, and then one numpy gather for
+# each input in place of its loop over examples. It runs an epoch on one core for each line that it reads.
 WEAVERS_LOADER = f"""
-import os, sys, time, torch
-from weaver.utils.dataset import SimpleIterDataset
-best = float("inf")
-for workers in (0, min(len(os.sched_getaffinity(0)), {FILES})):
-    files, step = {{"_": sys.argv[2:]}}, {CHUNK / (FILES * JETS)}
-    data = SimpleIterDataset(files, sys.argv[1], batch_size={BATCH}, fetch_step=step, name="train")
-    batches = torch.utils.data.DataLoader(data, {BATCH}, num_workers=workers, persistent_workers=workers > 0)
-    for epoch in range(2):
-        began = time.perf_counter()
-        shapes = [inputs["features"].shape for inputs, labels, observers in batches]
-        best = min(best, time.perf_counter() - began)
-    assert sum(shape[0] for shape in shapes) == {FILES * JETS} and shapes[0][1:] == (17, {SLOTS})
-    del batches
-print(best)
+import os, sys, torch
+from weaver.utils import dataset
+os.sched_setaffinity(0, {{min(os.sched_getaffinity(0))}})
+files, step = sys.argv[2:], {CHUNK / (FILES * JETS)}
+data = dataset.SimpleIterDataset({{"_": files}}, sys.argv[1], batch_size={BATCH}, name="train")
+config = data._data_config
+names = [*("_" + name for name in config.input_names), *config.label_names]
+for line in sys.stdin:
+    jets = 0
+    for fetch in range(round(1 / step)):
+        ranges = [(fetch * step, (fetch + 1) * step)] * len(files)
+        table, order = dataset._load_next(config, files, ranges, data._sampler_options)
+        for start in range(0, len(order), {BATCH}):
+            batch = {{name: torch.from_numpy(table[name][order[start : start + {BATCH}]]) for name in names}}
+            jets += len(batch["_features"])
+    assert jets == {FILES * JETS} and batch["_features"].shape[1:] == (17, {SLOTS})
+    print("an epoch", flush=True)
 """
 
 
@@ -137,6 +142,36 @@ def epoch_seconds(view):
         return race({"": partial(drain, batches)}, 5)[""]
 
 
+def weavers_epoch(process):
+    print(file=process.stdin, flush=True)
+    while (line := process.stdout.readline()) != "an epoch\n":
+        assert line, "weaver has failed"
+
+
+def compare_on_one_core(particles, paths, folder):
+    """Without threads nothing is read ahead, so the loader can take turns with its peers."""
+    options = {"batch_size": BATCH, "layout": "fixed", "chunk_size": CHUNK, "device": "cpu", "threads": 0}
+    with ExitStack() as stack:
+        batches = stack.enter_context(loader.BatchLoader(particles, **options))
+        actions = {"ours": partial(drain, batches), "uproot's bare read": partial(bare_read, paths)}
+        if python := os.environ.get("WEAVER_PYTHON"):
+            Path(folder, "inputs.yaml").write_text(weavers_config(), encoding="utf-8")
+            command = [python, "-c", WEAVERS_LOADER, Path(folder, "inputs.yaml"), *paths]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            actions["weaver-core"] = partial(weavers_epoch, stack.enter_context(process))
+        times = race({name: on_one_core(action) for name, action in actions.items()}, 5)
+    for name, seconds in times.items():
+        report(f"one core: {name}", FILES * JETS / seconds, "jets/s")
+    report(
+        "  our time, divided by the bare read's",
+        times["ours"] / times["uproot's bare read"],
+        "x",
+        at_most=1.7,
+    )
+    if "weaver-core" in times:
+        report("  our rate, over weaver's", times["weaver-core"] / times["ours"], "x", at_least=2.5)
+
+
 def main():
     total = FILES * JETS
     with tempfile.TemporaryDirectory() as folder:
@@ -144,11 +179,9 @@ def main():
         for label, path in enumerate(paths):
             write_like_jetclass(path, label)
         particles = loader.Particles(paths, features="jetclass", max_particles=SLOTS)
-        read = race({"": partial(bare_read, paths)}, 5)[""]
+        compare_on_one_core(particles, paths, folder)
         ours, augmented = epoch_seconds(particles), epoch_seconds(particles.augmented(**CHANGES))
-        report("uproot's bare read", total / read, "jets/s")
-        report("an epoch streamed from the files", total / ours, "jets/s")
-        report("  over the bare read", ours / read, "x", at_most=3)
+        report("with threads: an epoch streamed from the files", total / ours, "jets/s")
         report("with all four built-in augmentations", total / augmented, "jets/s")
         report("  over the plain epoch", augmented / ours, "x", at_most=1.25)
 
@@ -162,13 +195,6 @@ def main():
         small, large = peak_megabytes(EPOCH, *paths), peak_megabytes(EPOCH, *paths * 10)
         report("peak memory, streamed", small, "MB")
         report("  at ten times the jets", large / small, "x", at_most=1.25)
-
-        if python := os.environ.get("WEAVER_PYTHON"):
-            Path(folder, "inputs.yaml").write_text(weavers_config(), encoding="utf-8")
-            command = [python, "-c", WEAVERS_LOADER, Path(folder, "inputs.yaml"), *paths]
-            theirs = float(subprocess.check_output(command, text=True).split()[-1])
-            report("weaver-core, with its best number of workers", total / theirs, "jets/s")
-            report("  ours over weaver's", theirs / ours, "x", at_least=5)
 
 
 if __name__ == "__main__":
