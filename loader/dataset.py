@@ -30,11 +30,13 @@ class ItemPlaces(NamedTuple):
     Attributes:
         positions, lengths: each item's place in its stored list, and the length of each example's list.
         kept: for each of the dataset's kept columns that is on this axis, its entry and Arrow type.
+        doubt: a warning, if the places may not be those in the file that `locate` gives.
     """
 
     positions: str
     lengths: str
     kept: Mapping[str, tuple[str, Any]]
+    doubt: str = ""
 
 
 class Dataset:

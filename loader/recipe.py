@@ -6,11 +6,12 @@ A recipe has `version`, `kind`, and
 - `types`: pairs of a stored column in use and its type.
 - `numberings`: pairs of what a model knows by position, such as "features", and those names in order.
 - `conventions`: pairs of what else decides the features' values, and how the files had it.
+- `stages`, only for a store: the options that it was "saved" with and "opened" with, which `options` joins.
 
 What is code, and has to be given again, is `{"code": DESCRIPTION}`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ import numpy as np
 from loader.errors import DataError, listing, warn
 
 VERSION = 1
+SAVED, OPENED = "saved", "opened"
+# The keywords of a collection that say which items it has, and what a store then holds of them.
+ITEM_CHOICE = ("prefix", "index", "where", "sort", "max_length", "nan", "ends", "between")
+_OF_A_COLLECTION = {*ITEM_CHOICE, "columns", "categorical", "keep", "links"}
 _PAIRS, _CODE = "pairs", "code"
 
 
@@ -53,11 +58,15 @@ class Recipe(NamedTuple):
     types: dict[str, str]
     numberings: dict[str, list[Any]]
     conventions: dict[str, str]
+    stages: Mapping[str, dict[str, Any]] = {}
 
     def as_json(self) -> dict[str, Any]:
-        options = {name: _encoded(value) for name, value in self.options.items()}
-        lists = {name: _encoded(getattr(self, name))[_PAIRS] for name in self._fields[2:]}
-        return {"version": VERSION, "kind": self.kind, "options": options, **lists}
+        lists = {
+            name: _encoded(getattr(self, name))[_PAIRS] for name in ("types", "numberings", "conventions")
+        }
+        recipe = {"version": VERSION, "kind": self.kind, "options": _each(_encoded, self.options), **lists}
+        stages = {name: _each(_encoded, options) for name, options in self.stages.items()}
+        return recipe | {"stages": stages} if stages else recipe
 
     @classmethod
     def from_json(cls, recipe: Any) -> "Recipe":
@@ -72,12 +81,31 @@ class Recipe(NamedTuple):
                 f"{VERSION}. Upgrade level-loader."
             )
         try:
-            options = {name: _decoded(value) for name, value in recipe["options"].items()}
+            options = _options(recipe["options"])
+            stages = {
+                name: _options(recipe["stages"][name]) for name in (SAVED, OPENED) if "stages" in recipe
+            }
             types, conventions = ({k: str(v) for k, v in recipe[name]} for name in ("types", "conventions"))
             numberings = {what: list(values) for what, values in recipe["numberings"]}
-            return cls(str(recipe["kind"]), options, types, numberings, conventions)
+            hash(tuple(map(tuple, numberings.values())))  # Their values are compared as sets.
+            return cls(str(recipe["kind"]), options, types, numberings, conventions, stages)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"the recipe is damaged: {type(error).__name__}: {error}") from None
+
+
+def _each(function: Callable[[Any], Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: function(value) for name, value in options.items()}
+
+
+def _options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Most options are checked by the kind that takes them. These are looked into before that."""
+    options = _each(_decoded, stored)
+    if not all(isinstance(name, str) for name in dict.keys(options.get("define") or {})):
+        raise TypeError(f"define is {options['define']!r}")
+    for keywords in (options.get("collections") or {}).values():
+        if keywords.keys() != _OF_A_COLLECTION or not isinstance(keywords["ends"], list):
+            raise TypeError(f"a collection is {keywords!r}")
+    return options
 
 
 def _encoded(value: Any) -> Any:
@@ -132,7 +160,7 @@ def check_validation(training: Iterable[Numbering], validation: Iterable[Numberi
 
 
 def warn_of_conventions(expected: Mapping[str, str], found: Mapping[str, str], subject: str) -> None:
-    for what in expected.keys() & found.keys():
+    for what in sorted(expected.keys() & found.keys()):
         if found[what] != expected[what]:
             warn(f"{subject} differs from the training data in {what}: {found[what]}, not {expected[what]}.")
 

@@ -1,7 +1,7 @@
 """`reopen`: other data, opened by a recipe."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,14 +20,17 @@ from loader.kinds.series.dataset import GraphSeries
 from loader.kinds.tables.table import Table
 from loader.kinds.trees.jets import Jets
 from loader.kinds.trees.ready import Trees
-from loader.recipe import Code, Recipe, check_reopened, warn_of_conventions
+from loader.recipe import ITEM_CHOICE, OPENED, SAVED, Code, Recipe, check_reopened, warn_of_conventions
 
 _KINDS = {kind.__name__: kind for kind in (Table, Particles, Jets, Trees, GraphSeries, FactorGraph)}
-_MAY_BE_ABSENT = {"label", "weight", "keep", "links", "node_label", "collections"}
-# Changing these leaves what a model gets as it was, so the result is still checked against the recipe.
-_HARMLESS = {"label", "weight", "keep", "links", "node_label", "csv", "define", "graph", "stride", "window"}
-# A store has been through these already.
-_BEFORE_SAVING = {*_HARMLESS, "collections", "valid", "jets", "particles", "index"}
+_ROLES = {"label", "weight", "keep", "links", "node_label"}
+# Changing one of these changes what a model gets, so the result is not checked against the recipe.
+_RESHAPING = {"columns", "categorical", "max_lengths", "features", "extra", "jet_features", "vocabulary"}
+_RESHAPING |= {"targets", "time"}
+# These say where the particles were before they were saved.
+_NAMING = {"columns", "valid", "jets", "particles", "index"}
+# These do one thing as a store is saved, and may do another as it is opened.
+_IN_BOTH_STAGES = {*_ROLES, "define", "collections"}
 
 
 def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
@@ -40,25 +43,37 @@ def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
     expected = Recipe.from_json(recipe)
     if expected.kind not in _KINDS:
         raise ValueError(f"the recipe is damaged: it is for the kind {expected.kind!r}")
-    kind, options = _KINDS[expected.kind], dict(expected.options)
-    holds = _held_by(source) if issubclass(kind, ColumnDataset) else None
-    given_again = {name for name in changes if _code_in(options.get(name))}
-    changed = changes.keys() - _HARMLESS - given_again - {"collections"}
-    if holds:
+    kind = _KINDS[expected.kind]
+    keywords = list(inspect.signature(kind).parameters)[1:]
+    if unknown := expected.options.keys() - keywords:
+        raise ValueError(f"the recipe is damaged: {expected.kind} has no keyword {min(unknown)!r}")
+    if unknown := changes.keys() - keywords:
+        raise TypeError(f"{expected.kind} has no keyword {min(unknown)!r}. It has: {listing(keywords)}")
+    if issubclass(kind, ColumnDataset) and (holds := _held_by(source)):
         dataset = _open_store(holds, expected, source, changes)
     else:
-        if "collections" in options:
-            cuts, replaced = _split_collections(changes.get("collections"))
-            changes["collections"] = _collections(options["collections"] or {}, cuts, replaced)
-            changed |= {"collections"} if replaced else set()
-        _require_code(options, changes)
-        if issubclass(kind, ColumnDataset):
-            source = Expected(source, expected.types, _MAY_BE_ABSENT - (changes.keys() - {"collections"}))
-        dataset = kind(source, **(options | changes))
-    if not changed:
-        check_reopened(expected, dataset._numberings(), repr(dataset))
+        _refuse_choosing_twice(expected.stages, _split_collections(changes.get("collections"))[1])
+        dataset = _open(kind, source, expected.options, changes, expected.types)
+    reshaping = [name for name in changes.keys() & _RESHAPING if not _code_in(expected.options.get(name))]
+    if not reshaping and not _split_collections(changes.get("collections"))[1]:
+        numberings = [n for n in dataset._numberings() if n.what != "classes" or "classes" not in changes]
+        check_reopened(expected, numberings, repr(dataset))
         warn_of_conventions(expected.conventions, dataset._conventions(), repr(dataset))
     return dataset
+
+
+def _open(
+    kind: type, source: Any, options: Mapping[str, Any], changes: Mapping[str, Any], types: Mapping[str, str]
+) -> Any:
+    """The columns of a role may be absent, unless `changes` name them."""
+    if "collections" in options:
+        cuts, replaced = _split_collections(changes.get("collections"))
+        changes = {**changes, "collections": _collections(options["collections"] or {}, cuts, replaced)}
+    _require_code(options, changes)
+    if issubclass(kind, ColumnDataset):
+        optional = [name for name in _ROLES if changes.get(name) is None]
+        source = Expected(source, types, [*optional, "collections"])
+    return kind(source, **{**options, **changes})
 
 
 def _code_in(option: Any) -> bool:
@@ -81,6 +96,12 @@ def _split_collections(given: Any) -> tuple[dict[str, Any], dict[str, Collection
     if not isinstance(given, Mapping):
         return {}, check_collections(given)
     cuts = {name: c._where for name, c in given.items() if isinstance(c, Collection) and not c._named()}
+    for name, cut in cuts.items():
+        if repr(given[name]) != repr(Collection(where=cut)):
+            raise ValueError(
+                f"a Collection that names no column supplies only where=, but {name!r} is {given[name]!r}. "
+                "To change more, describe the whole collection, with its columns."
+            )
     return cuts, check_collections({name: c for name, c in given.items() if name not in cuts})
 
 
@@ -92,13 +113,26 @@ def _collections(
         raise ValueError(f"the recipe has no collection {min(unknown)!r}. It has: {listing(described)}")
     found = {}
     for name, keywords in described.items():
-        if isinstance(cut := keywords.get("where"), Code) and name not in cuts and name not in replaced:
+        if isinstance(cut := keywords.get("where"), Code) and cuts.get(name) is None and name not in replaced:
             raise ValueError(
                 f"the items of {name!r} were cut on {cut.description}, which a recipe does not hold. Give "
                 f"the cut again, as collections={{{name!r}: loader.Collection(where=...)}}."
             )
         found[name] = from_keywords({**keywords, "where": cuts.get(name)})
     return {**found, **replaced} or None
+
+
+def _refuse_choosing_twice(stages: Mapping[str, Any], replaced: Container[str]) -> None:
+    """One collection cuts and sorts before it truncates, but a store's may have been truncated first."""
+    saved, opened = (stages.get(stage, {}).get("collections") or {} for stage in (SAVED, OPENED))
+    for name, then in opened.items():
+        first = saved.get(then["prefix"] or name, {})
+        if first.get("max_length") and name not in replaced:
+            if then["where"] or then["sort"] not in (None, first["sort"]):
+                raise ValueError(
+                    f"the items of {name!r} were truncated as a store was saved, and then cut or sorted. Save "
+                    "the new data in the same way, and reopen that store."
+                )
 
 
 def _held_by(source: Any) -> str | None:
@@ -112,20 +146,66 @@ def _held_by(source: Any) -> str | None:
 
 
 def _open_store(holds: str, expected: Recipe, source: Any, changes: Mapping[str, Any]) -> Dataset:
-    """Formulas and cuts were applied when it was saved, and saved trees have been built."""
+    """Only what the recipe's own store was opened with is done again. The rest was done before saving."""
     kind = Trees if holds == "trees" and expected.kind == "Jets" else _KINDS[expected.kind]
-    skipped = _BEFORE_SAVING | ({"columns"} if kind is not Table else set())
-    made = {name: value for name, value in expected.options.items() if name not in skipped}
+    naming = set() if expected.kind == "Table" else _NAMING
+    done = {name: value for name, value in expected.options.items() if name in {*_IN_BOTH_STAGES, *naming}}
+    made = {name: value for name, value in expected.options.items() if name not in {*done, "csv"}}
     taken = {"classes"} if kind is Trees else inspect.signature(kind).parameters.keys()
+    saved, opened = expected.stages.get(SAVED, done), expected.stages.get(OPENED, {})
     options = {name: value for name, value in made.items() if name in taken}
-    applied = {name for name, value in expected.options.items() if _code_in(value) and name not in options}
-    changes = {name: value for name, value in changes.items() if name not in applied}
-    _require_code(options, changes)
-    dataset: Dataset = kind(Expected(source, optional=("label",)), **(options | changes))
-    found = Recipe.from_json(dataset.recipe).options
-    for name in made.keys() & found.keys() - changes.keys():
-        if found[name] != made[name]:
+    options |= {name: value for name, value in opened.items() if name in _IN_BOTH_STAGES and value}
+    again = _not_yet_applied(changes, expected.options, options)
+    dataset: ColumnDataset = _open(kind, source, options, again, {})
+    found = Recipe.from_json(dataset.recipe)
+    compared = {name: (found.options[name], made[name]) for name in made.keys() & found.options.keys()}
+    if theirs := found.stages.get(SAVED):
+        compared |= {name: (theirs.get(name), saved.get(name)) for name in naming}
+        for role in ("label", "weight", "node_label"):
+            if theirs.get(role) and saved.get(role) and role not in options:
+                compared[role] = theirs[role], saved[role]
+        compared |= _item_choices(theirs, saved, _split_collections(changes.get("collections"))[1])
+        ours = list(saved.get("define") or ())
+        used = [name for name in theirs.get("define") or () if name in ours or name in expected.types]
+        compared["the formulas"] = sorted(used), sorted(ours)
+    for name, (there, here) in sorted(compared.items()):
+        if name not in changes and there != here:
             raise DataError(
-                f"{dataset!r}: it was saved with {name}={found[name]!r}, and the recipe has {made[name]!r}"
+                f"{dataset!r}: it was saved with {name}={there!r}, and the recipe has {here!r}. Reopen the "
+                "files that it was made from."
             )
     return dataset
+
+
+def _not_yet_applied(
+    changes: Mapping[str, Any], whole: Mapping[str, Any], left: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The changes, less the code of the `whole` recipe that is not `left` to run on a store."""
+    found = {name: value for name, value in changes.items() if name in left or not _code_in(whole.get(name))}
+    if isinstance(defined := found.get("define"), Mapping):
+        applied = (whole.get("define") or {}).keys() - (left.get("define") or {}).keys()
+        found["define"] = {name: formula for name, formula in defined.items() if name not in applied}
+    if "collections" in changes:
+        cuts, replaced = _split_collections(changes["collections"])
+        before, after = whole.get("collections") or {}, left.get("collections") or {}
+        applied = {name for name in before if before[name]["where"] and not after.get(name, {}).get("where")}
+        rest = {name: changes["collections"][name] for name in [*cuts, *replaced] if name not in applied}
+        if cuts.keys() - applied and not after:
+            raise ValueError(
+                "to cut a store's items further, describe the whole collection, with its columns"
+            )
+        found["collections"] = rest | replaced or None
+    return found
+
+
+def _item_choices(
+    theirs: Mapping[str, Any], ours: Mapping[str, Any], replaced: Container[str]
+) -> dict[str, tuple[Any, Any]]:
+    """How a store's items were chosen, beside how the recipe chooses them."""
+    stored, found = theirs.get("collections") or {}, dict[str, tuple[Any, Any]]()
+    for name, keywords in (ours.get("collections") or {}).items():
+        if name not in stored:
+            found["the collections"] = list(stored), list(ours["collections"])
+        elif name not in replaced:
+            found |= {f"{name}.{key}": (stored[name][key], keywords[key]) for key in ITEM_CHOICE}
+    return found

@@ -198,6 +198,8 @@ def test_an_output_that_the_function_writes_to_again_is_copied():
     [
         (lambda batch: batch.ids, r'such as \{"score"'),
         (lambda batch: {"score": 1.0}, "must be a tensor"),
+        (lambda batch: {"name": np.array(["a"])}, "of real numbers"),
+        (lambda batch: {"wave": batch.ids.cfloat()}, "of real numbers"),
         (lambda batch: {"source_row": batch.ids}, "has a column 'source_row' already"),
         (lambda batch: {"y": batch.ids}, "has a column 'y' already"),
         (lambda batch: {"loss": batch.features.sum()}, "with a row for each example"),
@@ -229,3 +231,40 @@ def test_wrong_arguments_are_refused_before_anything_runs(tmp_path):
         {"x": [1], "example_id": [7]}, columns="x", keep="n", define={"n": pc.field("example_id")}
     )
     assert loader.predict(own_id, loader.BatchLoader(data))["n"].to_pylist() == [7]
+
+
+def test_the_result_does_not_replace_the_file_that_is_scored(tmp_path):
+    pq.write_table(pa.table({"x": [1.0]}), tmp_path / "rows.parquet")
+    with pytest.raises(ValueError, match="is a file of the dataset"):
+        loader.predict(own_id, loader.BatchLoader(loader.Table(tmp_path)), tmp_path / "rows.parquet")
+    assert pq.read_table(tmp_path / "rows.parquet").column_names == ["x"]
+
+
+def test_a_store_without_positions_is_warned_of_and_a_kept_column_is_the_cure(tmp_path):
+    def px(batch):
+        return {"particles.px": batch.vectors[..., 0]}
+
+    jets = jet_table([np.array([[1.0, 0, 0, 1], [0, 0, 0, 0], [3, 0, 0, 3]])])
+    loader.Particles(jets).save(tmp_path / "bare")
+    with pytest.warns(UserWarning, match="save it with a per-particle column in keep="):
+        loader.predict(px, loader.BatchLoader(loader.Particles(tmp_path / "bare")))
+    loader.Particles(jets, keep="part_px").save(tmp_path / "placed")
+    found = loader.predict(px, loader.BatchLoader(loader.Particles(tmp_path / "placed")))
+    assert found["particles.px"].to_pylist() == [[1, None, 3]]
+
+
+def test_root_takes_half_precision_and_a_column_that_is_named_like_a_counter(tmp_path):
+    path, columns = tmp_path / "scores.root", {"half": np.float16([0.5]), "npart_px": [7], "raw": [b"\xff"]}
+    jets = jet_table([np.array([[1.0, 0, 0, 1], [3, 0, 0, 3]])], **columns)
+    batches = loader.BatchLoader(loader.Particles(jets, keep=["half", "npart_px", "part_px"]))
+    loader.predict(lambda batch: {"reversed": np.arange(2)[None, ::-1]}, batches, path)
+    with uproot.open(path) as file:
+        (row,) = file["predictions"].arrays(["half", "npart_px", "part_px", "reversed"]).tolist()
+    assert row == {"half": 0.5, "npart_px": 7, "part_px": [1, 3], "reversed": [1, 0]}
+    for keep, shape in (("raw", (1,)), ((), (1, 0))):
+        batches = loader.BatchLoader(loader.Particles(jets, keep=keep))
+        with pytest.raises(ValueError, match="write Parquet"):
+            loader.predict(lambda batch, shape=shape: {"score": torch.ones(shape)}, batches, path)
+        loader.predict(
+            lambda batch, shape=shape: {"score": torch.ones(shape)}, batches, tmp_path / "a.parquet"
+        )

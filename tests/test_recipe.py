@@ -150,6 +150,106 @@ def test_what_a_store_is_opened_with_replaces_what_it_was_saved_with(tmp_path):
         loader.reopen(loader.Jets(JETS, algorithm="ca").recipe, tmp_path / "trees")
 
 
+HITS = pa.table({"a": [1.0, 2.0], "y": [0, 1], "z": [1, 0], "t_pt": [[1.0, 5.0, 3.0], [2.0]]})
+HARD, TWICE = pc.field("pt") > 2, {"a": pc.field("a") * 2}
+
+
+def hits(**options):
+    return {"collections": {"t": loader.Collection("pt", **options)}}
+
+
+@pytest.mark.parametrize(
+    ("trained", "stored", "again", "message"),
+    [
+        ({"define": TWICE}, {}, {"define": TWICE}, "formulas"),
+        ({}, {"define": TWICE}, {}, "formulas"),
+        ({"label": "z"}, {"label": "y"}, {}, "label='y'"),
+        ({"weight": "z"}, {"weight": "y"}, {}, "weight='y'"),
+        (hits(), {}, {}, "collections"),
+        (hits(sort="pt"), hits(), {}, "sort=None"),
+        (hits(), hits(max_length=2), {}, "max_length=2"),
+        (hits(where=HARD), hits(), {"collections": {"t": loader.Collection(where=HARD)}}, "where=None"),
+    ],
+)
+def test_a_store_that_was_made_in_another_way_is_refused(tmp_path, trained, stored, again, message):
+    train = loader.Table(HITS, columns="a", **trained)
+    loader.Table(HITS, columns="a", **stored).save(tmp_path)
+    with pytest.raises(loader.DataError, match=f"it was saved with .*{message}.*Reopen the files"):
+        loader.reopen(saved(train), tmp_path, **again)
+    assert same(loader.reopen(saved(train), HITS, **again), train)
+
+
+@pytest.mark.parametrize(
+    ("options", "again"),
+    [
+        ({"label": "z"}, {}),
+        ({"columns": "b", "define": {"b": pc.field("a") + 1}}, {"define": {"b": pc.field("a") + 1}}),
+        (hits(where=HARD, sort="pt"), {"collections": {"t": loader.Collection(where=HARD)}}),
+        ({"collections": {"u": loader.Collection("pt", prefix="t", max_length=1)}}, {}),
+    ],
+)
+def test_what_a_store_was_opened_with_is_done_again_on_a_store_and_on_files(tmp_path, options, again):
+    loader.Table(HITS, columns="a", label="y", keep="z", define=TWICE, **hits()).save(tmp_path)
+    train = loader.Table(tmp_path, **options)
+    whole = again | {"define": TWICE | again.get("define", {})}
+    for source, code in ((tmp_path, again), (tmp_path, whole), (HITS, whole)):
+        assert same(loader.reopen(saved(train), source, **code), train)
+    for name in again:
+        with pytest.raises(ValueError, match=f"{name}="):
+            loader.reopen(saved(train), tmp_path)
+
+
+def test_items_that_a_store_has_truncated_stay_truncated(tmp_path):
+    loader.Table(HITS, **hits(max_length=2)).save(tmp_path)
+    longer = loader.Table(tmp_path, **hits(max_length=3))
+    assert same(loader.reopen(saved(longer), HITS), longer)
+    resorted = loader.Table(tmp_path, **hits(sort="pt"))
+    with pytest.raises(ValueError, match="and reopen that store"):
+        loader.reopen(saved(resorted), HITS)
+    assert same(loader.reopen(saved(resorted), tmp_path), resorted)
+
+
+def test_a_collection_without_columns_must_supply_a_cut_and_nothing_else():
+    recipe = loader.Table(HITS, **hits(where=HARD)).recipe
+    with pytest.raises(ValueError, match="Give the cut again"):
+        loader.reopen(recipe, HITS, collections={"t": loader.Collection()})
+    with pytest.raises(ValueError, match="describe the whole collection"):
+        loader.reopen(recipe, HITS, collections={"t": loader.Collection(where=HARD, max_length=1)})
+    assert loader.reopen(recipe, HITS, **hits(where=HARD, max_length=1)).batch("packed").t.features == 5
+
+
+def test_a_collection_that_finds_other_columns_or_no_mask_is_warned_of():
+    slots = {"t_pt": np.eye(2), "pt": np.ones((2, 2)), "t_valid": np.eye(2) > 0}
+    recipe = loader.Table(slots, **hits()).recipe
+    for absent, message in (("t_pt", "takes 'pt' from: pt, not t_pt"), ("t_valid", "all, not the valid")):
+        with pytest.warns(UserWarning, match=message):
+            loader.reopen(recipe, {name: array for name, array in slots.items() if name != absent})
+    loader.reopen(recipe, [{"t": [{"pt": 1.0}]}])
+
+
+def test_a_mapping_gives_the_labels_and_weights_that_new_files_lack(tmp_path):
+    pq.write_table(ROWS.select(["a"]), tmp_path / "rows.parquet")
+    recipe = loader.Table(ROWS, columns="a", label="y", weight="w").recipe
+    batch = loader.reopen(recipe, {tmp_path / "rows.parquet": {"label": "yes", "weight": 0.5}}).batch()
+    assert (batch.labels.tolist(), batch.weights.tolist()) == ([1] * 3, [0.5] * 3)
+
+
+def test_labels_that_are_not_known_yet_can_be_left_unread():
+    recipe = loader.Table(ROWS, columns="a", label="y").recipe
+    new = loader.reopen(recipe, {"a": [1], "y": ["?"]}, label=None)
+    assert (new.batch().labels, new.classes) == (None, ["no", "yes"])
+
+
+def test_a_change_that_leaves_the_features_alone_does_not_stop_their_check():
+    recipe = loader.Table(np.ones((2, 3)), label=[0, 1], classes=["a", "b"]).recipe
+    for changes in ({"nan": 0}, {"classes": ["a", "b", "c"]}):
+        assert len(loader.reopen(recipe, np.ones((2, 3)), **changes)) == 2
+        with pytest.raises(loader.DataError, match="does not fit the recipe"):
+            loader.reopen(recipe, np.ones((2, 4)), **changes)
+    with pytest.raises(TypeError, match="Table has no keyword 'gaps'"):
+        loader.reopen(recipe, np.ones((2, 3)), gaps=0)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_built_in_kind_has_a_recipe_and_views_are_no_part_of_it(every_kind, kind):
     view, _ = open_cut(every_kind, kind)

@@ -37,12 +37,20 @@ def as_given(label: Any, weight: Any, kept: list[str], csv: Any) -> dict[str, An
 def present(kind: Shards, label: Any, weight: Any, kept: list[str]) -> tuple[Any, Any, list[str]]:
     """The same arguments, less the columns that a recipe names and these files need not have."""
     lacks = partial(kind.expected.lacks, readers=kind.readers)
-    if "label" in kind.expected.optional and kind.entries[0].label is not None:
-        label = None
-    elif lacks("label", targets.names_in(label) or ()):
-        label = ABSENT
-    weight = ABSENT if lacks("weight", targets.names_in(weight) or ()) else weight
-    return label, weight, [name for name in kept if not lacks("keep", [name])]
+
+    def taken(role: str, argument: Any) -> Any:
+        """What the source's mapping gives takes the place of the recipe's column."""
+        if role == "label" and role in kind.expected.optional and kind.entries[0].label is not None:
+            return None
+        if not lacks(role, targets.names_in(argument) or ()):
+            return argument
+        return None if role in kind.entries[0].constants else ABSENT
+
+    return (
+        taken("label", label),
+        taken("weight", weight),
+        [name for name in kept if not lacks("keep", [name])],
+    )
 
 
 def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[list[Any], Any]:

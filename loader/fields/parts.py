@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils import _pytree as pytree
 
 from loader.errors import warn, whole_number
@@ -35,7 +36,7 @@ def by_size(function: Callable[[Any], Any], batch: Any, groups: int = 4) -> Any:
     """
     groups = whole_number("groups", groups, 1)
     masks = _checked_masks(batch)
-    _warn_of_batch_norm(function)
+    _warn_of_module(getattr(function, "__self__", function))
     lengths = np.stack([_lengths(mask) for mask in masks.values()], axis=1)
     parts = split_by_size(lengths, groups)
     order = np.concatenate(parts)
@@ -100,8 +101,12 @@ def _checked_masks(batch: Any) -> dict[str, torch.Tensor]:
     return masks
 
 
-def _warn_of_batch_norm(function: Callable[..., Any]) -> None:
-    module = getattr(function, "__self__", function)
+def _warn_of_module(module: Any) -> None:
+    if isinstance(module, DistributedDataParallel) and module.will_sync_module_buffers():
+        warn(
+            "DistributedDataParallel sends its buffers on every call, and by_size may make more calls on "
+            "one rank than on another, which would hang. Call by_size inside the wrapped module's forward."
+        )
     if isinstance(module, torch.nn.Module) and any(
         isinstance(layer, _BatchNorm) and layer.training for layer in module.modules()
     ):
@@ -165,13 +170,12 @@ def _joined(
                 "Take the mean of a loss afterwards."
             )
     axis, dot, _ = str(getattr(path[-1], "key", "") if path else "").partition(".")
+    cure = f'Return a per-item result in a dict, under a name such as "{next(iter(slots))}.score".'
     if dot and axis in slots and results[0].ndim > 1:
         results = tuple(_padded(result, slots[axis]) for result in results)
+        cure = "Only its first axis of items is padded back; pad or reduce the others in the function."
     if len(shapes := {tuple(result.shape[1:]) for result in results}) > 1:
-        raise ValueError(
-            f"{name} has rows of the shapes {sorted(shapes)} in the parts of by_size. Return a per-item "
-            f'result in a dict, under a name such as "{next(iter(slots))}.score".'
-        )
+        raise ValueError(f"{name} has rows of the shapes {sorted(shapes)} in the parts of by_size. {cure}")
     return torch.cat(results).index_select(0, back.to(results[0].device))
 
 

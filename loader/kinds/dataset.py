@@ -13,7 +13,7 @@ from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind, Decode
 from loader.dataset import Dataset, ItemPlaces
 from loader.fields.scaling import Scaling
-from loader.recipe import Code, Numbering, Recipe, numberings_of, overlaid
+from loader.recipe import OPENED, SAVED, Code, Numbering, Recipe, numberings_of, overlaid
 from loader.runtime.source import Source
 from loader.scaling import Part
 
@@ -92,10 +92,17 @@ class ColumnDataset(Dataset):
     def _after(self, saved: Recipe, own: Recipe) -> Recipe:
         """The recipe that leads from the files that a store was made of to this dataset."""
         options, before = overlaid(saved.options, own.options), saved.options.get("collections") or {}
+        options["collections"] = {} if own.options["collections"] else None
         for name, keywords in (own.options["collections"] or {}).items():
-            options["collections"][name] = overlaid(before.get(name, {}), keywords)
+            options["collections"][name] = _in_turn(before.get(keywords["prefix"] or name, {}), keywords)
         options["define"] = {**(saved.options.get("define") or {}), **(options["define"] or {})} or None
-        return own._replace(options=options, types=saved.types)
+        return own._replace(
+            options=options, types=saved.types, stages={SAVED: saved.options, OPENED: own.options}
+        )
+
+    def _conventions(self) -> dict[str, str]:
+        each = self._kind.collections.each.values()
+        return {what: found for fields in each for what, found in fields.members.conventions().items()}
 
     def _numberings(self) -> list[Numbering]:
         found = super()._numberings()
@@ -106,3 +113,13 @@ class ColumnDataset(Dataset):
             each = numberings_of(info.vocabulary, f"collections[{name!r}].vocabulary")
             found += [numbering._replace(what=f"{numbering.what} in {name!r}") for numbering in each]
         return found
+
+
+def _in_turn(saved: dict[str, Any], opened: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of a collection that was saved with some, and then opened from the store with others."""
+    keywords = overlaid(saved, opened) | {"prefix": saved.get("prefix") or opened["prefix"]}
+    if saved.get("where") and opened["where"]:
+        keywords["where"] = Code(f"({saved['where'].description} and {opened['where'].description})")
+    if saved.get("max_length"):
+        keywords["max_length"] = min(saved["max_length"], keywords["max_length"])
+    return keywords

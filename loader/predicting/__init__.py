@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 import torch
 
+from loader.columns.kind import ColumnKind
 from loader.fields.batch import Batch, Request
 from loader.fields.block import Block
-from loader.kind import Build
+from loader.kind import Build, Kind
 from loader.order.position import Position
 from loader.predicting import writing
 from loader.predicting.results import Results
@@ -49,8 +50,16 @@ def predict(
     with closing(_tables(function, batches, theirs)) as tables:
         if to is None:
             return pa.concat_tables(tables)
+        _refuse_own_file(batches._planned.dataset._selection.kind, os.fspath(to))
         writing.write(tables, os.fspath(to), theirs.rank, theirs.world_size)
     return None
+
+
+def _refuse_own_file(kind: Kind, to: str) -> None:
+    path = os.path.expanduser(to)
+    for name in kind.origins.files if isinstance(kind, ColumnKind) and os.path.isfile(path) else ():
+        if name and os.path.isfile(name) and os.path.samefile(name, path):
+            raise ValueError(f"{to} is a file of the dataset, which the result would replace; name a new one")
 
 
 def _tables(function: Callable[[Any], Any], batches: Any, theirs: Stages) -> Generator[pa.Table]:

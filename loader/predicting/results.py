@@ -10,6 +10,7 @@ import torch
 from loader.columns.kind import ColumnKind
 from loader.columns.values import from_kept
 from loader.dataset import Dataset
+from loader.errors import warn
 from loader.fields.batch import Request
 from loader.fields.block import IDS, KEPT, Block, offsets_of, take
 from loader.fields.items import PARTICLES, Packed
@@ -18,7 +19,6 @@ from loader.files.memory import to_arrow
 ID, FILE, ROW = "example_id", "source_file", "source_row"
 # Outputs stay on their device until there are so many, so that the host seldom waits for it.
 _MOST_ROWS, _MOST_BYTES = 2**16, 2**24
-_WIDENED = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
 
 
 class _Output(NamedTuple):
@@ -60,7 +60,7 @@ class Results:
         if not isinstance(outputs, Mapping) or outputs.keys() != self._outputs.keys():
             raise ValueError(f"the function must give the outputs {list(self._outputs)} for every batch")
         for name, (axis, shape, dtype, padded) in self._outputs.items():
-            tensor, wanted = torch.as_tensor(outputs[name]), (*slots[axis], *shape)
+            tensor, wanted = _as_tensor(name, outputs[name]), (*slots[axis], *shape)
             if tensor.shape != wanted or tensor.dtype != dtype:
                 raise ValueError(
                     f"the output {name!r} is {tensor.dtype} {tuple(tensor.shape)}, where {dtype} {wanted} "
@@ -84,12 +84,12 @@ class Results:
         for name, output in outputs.items():
             if name in taken:
                 raise ValueError(f"the result has a column {name!r} already; give that output another name")
-            if not isinstance(output, torch.Tensor | np.ndarray):
-                raise TypeError(f"the output {name!r} must be a tensor, not a {type(output).__name__}")
             axis, dot, _ = name.partition(".")
             if dot and axis == PARTICLES and axis not in self._places:
                 raise ValueError(f"the output {name!r} is for each particle, but only Particles has those")
-            axis, tensor = axis if dot and axis in self._places else "", torch.as_tensor(output)
+            axis, tensor = axis if dot and axis in self._places else "", _as_tensor(name, output)
+            if axis and self._places[axis].doubt:
+                warn(self._places[axis].doubt)
             shape = tuple(tensor.shape[len(slots[axis]) :])
             described[name] = _Output(axis, shape, tensor.dtype, len(slots[axis]) == 2)
         return described
@@ -103,7 +103,7 @@ class Results:
         rows = np.concatenate([np.zeros(0, np.int64), *self._rows])
         columns = self._own_columns(self._chunk, rows)
         for name, output in (self._outputs or {}).items():
-            parts = [part.to("cpu", _WIDENED.get(part.dtype)).numpy() for part in self._joined(name, output)]
+            parts = [part.cpu().numpy() for part in self._joined(name, output)]
             if output.axis:
                 columns[name] = self._as_stored(output.axis, rows, to_arrow(self._real_items(output, parts)))
             else:
@@ -165,6 +165,15 @@ class Results:
                 "with define="
             )
         return columns | kept
+
+
+def _as_tensor(name: str, output: Any) -> torch.Tensor:
+    if isinstance(output, np.ndarray) and output.dtype.kind in "biuf":
+        return torch.from_numpy(output.copy())
+    if not isinstance(output, torch.Tensor) or output.is_complex() or output.layout != torch.strided:
+        found = f"a {type(output).__name__}" + (f" of {output.dtype}" if hasattr(output, "dtype") else "")
+        raise TypeError(f"the output {name!r} must be a tensor, dense and of real numbers, not {found}")
+    return output.float() if output.is_floating_point() and output.itemsize < 4 else output
 
 
 def _slots(batch: Any, axis: str) -> tuple[int, ...]:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -68,9 +69,15 @@ def _write_root(tables: Iterator[pa.Table], path: str) -> None:
         for table in tables:
             branches = _branches(table)
             if tree is None:
-                tree = file.mktree(TREE, {name: array.type.content for name, array in branches.items()})
+                types = {name: array.type.content for name, array in branches.items()}
+                tree = file.mktree(TREE, types, counter_name=partial(_counter_name, types))
             if len(table):
                 tree.extend(branches)
+
+
+def _counter_name(taken: Container[str], name: str) -> str:
+    """The branch with the lengths of these lists. A kept column may have the usual name, "n" and theirs."""
+    return _counter_name(taken, f"{name}_") if f"n{name}" in taken else f"n{name}"
 
 
 def _branches(table: pa.Table) -> dict[str, Any]:
@@ -88,7 +95,10 @@ def _branch(name: str, column: pa.Array) -> Any:
         return ak.unflatten(_without_gaps(name, column.flatten(), per_item=True), np.diff(column.offsets))
     if pa.types.is_fixed_size_list(column.type) or _is_number(column.type):
         return ak.Array(_without_gaps(name, column, per_item=False))
-    return ak.drop_none(ak.from_arrow(column.cast(pa.string()).fill_null("")))
+    try:
+        return ak.drop_none(ak.from_arrow(column.cast(pa.string()).fill_null("")))
+    except pa.ArrowException:
+        raise ValueError(f"ROOT cannot hold the {column.type} in {name!r}; write Parquet") from None
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -102,9 +112,12 @@ def _without_gaps(name: str, column: pa.Array, per_item: bool) -> np.ndarray:
     while pa.types.is_fixed_size_list(column.type):
         shape.append(column.type.list_size)
         column = column.flatten()
+    if not all(shape):
+        raise ValueError(f"ROOT cannot hold the empty rows of {name!r}; write Parquet")
     if not _is_number(column.type):
         raise ValueError(f"ROOT cannot hold the lists of {column.type} in {name!r}; write Parquet")
-    found = column.to_numpy(False).reshape(-1, *shape)
+    found = column.to_numpy(False).reshape(present.sum(), *shape)
+    found = found.astype(np.float32) if found.dtype == np.float16 else found
     dtype = np.promote_types(found.dtype, np.int8) if per_item and found.dtype != np.uint64 else found.dtype
     if dtype.kind in "bu" and not per_item and not present.all():
         raise ValueError(f"in ROOT, {column.type} has no value for the gaps in {name!r}; write Parquet")

@@ -8,8 +8,10 @@ import numpy as np
 from loader.fields.block import IDS, SIZES, Block, offsets_of, take
 from loader.fields.capacities import Shape
 from loader.order.budget import Budget
-from loader.order.epochs import Epochs
+from loader.order.epochs import Epochs, schedule_for
 from loader.order.position import Position, Schedule
+from loader.order.random import key, spread
+from loader.order.selection import Selection
 from loader.runtime.building import bounds_of
 from loader.runtime.passes import read_now, sample
 from loader.runtime.source import Source
@@ -24,7 +26,7 @@ def under_budget(epochs: Epochs, schedule: Schedule, limit: int) -> tuple[Schedu
     """The schedule that fills batches up to `limit`, and their fixed shape. Both are equal on all ranks."""
     selection = epochs.selection
     count = max(schedule.chunk_size, min(selection.kind.chunk_size, _SMALLEST_SAMPLE))
-    block = sample(selection, 0, min(count, _LARGEST_SAMPLE), sized=True)
+    block = sample(_thinned(selection, count), 0, min(count, _LARGEST_SAMPLE), sized=True)
     if not block:
         return replace(schedule, budget=Budget(limit, 1.0, 0.0, 0)), Shape(1, {})
     found = len(block[IDS])
@@ -41,6 +43,18 @@ def under_budget(epochs: Epochs, schedule: Schedule, limit: int) -> tuple[Schedu
     schedule = replace(schedule, batch_size=max(typical, 1), budget=budget)
     most_rows = min(schedule.share(epochs.size), max(schedule.chunk_size, typical))
     return schedule, Shape.of(block, block[SIZES], limit, most_rows)
+
+
+def _thinned(selection: Selection, count: int) -> Selection:
+    """A sample from all over a shuffled chunk of `count` examples.
+
+    A smaller chunk would have only the first rows of a segment that cannot seek, which may be the shortest.
+    """
+    if min(count, len(selection)) <= _LARGEST_SAMPLE:
+        return selection
+    load = next(Epochs(selection).loads(Position(schedule_for(selection, 1, count))))
+    positions = np.sort(np.concatenate([rows.positions for rows in load.blocks]))
+    return selection.subset(positions[spread(len(positions), _LARGEST_SAMPLE, key("sizes"))])
 
 
 def _as_drawn(block: Block, chances: np.ndarray) -> tuple[Block, int]:

@@ -6,6 +6,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 from torch import nn
 
 import loader
@@ -157,6 +158,25 @@ def test_batch_norm_is_warned_of_in_training_only():
         loader.by_size(model.eval(), batch)
 
 
+def test_a_distributed_module_with_buffers_is_warned_of_unless_it_calls_by_size_itself(monkeypatch):
+    class Summing(nn.Linear):
+        def forward(self, batch, inside=False):
+            return loader.by_size(self.forward, batch) if inside else super().forward(batch.vectors.sum(1))
+
+    model, batch = Summing(4, 1), jets()[0].batch()
+    model.register_buffer("constant", torch.ones(1))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        wrapped = nn.parallel.DistributedDataParallel(model)
+        with pytest.warns(UserWarning, match="inside the wrapped module's forward"):
+            loader.by_size(wrapped, batch).sum().backward()
+        with warnings.catch_warnings(action="error"):
+            wrapped(batch, inside=True).sum().backward()
+    finally:
+        dist.destroy_process_group()
+
+
 def test_other_batches_and_results_are_refused():
     data, _ = jets()
     (fixed,) = loader.BatchLoader(data, budget=999, layout="fixed")
@@ -170,3 +190,5 @@ def test_other_batches_and_results_are_refused():
         loader.by_size(lambda part: part.features.sum(), data.batch())
     with pytest.raises(ValueError, match=r'such as "particles\.score"'):
         loader.by_size(lambda part: {"score": part.features}, data.batch())
+    with pytest.raises(ValueError, match="pad or reduce the others"):
+        loader.by_size(lambda part: {"particles.pairs": part.points @ part.points.mT}, data.batch())

@@ -29,4 +29,16 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
         if dataset.classes is not None:
             assert set(labels.tolist()) <= set(range(len(dataset.classes)))
     repr(dataset)
+    if rng.random() < 0.3:
+        _predict(rng, dataset, layouts)
     return batches
+
+
+def _predict(rng, dataset, layouts):
+    """Each example's output stands beside its id, under a budget too."""
+    filling = {"budget": pick(rng, 1, 9, 999)} if dataset._has_sizes() else {"batch_size": 2}
+    with loader.BatchLoader(dataset, layout=pick(rng, *layouts), threads=0, device="cpu", **filling) as epoch:
+        assert sorted(flat(epoch)) == dataset.ids.tolist()
+        found = loader.predict(lambda batch: {"seen": batch.ids}, epoch)
+    assert not len(dataset) or found["seen"].to_pylist() == dataset.ids.tolist()
+    assert found["example_id"].to_pylist() == dataset.ids.tolist()

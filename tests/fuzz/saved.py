@@ -1,4 +1,4 @@
-"""Damaged scaler files and loader states."""
+"""Damaged scaler files, loader states and recipes."""
 
 import json
 from itertools import islice
@@ -7,7 +7,9 @@ import numpy as np
 
 import loader
 from tests.fakes import Streamed, flat
+from tests.fuzz.checks import use
 from tests.fuzz.damage import damaged_json, damaged_text, pick
+from tests.test_recipe import CASES, HITS, hits, opened
 
 
 def scaler_files(rng, folder):
@@ -50,4 +52,12 @@ def loader_states(rng, folder):
         assert sorted(flat(batches)) == list(range(30))
 
 
-TARGETS = [scaler_files, loader_states]
+def recipes(rng, folder):
+    dataset, source, again = opened(pick(rng, *CASES))
+    if rng.random() < 0.3:
+        loader.Table(HITS, columns="a", label="y", **hits(sort="pt")).save(folder / "hits", overwrite=True)
+        dataset, source, again = loader.Table(folder / "hits"), pick(rng, HITS, folder / "hits"), {}
+    use(rng, loader.reopen(damaged_json(rng, dataset.recipe), source, **again), ["padded"])
+
+
+TARGETS = [scaler_files, loader_states, recipes]

@@ -132,6 +132,15 @@ def test_a_chunk_that_a_sample_did_not_foresee_runs_over_with_one_warning():
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_file_that_is_sorted_by_size_and_cannot_seek_stays_within_the_budget(shuffle):
+    sizes = np.sort(log_normal(60_000))
+    batches = loader.BatchLoader(
+        sized(sizes, sequential=True), budget=50_000, chunk_size=60_000, shuffle=shuffle
+    )
+    assert max(totals(batches, sizes)) <= 50_000
+
+
 def test_examples_without_items_and_ranks_without_examples():
     assert ids_of(loader.BatchLoader(sized([0] * 9), budget=5, shuffle=False)) == [list(range(9))]
     loaders = [loader.BatchLoader(sized([3, 3]), budget=5, rank=rank, world_size=3) for rank in range(3)]

@@ -1,6 +1,7 @@
 """Which columns of a dataset's files a collection takes, and in which roles."""
 
 import copy
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from loader.columns.expected import is_absent
 from loader.columns.formulas import evaluated, named_by
 from loader.columns.items.columns import ItemColumn, find_member, valid_member
 from loader.columns.items.description import Collection
-from loader.columns.names import members
+from loader.columns.names import MARKS, members
 from loader.errors import DataError
 from loader.fields.block import FEATURES
 from loader.files.reader import Reader
@@ -102,6 +103,19 @@ class Members:
         named = [column.sources[file] for column in self._columns.values()]
         others = [self.pairs[file] if self.pairs else None, self.valid[file]]
         return list(dict.fromkeys([*named, *filter(None, others)]))
+
+    def conventions(self) -> dict[str, str]:
+        """What the first file has decided, where other files could silently decide otherwise."""
+        found: dict[str, str] = {}
+        for column in () if self._saved else (*self.features, *self.categories):
+            source = self.readers[0].resolve(column.sources[0])
+            spelling = re.sub(f"[{MARKS}]", "_", source.casefold())
+            found[f"the column that {self.name!r} takes {column.name!r} from"] = spelling
+            if values.fixed_shape(self.readers[0].field(source).type):
+                found[f"which slots of {self.name!r} are items"] = (
+                    "the valid ones" if self.valid[0] else "all"
+                )
+        return found
 
     def owns(self, column: str) -> bool:
         """Whether the first file has this column under the collection's prefix, or the collection uses it."""

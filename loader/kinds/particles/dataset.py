@@ -15,6 +15,12 @@ from loader.kinds.particles import following
 from loader.kinds.particles.kind import ParticleKind
 from loader.runtime.source import Source
 
+_UNPLACED = (
+    "This store does not say where its particles stood, so per-particle outputs leave no gaps for slots that "
+    "were invalid or had no momentum. To line them up with source_file, save it with a per-particle column "
+    "in keep=."
+)
+
 
 class Particles(JetDataset):
     """Jets as their particles, hardest first. It opens what `Jets` opens, with the same ids and splits.
@@ -99,6 +105,8 @@ class Particles(JetDataset):
 
     def _item_places(self) -> dict[str, ItemPlaces]:
         own = ItemPlaces(following.POSITIONS, following.STORED, self._kind.followers.kept_entries())
+        if any(self._kind.saved) and not self._kind.followers.columns:
+            own = own._replace(doubt=_UNPLACED)
         return {PARTICLES: own, **super()._item_places()}
 
     def _with_places(self, source: Source) -> Source:
@@ -110,7 +118,8 @@ class Particles(JetDataset):
         return "Particles", own | self._kind.naming.keywords()
 
     def _conventions(self) -> dict[str, str]:
-        return {"the jets' axes": "from the files" if self._kind.has_axes else "from the particles' sum"}
+        axes = "from the files" if self._kind.has_axes else "from the particles' sum"
+        return super()._conventions() | {"the jets' axes": axes}
 
     def _details(self) -> list[str]:
         kind = self._kind

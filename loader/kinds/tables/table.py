@@ -121,7 +121,7 @@ class Table(ColumnDataset):
         return [*super()._numberings(), shape, *numberings_of(self.vocabulary)]
 
     def _conventions(self) -> dict[str, str]:
-        return {"its normalisation": str(self._kind.matrix.normalisation)}
+        return super()._conventions() | {"its normalisation": str(self._kind.matrix.normalisation)}
 
     def _own_options(self) -> tuple[str, dict[str, Any]]:
         made, by_name = self._kind.recipe(), not self._kind.sparse and self._kind.matrix.needs != [UNNAMED]
