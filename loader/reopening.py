@@ -127,12 +127,12 @@ def _refuse_choosing_twice(stages: Mapping[str, Any], replaced: Container[str]) 
     saved, opened = (stages.get(stage, {}).get("collections") or {} for stage in (SAVED, OPENED))
     for name, then in opened.items():
         first = saved.get(then["prefix"] or name, {})
-        if first.get("max_length") and name not in replaced:
-            if then["where"] or then["sort"] not in (None, first["sort"]):
-                raise ValueError(
-                    f"the items of {name!r} were truncated as a store was saved, and then cut or sorted. Save "
-                    "the new data in the same way, and reopen that store."
-                )
+        chosen_again = then["where"] or then["sort"] not in (None, first.get("sort"))
+        if first.get("max_length") and chosen_again and name not in replaced:
+            raise ValueError(
+                f"the items of {name!r} were truncated as a store was saved, and then cut or sorted. Save "
+                "the new data in the same way, and reopen that store."
+            )
 
 
 def _held_by(source: Any) -> str | None:

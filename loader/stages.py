@@ -11,6 +11,7 @@ from loader.dataset import Dataset
 from loader.errors import accepts, warn, whole_number
 from loader.fields.capacities import Shape
 from loader.kind import Build, Settings, declares_layouts
+from loader.order.budget import MAX_BUDGET
 from loader.order.epochs import Epochs, schedule_for
 from loader.order.position import Schedule
 from loader.runtime import sizing
@@ -57,6 +58,8 @@ class Options:
         batch_size, budget = _optional("batch_size", self.batch_size, 1), _optional("budget", self.budget, 1)
         if budget and batch_size:
             raise ValueError("budget takes the place of batch_size; give only one of them")
+        if budget and budget > MAX_BUDGET:
+            raise ValueError(f"budget is {budget:,}, past the limit of {MAX_BUDGET:,}")
         if budget and self.drop_last:
             raise ValueError(
                 "under a budget no batch is short, so there is none to drop; leave out drop_last"

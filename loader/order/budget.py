@@ -15,6 +15,8 @@ from loader.order.random import key, permutation
 
 # The margin, in standard deviations.
 DEVIATIONS = 5
+# Sums of sizes up to this one stay within int64.
+MAX_BUDGET = 2**40
 _SIMULATED_ROWS = 2**17
 # With fewer simulated batches, their variance says too little.
 _FEWEST_BATCHES = 30
@@ -56,7 +58,11 @@ class Budget(NamedTuple):
 
     def is_valid(self) -> bool:
         """Whether these numbers, from a saved state, can be planned with."""
-        whole = type(self.limit) is type(self.sampled) is int and self.limit > 0 and self.sampled >= 0
+        whole = (
+            type(self.limit) is type(self.sampled) is int
+            and 0 < self.limit <= MAX_BUDGET
+            and self.sampled >= 0
+        )
         return whole and 0 <= self.rate <= 1 and 0 <= self.variance < math.inf
 
     def batches(self, rows: int) -> int:

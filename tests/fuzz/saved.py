@@ -28,18 +28,25 @@ def scaler_files(rng, folder):
     assert loader.Scaler.load(path).names == scaler.names
 
 
+class _Sized(Streamed):
+    def example_sizes(self, block):
+        return block["features"][:, 0].astype(np.int64) % 3
+
+
 def loader_states(rng, folder):
     """A state that is taken gives no example twice. One that is refused leaves the loader as it was."""
-    dataset = loader.Dataset(Streamed([9, 14, 7], block_size=4))
+    dataset = loader.Dataset(_Sized([9, 14, 7], block_size=4))
     options = {"chunk_size": pick(rng, 8, 99), "threads": 0, "device": "cpu", "rank": 0}
     state = None
     for size, ranks in ((2, 2), (3, 1))[: pick(rng, 1, 2)]:
-        with loader.BatchLoader(dataset, batch_size=size, world_size=ranks, **options) as batches:
+        filling = {pick(rng, "batch_size", "budget"): size}
+        with loader.BatchLoader(dataset, world_size=ranks, **filling, **options) as batches:
             if state:
                 batches.load_state_dict(state)
             list(islice(batches, 2))
             state = batches.state_dict()
-    with loader.BatchLoader(dataset, batch_size=pick(rng, 3, 5), world_size=1, **options) as batches:
+    filling = {pick(rng, "batch_size", "budget"): pick(rng, 3, 5)}
+    with loader.BatchLoader(dataset, world_size=1, **filling, **options) as batches:
         before = batches.state_dict()
         try:
             batches.load_state_dict(damaged_json(rng, state))

@@ -149,6 +149,9 @@ def test_examples_without_items_and_ranks_without_examples():
 
 
 def test_what_a_budget_cannot_go_with_is_refused():
+    assert len(list(loader.BatchLoader(sized([3, 4]), budget=2**40))) == 1
+    with pytest.raises(ValueError, match="past the limit"):
+        loader.BatchLoader(sized([3]), budget=2**63)
     with pytest.raises(ValueError, match="give only one"):
         loader.BatchLoader(sized([1]), budget=9, batch_size=128)
     with pytest.raises(ValueError, match="leave out drop_last"):
