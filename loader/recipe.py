@@ -89,7 +89,7 @@ class Recipe(NamedTuple):
             numberings = {what: list(values) for what, values in recipe["numberings"]}
             hash(tuple(map(tuple, numberings.values())))  # Their values are compared as sets.
             return cls(str(recipe["kind"]), options, types, numberings, conventions, stages)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise ValueError(f"the recipe is damaged: {type(error).__name__}: {error}") from None
 
 
@@ -119,8 +119,12 @@ def _encoded(value: Any) -> Any:
 
 
 def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    if isinstance(value, int):
+        float(value)  # No option is a number that overflows.
     if not isinstance(value, Mapping):
-        return list(value) if isinstance(value, list) else value
+        return value
     return Code(value[_CODE]) if _CODE in value else {key: _decoded(item) for key, item in value[_PAIRS]}
 
 

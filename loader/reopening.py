@@ -49,8 +49,8 @@ def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
         raise ValueError(f"the recipe is damaged: {expected.kind} has no keyword {min(unknown)!r}")
     if unknown := changes.keys() - keywords:
         raise TypeError(f"{expected.kind} has no keyword {min(unknown)!r}. It has: {listing(keywords)}")
-    if issubclass(kind, ColumnDataset) and (holds := _held_by(source)):
-        dataset = _open_store(holds, expected, source, changes)
+    if issubclass(kind, ColumnDataset) and (held := _held_by(source)):
+        dataset = _open_store(*held, expected, source, changes)
     else:
         _refuse_choosing_twice(expected.stages, _split_collections(changes.get("collections"))[1])
         dataset = _open(kind, source, expected.options, changes, expected.types)
@@ -135,17 +135,21 @@ def _refuse_choosing_twice(stages: Mapping[str, Any], replaced: Container[str]) 
             )
 
 
-def _held_by(source: Any) -> str | None:
-    """What the source holds if it is a store, going by its first file."""
+def _held_by(source: Any) -> tuple[str, Recipe | None] | None:
+    """If the source is a store, what it holds and its recipe, going by its first file."""
     with suppress(DataError, OSError):
         first = find_with_constants(source, [".arrow"])[0].data
         if isinstance(first, File) and first.suffix == ".arrow":
-            saved = store.saved(open_file(first, None, NESTED))
-            return saved.holds if saved else None
+            reader = open_file(first, None, NESTED)
+            if saved := store.saved(reader):
+                recipe = store.recipe_of(reader)
+                return saved.holds, recipe and Recipe.from_json(recipe)
     return None
 
 
-def _open_store(holds: str, expected: Recipe, source: Any, changes: Mapping[str, Any]) -> Dataset:
+def _open_store(
+    holds: str, recipe: Recipe | None, expected: Recipe, source: Any, changes: Mapping[str, Any]
+) -> Dataset:
     """Only what the recipe's own store was opened with is done again. The rest was done before saving."""
     kind = Trees if holds == "trees" and expected.kind == "Jets" else _KINDS[expected.kind]
     naming = set() if expected.kind == "Table" else _NAMING
@@ -153,8 +157,12 @@ def _open_store(holds: str, expected: Recipe, source: Any, changes: Mapping[str,
     made = {name: value for name, value in expected.options.items() if name not in {*done, "csv"}}
     taken = {"classes"} if kind is Trees else inspect.signature(kind).parameters.keys()
     saved, opened = expected.stages.get(SAVED, done), expected.stages.get(OPENED, {})
+    if (kind is Trees and opened.get("algorithm")) or (recipe and recipe.stages == expected.stages):
+        saved, opened = done, {}  # This store was saved after both stages.
     options = {name: value for name, value in made.items() if name in taken}
-    options |= {name: value for name, value in opened.items() if name in _IN_BOTH_STAGES and value}
+    options |= {
+        name: value for name, value in opened.items() if name in {*_IN_BOTH_STAGES, "features"} and value
+    }
     again = _not_yet_applied(changes, expected.options, options)
     dataset: ColumnDataset = _open(kind, source, options, again, {})
     found = Recipe.from_json(dataset.recipe)
@@ -169,10 +177,10 @@ def _open_store(holds: str, expected: Recipe, source: Any, changes: Mapping[str,
         used = [name for name in theirs.get("define") or () if name in ours or name in expected.types]
         compared["the formulas"] = sorted(used), sorted(ours)
     for name, (there, here) in sorted(compared.items()):
-        if name not in changes and there != here:
+        if name not in again and there != here:
             raise DataError(
-                f"{dataset!r}: it was saved with {name}={there!r}, and the recipe has {here!r}. Reopen the "
-                "files that it was made from."
+                f"{dataset!r}: it was saved with {name}={there!r:.80}, and the recipe has {here!r:.80}. "
+                "Reopen the files that it was made from."
             )
     return dataset
 

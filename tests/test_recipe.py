@@ -150,6 +150,18 @@ def test_what_a_store_is_opened_with_replaces_what_it_was_saved_with(tmp_path):
         loader.reopen(loader.Jets(JETS, algorithm="ca").recipe, tmp_path / "trees")
 
 
+def test_trees_that_are_made_of_a_store_are_reopened_as_they_were_made(tmp_path):
+    loader.Particles(JETS, keep=["part_charge", "mass"]).save(tmp_path / "particles")
+    jets = loader.Jets(tmp_path / "particles", features="momentum")
+    assert same(loader.reopen(saved(jets), JETS), jets)
+    jets.save(tmp_path / "trees")
+    for features, again in (("lund", {}), (doubled, {"features": doubled})):
+        trees = loader.Trees(tmp_path / "trees", features=features)
+        assert same(loader.reopen(saved(trees), tmp_path / "trees", **again), trees)
+        with pytest.raises(loader.DataError, match="saved with features='momentum'"):
+            loader.reopen(loader.Jets(JETS, features=features).recipe, tmp_path / "trees", **again)
+
+
 HITS = pa.table({"a": [1.0, 2.0], "y": [0, 1], "z": [1, 0], "t_pt": [[1.0, 5.0, 3.0], [2.0]]})
 HARD, TWICE = pc.field("pt") > 2, {"a": pc.field("a") * 2}
 

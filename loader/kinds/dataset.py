@@ -96,6 +96,9 @@ class ColumnDataset(Dataset):
         for name, keywords in (own.options["collections"] or {}).items():
             options["collections"][name] = _in_turn(before.get(keywords["prefix"] or name, {}), keywords)
         options["define"] = {**(saved.options.get("define") or {}), **(options["define"] or {})} or None
+        if own.kind != saved.kind:  # Jets of saved particles have none of their per-particle targets.
+            options["keep"] = list(self._kind.keep) or None
+            options["label"] = options["label"] if self._kind.labels[0] else None
         return own._replace(
             options=options, types=saved.types, stages={SAVED: saved.options, OPENED: own.options}
         )

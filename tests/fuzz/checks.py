@@ -26,7 +26,7 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
         for file, row in dataset.locate(dataset.ids):
             assert file is None or isinstance(file, str)
             assert type(row) is int and row >= 0
-        if dataset.classes is not None:
+        if dataset.classes is not None and labels is not None:
             assert set(labels.tolist()) <= set(range(len(dataset.classes)))
     repr(dataset)
     if rng.random() < 0.3:
