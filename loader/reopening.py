@@ -160,22 +160,17 @@ def _open_store(
     if (kind is Trees and opened.get("algorithm")) or (recipe and recipe.stages == expected.stages):
         saved, opened = done, {}  # This store was saved after both stages.
     options = {name: value for name, value in made.items() if name in taken}
-    options |= {
-        name: value for name, value in opened.items() if name in {*_IN_BOTH_STAGES, "features"} and value
-    }
+    options |= {name: opened[name] for name in (*_IN_BOTH_STAGES, "features") if opened.get(name)}
     again = _not_yet_applied(changes, expected.options, options)
+    if holds == "particles":  # Its per-particle columns have other names, and would seem to be absent.
+        again = {role: options[role] for role in ("label", "keep") if role in options} | again
     dataset: ColumnDataset = _open(kind, source, options, again, {})
     found = Recipe.from_json(dataset.recipe)
     compared = {name: (found.options[name], made[name]) for name in made.keys() & found.options.keys()}
     if theirs := found.stages.get(SAVED):
         compared |= {name: (theirs.get(name), saved.get(name)) for name in naming}
-        for role in ("label", "weight", "node_label"):
-            if theirs.get(role) and saved.get(role) and role not in options:
-                compared[role] = theirs[role], saved[role]
+        compared |= _roles_and_formulas(theirs, saved, options, expected.types)
         compared |= _item_choices(theirs, saved, _split_collections(changes.get("collections"))[1])
-        ours = list(saved.get("define") or ())
-        used = [name for name in theirs.get("define") or () if name in ours or name in expected.types]
-        compared["the formulas"] = sorted(used), sorted(ours)
     for name, (there, here) in sorted(compared.items()):
         if name not in again and there != here:
             raise DataError(
@@ -204,6 +199,17 @@ def _not_yet_applied(
             )
         found["collections"] = rest | replaced or None
     return found
+
+
+def _roles_and_formulas(
+    theirs: Mapping[str, Any], ours: Mapping[str, Any], replaced: Container[str], columns: Container[str]
+) -> dict[str, tuple[Any, Any]]:
+    """A store's, beside the recipe's. Its further formulas matter only if they redefine `columns`."""
+    roles = (role for role in ("label", "weight", "node_label") if theirs.get(role) and ours.get(role))
+    found = {role: (theirs[role], ours[role]) for role in roles if role not in replaced}
+    needed = sorted(ours.get("define") or ())
+    applied = sorted(name for name in theirs.get("define") or () if name in needed or name in columns)
+    return found | {"the formulas": (applied, needed)}
 
 
 def _item_choices(

@@ -150,8 +150,10 @@ def test_what_a_store_is_opened_with_replaces_what_it_was_saved_with(tmp_path):
         loader.reopen(loader.Jets(JETS, algorithm="ca").recipe, tmp_path / "trees")
 
 
-def test_trees_that_are_made_of_a_store_are_reopened_as_they_were_made(tmp_path):
+def test_particles_and_trees_of_a_store_are_reopened_as_they_were_made(tmp_path):
     loader.Particles(JETS, keep=["part_charge", "mass"]).save(tmp_path / "particles")
+    labelled = loader.Particles(tmp_path / "particles", label="part_charge", keep=["mass", "part_charge"])
+    assert same(loader.reopen(saved(labelled), tmp_path / "particles"), labelled)
     jets = loader.Jets(tmp_path / "particles", features="momentum")
     assert same(loader.reopen(saved(jets), JETS), jets)
     jets.save(tmp_path / "trees")
@@ -333,6 +335,7 @@ def test_collections_are_reopened_with_their_cuts_given_again(tmp_path, seed):
     dataset.save(tmp_path)
     for recipe in (saved(dataset), saved(loader.Table(tmp_path))):
         assert same(loader.reopen(recipe, events, collections=cuts), dataset)
+        assert same(loader.reopen(recipe, tmp_path), dataset)
         with pytest.raises(
             ValueError, match=r"Give the cut again, as collections=\{'\w+': loader\.Collection"
         ):

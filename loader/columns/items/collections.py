@@ -62,7 +62,11 @@ class Collections:
             links = saved_links if links is None else links
         self.links, self._place = links or {}, kind.place
         self._links = {
-            k: v for k, v in self.links.items() if not kind.expected.lacks("links", [k], kind.readers)
+            name: target
+            for name, target in self.links.items()
+            if not all(
+                kind.expected.lacks("links", [column], kind.readers) for column in (name, _LINK + name)
+            )
         }
         may_lack = "collections" in kind.expected.optional
         self._order = in_order(collections, self._links)

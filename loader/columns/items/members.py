@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -89,13 +90,9 @@ class Members:
 
     def _without_absent(self) -> Collection:
         """The collection, less the kept columns and links that no file has, unless nothing would be left."""
-
-        def find(reader: Reader, column: str) -> str:
-            return find_member(reader, column, self.name, [self._prefix], self.given._index)
-
-        rest = copy.copy(self.given)
-        rest._keep = [column for column in rest._keep if not is_absent(self.readers, column, find)]
-        rest._links = {k: v for k, v in rest._links.items() if not is_absent(self.readers, k, find)}
+        kept, link, rest = partial(self._find, COLUMNS), partial(self._find, LINKS), copy.copy(self.given)
+        rest._keep = [column for column in rest._keep if not is_absent(self.readers, column, kept)]
+        rest._links = {k: v for k, v in rest._links.items() if not is_absent(self.readers, k, link)}
         return rest if rest._named() else self.given
 
     def needs(self, file: int) -> list[str]:
@@ -123,10 +120,13 @@ class Members:
         return reader.resolve(column) in {*members(reader, self._prefix), *map(reader.resolve, self.needs(0))}
 
     def _sources(self, role: str, name: str) -> list[str]:
+        return [self._find(role, reader, name) for reader in self.readers]
+
+    def _find(self, role: str, reader: Reader, name: str) -> str:
         """A store may have saved a column in another role than it is to have now."""
         saved = [f"{self._saved_prefix}.{other}" for other in (role, COLUMNS, FEATURES, CATEGORIES)]
-        prefixes, index = (saved, None) if self._saved else ([self._prefix], self.collection._index)
-        return [find_member(reader, name, self.name, prefixes, index) for reader in self.readers]
+        prefixes, index = (saved, None) if self._saved else ([self._prefix], self.given._index)
+        return find_member(reader, name, self.name, prefixes, index)
 
     def _column(self, role: str, name: str, sources: list[str] | None = None) -> ItemColumn:
         if (role, name) not in self._columns:
