@@ -85,7 +85,9 @@ class Recipe(NamedTuple):
             stages = {
                 name: _options(recipe["stages"][name]) for name in (SAVED, OPENED) if "stages" in recipe
             }
-            types, conventions = ({k: str(v) for k, v in recipe[name]} for name in ("types", "conventions"))
+            types, conventions = (
+                {str(k): str(v) for k, v in recipe[name]} for name in ("types", "conventions")
+            )
             numberings = {what: list(values) for what, values in recipe["numberings"]}
             hash(tuple(map(tuple, numberings.values())))  # Their values are compared as sets.
             return cls(str(recipe["kind"]), options, types, numberings, conventions, stages)
@@ -100,7 +102,7 @@ def _each(function: Callable[[Any], Any], options: Mapping[str, Any]) -> dict[st
 def _options(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Most options are checked by the kind that takes them. These are looked into before that."""
     options = _each(_decoded, stored)
-    if not all(isinstance(name, str) for name in dict.keys(options.get("define") or {})):
+    if not isinstance(options.get("define") or {}, dict):
         raise TypeError(f"define is {options['define']!r}")
     for keywords in (options.get("collections") or {}).values():
         if keywords.keys() != _OF_A_COLLECTION or not isinstance(keywords["ends"], list):
@@ -125,7 +127,7 @@ def _decoded(value: Any) -> Any:
         float(value)  # No option is a number that overflows.
     if not isinstance(value, Mapping):
         return value
-    return Code(value[_CODE]) if _CODE in value else {key: _decoded(item) for key, item in value[_PAIRS]}
+    return Code(value[_CODE]) if _CODE in value else {str(key): _decoded(item) for key, item in value[_PAIRS]}
 
 
 def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

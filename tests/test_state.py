@@ -141,7 +141,7 @@ def test_a_state_for_other_files_or_other_labels_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3}, "Upgrade"), ({"batch": 10}, "damaged"), ({"epoch": "1"}, "damaged")],
+    [({"version": 4}, "Upgrade"), ({"batch": 10}, "damaged"), ({"epoch": "1"}, "damaged")],
 )
 def test_a_newer_or_damaged_state_is_refused(change, message):
     batches = loader.BatchLoader(numbers(40), batch_size=4)
