@@ -1,4 +1,4 @@
-"""Compiling and caching kernels, and three machine operations that numba lacks.
+"""Compiling and caching kernels, and a few machine operations that numba lacks.
 
 Only numba's public interface is used.
 """
@@ -169,6 +169,26 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         builder.call(function, [pointer, word(0), word(3), word(1)])
 
     return types.void(array, types.intp), generate
+
+
+@intrinsic
+def byte_swapped(_typing: Any, value: Any) -> Any:
+    """An integer with its bytes in reverse order."""
+    return value(value), lambda _context, builder, _signature, args: builder.bswap(args[0])
+
+
+@intrinsic
+def _as_pointer(_typing: Any, address: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.intp), generate
+
+
+@inline
+def array_at(address: int, count: int, dtype: Any) -> np.ndarray:
+    """The array at an address, so that a kernel can take any number of them. The caller keeps it alive."""
+    return numba.carray(_as_pointer(address), count, dtype)
 
 
 @inline

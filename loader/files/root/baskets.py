@@ -1,156 +1,126 @@
-"""The entries of a ROOT branch, a basket at a time. Numbers and lists of them are taken straight from it.
-
-Jets have dozens of branches in small baskets. uproot's way from each to an array, through awkward, then
-takes several times as long as decompressing it, and holds the GIL.
-"""
+"""A TTree's baskets, read and decompressed."""
 
 import struct
-from bisect import bisect_right
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from loader.errors import require
 from loader.fields.block import offsets_of
-from loader.files.file import read_exactly
-from loader.files.memory import to_arrow
-from loader.files.root import branches
-from loader.jit import brief_kernel, copy_run, kernel
+from loader.files.file import File
+from loader.files.root.index import Form
 
 _KEY = struct.Struct(">ihiIh")  # Its fNbytes, version, fObjlen, date and fKeylen.
+_LZ4_HEADER = 17  # "L4", a version, the block's sizes as stored and as plain, and a checksum.
+_GAP_BYTES = 2**14  # In a local file, reading so much costs less than another call.
+_RUN_BYTES = 2**22
 
 
-class _Form(NamedTuple):
-    """How numbers are stored. `header` is the bytes before each list, and `None` if there are no lists."""
+class Basket(NamedTuple):
+    """The entries lie before `border`.
 
-    dtype: np.dtype
-    header: int | None
-
-
-def _form(branch: Any) -> _Form | None:
-    uproot = require("uproot", "root")
-    interpretation: Any = getattr(branch, "interpretation", None)
-    jagged = type(interpretation) is uproot.AsJagged
-    item = interpretation.content if jagged else interpretation
-    if type(item) is not uproot.AsDtype or item.from_dtype.kind not in "biuf":
-        return None
-    if item.to_dtype != item.from_dtype.newbyteorder("="):
-        return None
-    return _Form(item.from_dtype, interpretation.header_bytes if jagged else None)
-
-
-class Baskets:
-    """Reads a branch's entries in ascending order, and keeps the current basket decoded.
-
-    An RNTuple's field serves as a branch too, with clusters for baskets.
+    In a basket of lists there follow, as big-endian int32, a count and then the byte at which each entry
+    starts. ROOT counts those from the start of the key, which has `key` bytes. `borrowed` data keeps
+    the bytes of other baskets alive.
     """
 
-    def __init__(self, branch: Any, edges: np.ndarray) -> None:
-        self._branch, self._edges, self._form = branch, edges, _form(branch)
-        self._first = self._end = 0
-        self._values: pa.Array = None
-
-    def entries(self, handle: IO[bytes], start: int, stop: int) -> pa.ChunkedArray:
-        chunks = []
-        while start < stop:
-            if start >= self._end:
-                number = bisect_right(self._edges, start) - 1
-                if number + 1 >= len(self._edges):
-                    raise EOFError(f"branch {self._branch.name!r} has fewer entries than its tree")
-                self._first, self._end = map(int, self._edges[number : number + 2])
-                self._values = self._decoded(handle, number)
-                if len(self._values) != self._end - self._first:
-                    raise ValueError("a basket does not have the entries that its branch says")
-            chunks.append(self._values.slice(start - self._first, min(stop, self._end) - start))
-            start += len(chunks[-1])
-        return pa.chunked_array(chunks)
-
-    def _decoded(self, handle: IO[bytes], number: int) -> pa.Array:
-        if self._form is None:
-            return self._by_uproot(number)
-        (dtype, header), branch = self._form, self._branch
-        # A writer that was interrupted leaves its last baskets inside the tree's description.
-        if number >= branch.num_baskets - len(branch.embedded_baskets):
-            found = self._by_uproot(number)  # Its lists' items are "not null", unlike those of other baskets.
-            return found if header is None else found.cast(pa.large_list(found.type.value_type))
-        data, starts = _basket(branch, handle, number)
-        if header is None:
-            return to_arrow(data.view(dtype))
-        return _lists(data, self._offsets_from_counter(dtype) if starts is None else starts, dtype, header)
-
-    def _by_uproot(self, number: int) -> pa.Array:
-        strided = require("uproot", "root").AsStridedObjects
-        if isinstance(getattr(self._branch, "interpretation", None), strided):
-            # uproot's `array` fails on objects such as TVector3 if it has to stop where a basket does.
-            return branches.to_column(self._branch.basket(number).array())
-        return branches.to_column(self._branch.array(entry_start=self._first, entry_stop=self._end))
-
-    def _offsets_from_counter(self, dtype: np.dtype) -> np.ndarray:
-        """The byte at which each list starts, for a basket that leaves this to a counter branch.
-
-        uproot would take the counter's basket of the same number, which need not have the same entries.
-        """
-        counter = self._branch.count_branch
-        if counter is None:
-            raise ValueError("a basket of lists has neither offsets nor a counter")
-        counts = counter.array(entry_start=self._first, entry_stop=self._end, library="np")
-        return offsets_of(counts) * dtype.itemsize
+    data: pa.Buffer
+    border: int
+    key: int
+    borrowed: bool = False
 
 
-def _lists(data: np.ndarray, starts: np.ndarray, dtype: np.dtype, header: int) -> pa.Array:
-    """The lists that start at these bytes."""
-    offsets = np.empty_like(starts)
-    if not _item_offsets(starts, len(data), header, dtype.itemsize, offsets):
-        raise ValueError("a basket's offsets are damaged")
-    if header:
-        stored, data = data.view(), np.empty(offsets[-1] * dtype.itemsize, np.uint8)
-        stored.flags.writeable = False  # Always read-only, so that numba compiles the kernel once.
-        _without_headers(stored, starts, header, data)
-    items, buffers = to_arrow(data.view(dtype)), [None, pa.py_buffer(offsets)]
-    return pa.Array.from_buffers(pa.large_list(items.type), len(starts) - 1, buffers, children=[items])
+def read(file: File, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Basket]:
+    """The baskets with these positions and sizes. Neighbours are read in one call."""
+    found = {}
+    with file.open(exact=True) as handle:
+        for run in _runs(sorted(places), _GAP_BYTES if file.local else 0):
+            start, stop = run[0][0], max(map(sum, run))
+            if start < 0 or stop > file.size or min(size for _, size in run) < _KEY.size:
+                raise ValueError("the position of a basket is damaged")
+            stored = _bytes(handle, start, stop)
+            for position, size in run:
+                found[position, size] = _unpacked(stored[position - start : position - start + size], file)
+    return found
 
 
-def _basket(branch: Any, handle: IO[bytes], number: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """A basket's bytes and, if it says so, the byte at which each entry starts and the last one ends."""
-    handle.seek(int(branch.member("fBasketSeek")[number]))
-    stored = read_exactly(handle, int(branch.member("fBasketBytes")[number]))
+def _runs(places: list[tuple[int, int]], gap: int) -> Iterator[list[tuple[int, int]]]:
+    first = 0
+    for i, (position, size) in enumerate(places[1:], 1):
+        if position > sum(places[i - 1]) + gap or position + size > places[first][0] + _RUN_BYTES:
+            yield places[first:i]
+            first = i
+    yield places[first:]
+
+
+def _bytes(handle: Any, start: int, stop: int) -> memoryview:
+    stored = memoryview(pa.allocate_buffer(stop - start)).cast("B")
+    handle.seek(start)
+    if handle.readinto(stored) != len(stored):
+        raise EOFError("the file ends early")
+    return stored
+
+
+def _unpacked(stored: memoryview, file: File) -> Basket:
     size, _, plain, _, key = _KEY.unpack_from(stored)
     border = int.from_bytes(stored[key - 5 : key - 1]) - key  # The key ends with fLast and a flag.
-    if size != len(stored) or not 0 <= border <= plain:
+    if size != len(stored) or not _KEY.size <= key <= size or not 0 <= border <= plain:
         raise ValueError("a basket's key is damaged")
-    data = decompressed(branch.file, np.frombuffer(stored, np.uint8, offset=key), plain)
-    if border == plain:
-        return data, None
-    starts = data[border + 4 :].view(">i4").astype(np.int64) - key
-    starts[-1] = border
-    return data[:border], starts
+    return Basket(decompressed(stored[key:], plain, file), border, key, size - key == plain)
 
 
-def decompressed(file: Any, data: np.ndarray, size: int) -> np.ndarray:
+def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     """Decompress to `size` bytes. ROOT stores data uncompressed if compressing gains nothing."""
-    if len(data) == size:
-        return data
-    uproot = require("uproot", "root")
-    chunk = uproot.source.chunk.Chunk.wrap(file.source, data)
-    return uproot.compression.decompress(chunk, uproot.source.cursor.Cursor(0), {}, len(data), size).raw_data
+    if len(stored) == size:
+        return pa.py_buffer(stored)
+    sizes = int.from_bytes(stored[3:6], "little") + 9, int.from_bytes(stored[6:9], "little")
+    if stored[:2] == b"L4" and sizes == (len(stored), size):
+        return _from_lz4(stored, size)
+    uproot, blocks = require("uproot", "root"), []
+    chunk = uproot.source.chunk.Chunk.wrap(SimpleNamespace(file_path=file.name), np.asarray(stored))
+    plain = uproot.compression.decompress(
+        chunk, uproot.source.cursor.Cursor(0), {}, len(stored), size, blocks
+    )
+    if sum(block[2] for block in blocks) != size:
+        raise ValueError("a compressed block does not have the size that its key says")
+    return pa.py_buffer(plain.raw_data)
 
 
-@brief_kernel
-def _item_offsets(starts: np.ndarray, size: int, header: int, item: int, offsets: np.ndarray) -> bool:
-    """Turn the lists' byte offsets into item `offsets`. Returns whether they are consistent."""
-    if len(starts) == 0 or starts[0] != 0 or starts[-1] != size:
-        return False
-    offsets[0] = 0
-    for i in range(len(starts) - 1):
-        length = starts[i + 1] - starts[i] - header
-        if length < 0 or length % item:
-            return False
-        offsets[i + 1] = offsets[i] + length // item
-    return True
+def _from_lz4(stored: memoryview, size: int) -> pa.Buffer:
+    """One block. LZ4 is so fast that uproot's way to it would add half as much again, with the GIL held."""
+    block, plain = stored[_LZ4_HEADER:], pa.allocate_buffer(size)
+    if require("xxhash", "root").xxh64_digest(block) != stored[9:_LZ4_HEADER].tobytes():
+        raise ValueError("a compressed block does not match its checksum")
+    lz4 = require("cramjam", "root").lz4
+    if lz4.decompress_block_into(block, memoryview(plain).cast("B"), output_len=size) != size:
+        raise ValueError("a compressed block does not have the size that its key says")
+    return plain
 
 
-@kernel
-def _without_headers(data: np.ndarray, starts: np.ndarray, header: int, out: np.ndarray) -> None:
-    for i in range(len(starts) - 1):
-        copy_run(out, starts[i] - i * header, data, starts[i] + header, starts[i + 1] - starts[i] - header)
+def with_starts(data: Any, starts: np.ndarray) -> Basket:
+    """A basket of lists, from its entries' bytes and the byte at which each starts and the last one ends."""
+    if starts[-1] != len(data):
+        raise ValueError("a basket's offsets are damaged")
+    return Basket(pa.py_buffer(b"".join([data, np.r_[0, starts].astype(">i4")])), len(data), 0)
+
+
+def embedded(branch: Any, number: int, form: Form) -> Basket:
+    """A basket that uproot has found inside the tree's description."""
+    basket = branch.basket(number)
+    if form.header is None or basket.byte_offsets is None:
+        return Basket(pa.py_buffer(basket.data), len(basket.data), 0)
+    return with_starts(basket.data, basket.byte_offsets)
+
+
+def counted(basket: Basket, branch: Any, entries: range, form: Form) -> Basket:
+    """Add the offsets to a basket of lists that leaves them to a counter branch.
+
+    uproot would take the counter's basket of the same number, which need not have the same entries.
+    """
+    if branch.count_branch is None:
+        raise ValueError("a basket of lists has neither offsets nor a counter")
+    counts = branch.count_branch.array(entry_start=entries.start, entry_stop=entries.stop, library="np")
+    return with_starts(basket.data, offsets_of(counts) * form.dtype.itemsize)

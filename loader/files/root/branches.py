@@ -1,6 +1,7 @@
 """The columns of a ROOT TTree: their names, their types, and uproot's arrays as Arrow's."""
 
 import re
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,40 @@ def describe(reader: Reader, tree: Any) -> tuple[dict[str, str], pa.Schema, list
     usual = {name for name, path in last.items() if path in plain and "[" not in name}
     edges = tree.common_entry_offsets(filter_branch=lambda branch: branch.name in usual)
     return paths, pa.schema(types), edges
+
+
+class ThroughUproot:
+    """Has uproot read a branch's entries in ascending order, and keeps the current basket decoded.
+
+    An RNTuple's field serves as a branch too, with clusters for baskets.
+    """
+
+    def __init__(self, branch: Any, edges: np.ndarray) -> None:
+        self._branch, self._edges = branch, edges
+        self._first = self._end = 0
+        self._values: pa.Array = None
+
+    def entries(self, start: int, stop: int) -> pa.ChunkedArray:
+        chunks = []
+        while start < stop:
+            if start >= self._end:
+                number = bisect_right(self._edges, start) - 1
+                if number + 1 >= len(self._edges):
+                    raise EOFError(f"branch {self._branch.name!r} has fewer entries than its tree")
+                self._first, self._end = map(int, self._edges[number : number + 2])
+                self._values = to_column(self._array(number))
+                if len(self._values) != self._end - self._first:
+                    raise ValueError("a basket does not have the entries that its branch says")
+            chunks.append(self._values.slice(start - self._first, min(stop, self._end) - start))
+            start += len(chunks[-1])
+        return pa.chunked_array(chunks)
+
+    def _array(self, number: int) -> Any:
+        strided = require("uproot", "root").AsStridedObjects
+        if isinstance(getattr(self._branch, "interpretation", None), strided):
+            # uproot's `array` fails on objects such as TVector3 if it has to stop where a basket does.
+            return self._branch.basket(number).array()
+        return self._branch.array(entry_start=self._first, entry_stop=self._end)
 
 
 def to_column(array: Any) -> pa.Array:

@@ -1,9 +1,9 @@
 """ROOT's TTree and RNTuple through uproot. Branches are taken by name: no expression is ever evaluated."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +15,20 @@ from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
 from loader.files.records import NestedColumns
 from loader.files.root import branches
-from loader.files.root.baskets import Baskets, decompressed
+from loader.files.root.baskets import decompressed
+from loader.files.root.index import Index, Layout
+from loader.files.root.numbers import Numbers
 from loader.files.root.pruning import detached
+
+T = TypeVar("T")
 
 # A file gets about this many segments, so that one sorted by class can be mixed.
 _SEGMENTS = 32
 # uproot's objects for a branch and for each basket, and what is left of a branch in a detached tree.
 _BRANCH_BYTES, _BASKET_BYTES, _STUB_BYTES = 12_000, 60, 400
+_LAYOUT_BYTES = 300
 _WHOLE_TREES = LruCache(2**26)
+_INDEXES = LruCache(2**26)
 
 
 class _Source:
@@ -51,7 +57,11 @@ class _Part(NamedTuple):
 
 
 class RootReader(Reader):
-    """Parsing a wide tree takes far longer than reading a few branches, so those in use are kept."""
+    """Parsing a wide tree takes far longer than reading a few branches, so it is done once.
+
+    The index of all its baskets is cached, and apart from that the layouts of the branches in use, which
+    outlast it when the files are many and wide. uproot's objects are kept for the branches that need them.
+    """
 
     sequential = True
     file: File
@@ -59,11 +69,12 @@ class RootReader(Reader):
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
         self._key = member
-        self._cached_sets: list[frozenset[str]] = []
+        self._cached_sets: dict[str, list[frozenset[str]]] = {}
         tree = self._tree()
         self._is_ttree = hasattr(tree, "common_entry_offsets")
         if self._is_ttree:
             self._paths, stored, edges = branches.describe(self, tree)
+            self._index()
         else:
             self._check_page_lists(tree)
             stored, edges = self._rntuple_schema(tree), [c.num_first_entry for c in tree.cluster_summaries]
@@ -90,37 +101,66 @@ class RootReader(Reader):
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         origin = int(self._starts[segment])
         names = self._sources(columns)
-        parts = self._parts(names)
-        held = [Baskets(*parts[name]) for name in names]
+        layouts, parts = self._parts(names)
+        numbers = Numbers(self.file, layouts, self._branch)
+        others = {name: branches.ThroughUproot(*part) for name, part in parts.items()}
         for start, stop in windows(range(origin + rows.start, origin + rows.stop, rows.step)):
-            with self.file.open(exact=True) as handle:
-                table = pa.table([baskets.entries(handle, start, stop) for baskets in held], names)
+            found = numbers.entries(start, stop)
+            found |= {name: other.entries(start, stop) for name, other in others.items()}
+            table = pa.Table.from_arrays([found[name] for name in names], names)
             yield start - origin, self._nested.pick(table, columns) if self._is_ttree else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         """A scan holds a step's rows, and the rest of the baskets or clusters that the step ends in."""
-        parts = self._parts(self._sources(columns)).values()
-        longest = max((np.diff(part.edges).max() for part in parts), default=0)
+        layouts, parts = self._parts(self._sources(columns))
+        edges = [layout.edges for layout in layouts.values()] + [part.edges for part in parts.values()]
+        longest = max((np.diff(each).max() for each in edges), default=0)
         return super().cursor_bytes(segment, columns, step + int(longest)) + _BRANCH_BYTES * len(columns)
 
     def _sources(self, columns: list[str]) -> list[str]:
         """A TTree stores the fields of a leaf list together. An RNTuple stores each by itself."""
         return self._nested.tops(columns) if self._is_ttree else columns
 
-    def _parts(self, names: list[str]) -> dict[str, _Part]:
+    def _parts(self, names: list[str]) -> tuple[dict[str, Layout], dict[str, _Part]]:
+        """The branches that are taken straight from their baskets, and those that uproot reads."""
         if not self._is_ttree:
             tree = self._tree()
-            return {name: _Part(tree[name], self._clusters) for name in names}
-        wanted = next((known for known in self._cached_sets if known.issuperset(names)), None)
+            return {}, {name: _Part(tree[name], self._clusters) for name in names}
+        known = self._cached(RootReader._layouts, names)
+        layouts = {name: layout for name in names if (layout := known[name])}
+        needed = [name for name in names if name not in layouts or layouts[name].has_embedded]
+        parts = self._cached(RootReader._detached, needed) if needed else {}
+        return layouts, {name: parts[name] for name in names if name not in layouts}
+
+    def _branch(self, name: str) -> Any:
+        return self._cached(RootReader._detached, [name])[name].branch
+
+    def _cached(self, make: Callable[["RootReader", list[str]], tuple[T, int]], names: list[str]) -> T:
+        """What `make` gives for these branches, or gave for a set that includes them."""
+        sets = self._cached_sets.setdefault(make.__name__, [])
+        wanted = next((known for known in sets if known.issuperset(names)), None)
         if wanted is None:
-            self._cached_sets.append(wanted := frozenset(names))
-        return METADATA.get(self, wanted, partial(self._detached, list(wanted)))
+            sets.append(wanted := frozenset(names))
+        return METADATA.get(self, (make.__name__, wanted), partial(make, self, list(wanted)))
+
+    def _layouts(self, names: list[str]) -> tuple[dict[str, Layout | None], int]:
+        positions = {name: position for position, name in enumerate(self._paths)}
+        layouts = self._index().layouts({name: positions[name] for name in names})
+        return layouts, sum(_LAYOUT_BYTES + (each.baskets.nbytes if each else 0) for each in layouts.values())
 
     def _detached(self, names: list[str]) -> tuple[dict[str, _Part], int]:
         found = detached(self._tree(), [self._paths[name] for name in names])
         parts = {name: _Part(b, np.array(b.entry_offsets)) for name, b in zip(names, found, strict=True)}
         size = sum(_BRANCH_BYTES + _BASKET_BYTES * len(part.edges) for part in parts.values())
         return parts, size + _STUB_BYTES * len(self._paths)
+
+    def _index(self) -> Index:
+        def make() -> tuple[Index, int]:
+            every = dict(self._tree().items(full_paths=True))
+            index = Index([every[path] for path in self._paths.values()])
+            return index, index.nbytes
+
+        return _INDEXES.get(self, "index", make)
 
     def _tree(self) -> Any:
         def parse() -> tuple[Any, int]:
@@ -152,8 +192,8 @@ class RootReader(Reader):
         with self.file.open(exact=True) as handle:
             for link in (group.page_list_link for group in tree.footer.cluster_group_records):
                 handle.seek(link.locator.offset)
-                stored = np.frombuffer(read_exactly(handle, link.locator.num_bytes), np.uint8)
-                data = decompressed(tree.file, stored, link.env_uncomp_size).tobytes()
+                stored = memoryview(read_exactly(handle, link.locator.num_bytes))
+                data = decompressed(stored, link.env_uncomp_size, self.file).to_pybytes()
                 checksum = int.from_bytes(data[-8:], "little")
                 if require("xxhash", "root").xxh3_64_intdigest(data[:-8]) != checksum:
                     raise ValueError("its list of pages is damaged")
