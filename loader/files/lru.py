@@ -1,9 +1,11 @@
 """Caches for what is costly to read again: footers, ROOT trees and decompressed chunks."""
 
+import random
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from itertools import islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -38,8 +40,11 @@ class LruCache:
                 self._values[slot] = (value, size)
                 self.held += size
             while self.held > self.limit and len(self._values) > 1:
-                self._drop(*next(iter(self._values)))
+                self._drop(*self._victim())
         return value
+
+    def _victim(self) -> tuple[int, Hashable]:
+        return next(iter(self._values))
 
     def _drop(self, owner: int, key: Hashable) -> None:
         self._owners[owner].remove(key)
@@ -62,5 +67,20 @@ class LruCache:
             del self._owners[owner]
 
 
-METADATA = LruCache(2**27)
+class PassCache(LruCache):
+    """For values that are used file after file, in pass after pass.
+
+    The least recently used is then the next to be needed, so one file too many would make every look-up
+    miss. This drops any but the latest at random, and misses rise gradually.
+    """
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._random = random.Random(0)
+
+    def _victim(self) -> tuple[int, Hashable]:
+        return next(islice(self._values, self._random.randrange(len(self._values) * 15 // 16), None))
+
+
+METADATA = PassCache(2**27)
 DECODED = LruCache(2**28)

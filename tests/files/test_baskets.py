@@ -1,6 +1,7 @@
 """Branches that are read straight from their baskets, against uproot's own arrays."""
 
 import gc
+import itertools
 import weakref
 
 import awkward as ak
@@ -12,6 +13,8 @@ import loader
 from loader.columns.values import item_type
 from loader.files.cursor import Cursor
 from loader.files.file import File
+from loader.files.root.index import Index
+from loader.files.root.numbers import Numbers
 from loader.files.root.pruning import detached
 from loader.files.root.reader import RootReader
 from tests.particles.plain import table
@@ -33,7 +36,7 @@ def assert_equals_uproots(path, tree, names, step):
 def test_every_sort_of_branch_and_compression(tmp_path, compression):
     rng = np.random.default_rng(0)
     counts = rng.integers(0, 4, 300) * (np.arange(300) >= 70)
-    data = {"matrix": rng.random((300, 2, 3))}
+    data = {"matrix": rng.random((300, 2, 3)), "flags": rng.random((300, 2)) < 0.5}
     for code in ("?", "i1", "u2", "i4", "i8", "f4", "f8"):
         name = np.dtype(code).name
         data[name] = rng.integers(0, 3, 300).astype(code)
@@ -42,7 +45,46 @@ def test_every_sort_of_branch_and_compression(tmp_path, compression):
         tree = file.mktree("t", {name: ak.type(ak.Array(values)).content for name, values in data.items()})
         for start in range(0, 300, 70):
             tree.extend({name: values[start : start + 70] for name, values in data.items()})
-    assert_equals_uproots(tmp_path / "a.root", "t", list(data), 9)
+    for step in (9, 100):
+        assert_equals_uproots(tmp_path / "a.root", "t", list(data), step)
+
+
+def write_uneven(path, compression):
+    rng = np.random.default_rng(0)
+    counts = rng.integers(0, 40, 500)
+    data = {"x": np.arange(500.0), "v": ak.unflatten(rng.integers(0, 3, counts.sum()).astype("f4"), counts)}
+    with uproot.recreate(path, compression=compression) as file:
+        tree = file.mktree("t", {name: ak.type(ak.Array(values)).content for name, values in data.items()})
+        for start, stop in itertools.pairwise([0, 1, 8, 9, 200, 230, 231, 500]):
+            tree.extend({name: values[start:stop] for name, values in data.items()})
+    return data
+
+
+@pytest.mark.parametrize("compression", [None, uproot.LZ4(1)])
+@pytest.mark.parametrize(("first", "step"), [(0, 500), (0, 7), (5, 100), (199, 32)])
+def test_a_step_is_one_array_whatever_baskets_it_spans(tmp_path, compression, first, step):
+    data = write_uneven(tmp_path / "a.root", compression)
+    with uproot.open(tmp_path / "a.root") as file:
+        layouts = Index([file["t"][name] for name in data]).layouts({"x": 0, "v": 1})
+    numbers = Numbers(File(str(tmp_path / "a.root")), layouts, None)
+    for start in range(first, 500, step):
+        for name, found in numbers.entries(start, min(start + step, 500)).items():
+            found.validate(full=True)
+            assert found.to_pylist() == data[name][start : start + step].tolist()
+
+
+def test_every_damaged_offset_of_a_list_is_refused(tmp_path):
+    data = write_uneven(tmp_path / "a.root", None)
+    with uproot.open(tmp_path / "a.root") as file:
+        branch = file["t"]["v"]
+        end = int(branch.member("fBasketSeek")[1] + branch.member("fBasketBytes")[1])
+    whole, rows = (tmp_path / "a.root").read_bytes(), np.arange(8)
+    found = Cursor(RootReader(File(str(tmp_path / "a.root"))), 0, ["v"], 3).take(rows)
+    assert found["v"].to_pylist() == data["v"][:8].tolist()
+    for place in range(end - 4 * 8, end - 4):
+        (tmp_path / "b.root").write_bytes(whole[:place] + bytes([whole[place] ^ 0x81]) + whole[place + 1 :])
+        with pytest.raises(loader.DataError, match="offsets are damaged"):
+            Cursor(RootReader(File(str(tmp_path / "b.root"))), 0, ["v"], 3).take(rows)
 
 
 def test_a_file_that_root_wrote(shared):

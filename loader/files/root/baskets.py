@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _KEY = struct.Struct(">ihiIh")  # Its fNbytes, version, fObjlen, date and fKeyle
 _LZ4_HEADER = 17  # "L4", a version, the block's sizes as stored and as plain, and a checksum.
 _GAP_BYTES = 2**14  # In a local file, reading so much costs less than another call.
 _RUN_BYTES = 2**22
+_library = cache(partial(require, extra="root"))
 
 
 class Basket(NamedTuple):
@@ -79,7 +81,8 @@ def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     sizes = int.from_bytes(stored[3:6], "little") + 9, int.from_bytes(stored[6:9], "little")
     if stored[:2] == b"L4" and sizes == (len(stored), size):
         return _from_lz4(stored, size)
-    uproot, blocks = require("uproot", "root"), []
+    uproot = _library("uproot")
+    blocks: list[tuple[str, int, int]] = []
     chunk = uproot.source.chunk.Chunk.wrap(SimpleNamespace(file_path=file.name), np.asarray(stored))
     plain = uproot.compression.decompress(
         chunk, uproot.source.cursor.Cursor(0), {}, len(stored), size, blocks
@@ -92,9 +95,9 @@ def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
 def _from_lz4(stored: memoryview, size: int) -> pa.Buffer:
     """One block. LZ4 is so fast that uproot's way to it would add half as much again, with the GIL held."""
     block, plain = stored[_LZ4_HEADER:], pa.allocate_buffer(size)
-    if require("xxhash", "root").xxh64_digest(block) != stored[9:_LZ4_HEADER].tobytes():
+    if _library("xxhash").xxh64_digest(block) != stored[9:_LZ4_HEADER].tobytes():
         raise ValueError("a compressed block does not match its checksum")
-    lz4 = require("cramjam", "root").lz4
+    lz4 = _library("cramjam").lz4
     if lz4.decompress_block_into(block, memoryview(plain).cast("B"), output_len=size) != size:
         raise ValueError("a compressed block does not have the size that its key says")
     return plain

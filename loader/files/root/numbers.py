@@ -204,8 +204,8 @@ def _item_offsets(piece: Any, offsets: np.ndarray) -> bool:
 
 
 @inline
-def _int32(stored: np.ndarray, at: int) -> int:
-    value = 0
+def _int32(stored: np.ndarray, at: int) -> np.int64:
+    value = np.int64(0)
     for i in range(4):
         value = value << 8 | np.int64(stored[at + i])
     return value

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from loader.errors import DataError, listing, require
 from loader.files.file import File, NoSuchMember, read_exactly
-from loader.files.lru import METADATA, LruCache
+from loader.files.lru import METADATA, LruCache, PassCache
 from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
 from loader.files.records import NestedColumns
@@ -28,7 +28,7 @@ _SEGMENTS = 32
 _BRANCH_BYTES, _BASKET_BYTES, _STUB_BYTES = 12_000, 60, 400
 _LAYOUT_BYTES = 300
 _WHOLE_TREES = LruCache(2**26)
-_INDEXES = LruCache(2**26)
+_INDEXES = PassCache(2**26)
 
 
 class _Source:
