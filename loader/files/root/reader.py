@@ -111,10 +111,17 @@ class RootReader(Reader):
             yield start - origin, self._nested.pick(table, columns) if self._is_ttree else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
-        """A scan holds a step's rows, and the rest of the baskets or clusters that the step ends in."""
-        layouts, parts = self._parts(self._sources(columns))
+        """A scan holds a step's rows, and the rest of the baskets or clusters that the step ends in.
+
+        The longest basket of all the branches cached with these counts. That decides the lanes, and so the
+        order that saved states go on with.
+        """
+        names = self._sources(columns)
+        if self._is_ttree:
+            names = list(self._cached(RootReader._layouts, names))
+        layouts, parts = self._parts(names)
         edges = [layout.edges for layout in layouts.values()] + [part.edges for part in parts.values()]
-        longest = max((np.diff(each).max() for each in edges), default=0)
+        longest = max((np.diff(each).max(initial=0) for each in edges), default=0)
         return super().cursor_bytes(segment, columns, step + int(longest)) + _BRANCH_BYTES * len(columns)
 
     def _sources(self, columns: list[str]) -> list[str]:
