@@ -16,12 +16,12 @@ from loader.kinds.trees.building import LAYOUTS
 from loader.kinds.trees.clustering import POWERS
 from loader.kinds.trees.features import WIDTHS
 
-# The options of release 0.1.0. An abbreviation that was unique there stays valid, despite newer options.
+# The options of release 0.1.0, and 0.2.0's --stride. Their abbreviations stay valid, despite newer options.
 _OLD_COMMON = "help label weight keep features extra algorithm radius columns node-label head"
 _OLD_OPTIONS = {
     "convert": f"{_OLD_COMMON} output overwrite".split(),
     "inspect": f"{_OLD_COMMON} batch-size chunk-size plot".split(),
-    "bench": f"{_OLD_COMMON} batch-size chunk-size layout threads device epochs".split(),
+    "bench": f"{_OLD_COMMON} batch-size chunk-size layout threads device epochs stride".split(),
 }
 
 
@@ -52,6 +52,8 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
             options[name] = options[name][0]
     if "," in options.get("features", ""):
         options["features"] = list(filter(None, _names(options["features"])))
+    if options.get("time") == [""]:
+        options["time"] = []
     if "csv" in options:
         options["csv"] = dict(options["csv"])
     return options
@@ -123,7 +125,8 @@ def _data_options() -> _Parser:
         "--columns",
         type=_names,
         metavar="A,B",
-        help="a table's features; or your particle columns, as pt=A,eta=B,phi=C,mass=D or px, py, pz, energy",
+        help="a table's features, or a series' nodes; or your particle columns, "
+        "as pt=A,eta=B,phi=C,mass=D or px, py, pz, energy",
     )
     add(
         "--collections",
@@ -171,6 +174,8 @@ def _data_options() -> _Parser:
     add("--window", type=_integers, metavar="STEPS", help="a length, or LOW,HIGH; default: the whole series")
     add("--stride", type=int, metavar="STEPS")
     add("--horizon", type=int, metavar="STEPS", help="the steps after each window to deliver as targets")
+    add("--targets", type=_names, metavar="A,B", help="the nodes to forecast; default: all")
+    add("--time", type=_names, metavar="COLUMN", help="the times, or DATE,HOUR; --time= for none")
     add("--missing", type=float, metavar="VALUE", help="the value that marks a gap, such as 0 or nan")
     add("--graph", metavar="FILE", help="the edge list or adjacency matrix of a wide table or an array")
 
@@ -210,4 +215,7 @@ def _parser() -> argparse.ArgumentParser:
     timing.add_argument("--threads", type=int)
     timing.add_argument("--device", help="default: the GPU if there is one")
     timing.add_argument("--epochs", type=int, default=3)
+    timing.add_argument(
+        "--step", type=float, metavar="MS", help="also tell how much the loader slows a step of this length"
+    )
     return parser
