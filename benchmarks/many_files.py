@@ -13,11 +13,10 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 import pyarrow.compute as pc
-import uproot
 
 import loader
 from benchmarks.measure import finish, report
-from benchmarks.particles import BATCH, FLAGS, LABELS, SLOTS
+from benchmarks.particles import BATCH, FLAGS, LABELS, SLOTS, write_tree
 
 FILES, JETS, BASKET, ROUNDS = 1000, 200, 50, 3
 LISTS = ["px", "py", "pz", "energy", "deta", "dphi", "d0val", "d0err", "dzval", "dzerr", "charge", *FLAGS]
@@ -38,10 +37,7 @@ def write_small(path, label):
     branches = {"part": ak.unflatten(ak.zip(flat), counts)}
     branches |= {name: rng.uniform(500, 1000, JETS).astype(np.float32) for name in SCALARS}
     branches |= {name: np.full(JETS, number == label, np.int32) for number, name in enumerate(LABELS)}
-    with uproot.recreate(path, compression=uproot.LZ4(1)) as file:
-        tree = file.mktree("tree", {name: ak.type(values).content for name, values in branches.items()})
-        for start in range(0, JETS, BASKET):
-            tree.extend({name: values[start : start + BASKET] for name, values in branches.items()})
+    write_tree(path, branches, JETS, BASKET)
 
 
 def stages(paths):

@@ -116,10 +116,14 @@ def write_like_jetclass(path, label):
     }
     branches |= {"jet_pt": jet_pt.astype(np.float32), "jet_energy": jet_energy.astype(np.float32)}
     branches |= {name: np.full(JETS, number == label, np.int32) for number, name in enumerate(LABELS)}
+    write_tree(path, branches, JETS, BASKET)
+
+
+def write_tree(path, branches, jets, basket):
     with uproot.recreate(path, compression=uproot.LZ4(1)) as file:
         tree = file.mktree("tree", {name: ak.type(values).content for name, values in branches.items()})
-        for start in range(0, JETS, BASKET):
-            tree.extend({name: values[start : start + BASKET] for name, values in branches.items()})
+        for start in range(0, jets, basket):
+            tree.extend({name: values[start : start + basket] for name, values in branches.items()})
 
 
 def bare_read(paths):

@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 
 
 class Index:
-    """The layouts of a tree's branches, compressed to about 5 bytes a basket."""
+    """The layouts of a tree's branches, compressed to about 3 bytes a basket."""
 
     def __init__(self, branches: Sequence[Any]) -> None:
         layouts = list(map(_layout, branches))
