@@ -1,6 +1,7 @@
 """A TTree's baskets, read and decompressed."""
 
 import struct
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from loader.files.file import File
 from loader.files.root.index import Form
 
 _KEY = struct.Struct(">ihiIh")  # Its fNbytes, version, fObjlen, date and fKeylen.
-_LZ4_HEADER = 17  # "L4", a version, the block's sizes as stored and as plain, and a checksum.
+_HEADER = 9  # Of a compressed block: the algorithm, a version, and its sizes as stored and as plain.
 _GAP_BYTES = 2**14  # In a local file, reading so much costs less than another call.
 _RUN_BYTES = 2**22
 _library = cache(partial(require, extra="root"))
@@ -78,29 +79,36 @@ def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     """Decompress to `size` bytes. ROOT stores data uncompressed if compressing gains nothing."""
     if len(stored) == size:
         return pa.py_buffer(stored)
-    sizes = int.from_bytes(stored[3:6], "little") + 9, int.from_bytes(stored[6:9], "little")
-    if stored[:2] == b"L4" and sizes == (len(stored), size):
-        return _from_lz4(stored, size)
+    sizes = int.from_bytes(stored[3:6], "little") + _HEADER, int.from_bytes(stored[6:9], "little")
+    # uproot's way to the two usual algorithms is long, and holds the GIL.
+    one_block = stored[:2].tobytes() if sizes == (len(stored), size) else None
+    if one_block == b"L4":
+        plain = _from_lz4(stored[_HEADER:], size)
+    elif one_block == b"ZL":
+        plain = zlib.decompress(stored[_HEADER:], bufsize=size)
+    else:
+        plain = _by_uproot(stored, size, file)
+    if len(plain) != size:
+        raise ValueError("a compressed block does not have the size that its key says")
+    return pa.py_buffer(plain)
+
+
+def _from_lz4(stored: memoryview, size: int) -> Any:
+    checksum, block = stored[:8].tobytes(), stored[8:]
+    if _library("xxhash").xxh64_digest(block) != checksum:
+        raise ValueError("a compressed block does not match its checksum")
+    plain = memoryview(pa.allocate_buffer(size)).cast("B")
+    return plain[: _library("cramjam").lz4.decompress_block_into(block, plain, output_len=size)]
+
+
+def _by_uproot(stored: memoryview, size: int, file: File) -> Any:
     uproot = _library("uproot")
     blocks: list[tuple[str, int, int]] = []
     chunk = uproot.source.chunk.Chunk.wrap(SimpleNamespace(file_path=file.name), np.asarray(stored))
     plain = uproot.compression.decompress(
         chunk, uproot.source.cursor.Cursor(0), {}, len(stored), size, blocks
     )
-    if sum(block[2] for block in blocks) != size:
-        raise ValueError("a compressed block does not have the size that its key says")
-    return pa.py_buffer(plain.raw_data)
-
-
-def _from_lz4(stored: memoryview, size: int) -> pa.Buffer:
-    """One block. LZ4 is so fast that uproot's way to it would add half as much again, with the GIL held."""
-    block, plain = stored[_LZ4_HEADER:], pa.allocate_buffer(size)
-    if _library("xxhash").xxh64_digest(block) != stored[9:_LZ4_HEADER].tobytes():
-        raise ValueError("a compressed block does not match its checksum")
-    lz4 = _library("cramjam").lz4
-    if lz4.decompress_block_into(block, memoryview(plain).cast("B"), output_len=size) != size:
-        raise ValueError("a compressed block does not have the size that its key says")
-    return plain
+    return plain.raw_data[: sum(block[2] for block in blocks)]
 
 
 def with_starts(data: Any, starts: np.ndarray) -> Basket:
