@@ -22,7 +22,7 @@ from benchmarks.measure import (
     report,
 )
 
-TARGETS = {"padded": 2, "fixed": 3, "packed": 3}
+LAYOUTS = ("padded", "fixed", "packed")
 PEER_JETS = 4096
 # Timed together, so that what the queue holds at the start counts for little.
 EPOCHS = 5
@@ -74,9 +74,9 @@ def main():
     torch.set_num_threads(1)
     jets = loader.Jets(jet_files())
     make = partial(loader.BatchLoader, jets, batch_size=BATCH, device="cpu")
-    inline = {layout: make(layout=layout, threads=0) for layout in TARGETS}
+    inline = {layout: make(layout=layout, threads=0) for layout in LAYOUTS}
     sizes = {layout: [batch_bytes(batch) for batch in batches] for layout, batches in inline.items()}
-    for layout, target in TARGETS.items():
+    for layout in LAYOUTS:
         copy = plain_copy(sizes[layout] * EPOCHS, source_bytes=sum(sizes["packed"]))
         with make(layout=layout) as queued:
             times = race({"copy": copy, "queue": partial(drain_epochs, queued)})

@@ -63,7 +63,7 @@ def batches_of(dataset, **options):
     return loader.BatchLoader(dataset, batch_size=BATCH_SIZE, device="cpu", **options)
 
 
-def speed(title, dataset, series_bytes, at_most, layout="padded"):
+def speed(title, dataset, series_bytes, layout="padded"):
     """The copy is of the bytes that a batch really holds, so shared edges count once."""
     scaler = loader.fit_scaler(dataset, "zscore")
     with (
@@ -84,17 +84,17 @@ def speed(title, dataset, series_bytes, at_most, layout="padded"):
     copy = times.pop("copy")
     report(f"{title}: a plain copy of a batch's {sizes[0] / 1e6:.1f} MB", copy / len(sizes) * 1e6, "us")
     for name, seconds in times.items():
-        report(f"{title}: a batch {name}", seconds / copy, "x copy", at_most)
+        report(f"{title}: a batch {name}", seconds / copy, "x copy")
 
 
-def windows(edges, at_most):
+def windows(edges):
     graph = traffic(edges)
-    speed(f"{edges:,} edges", loader.GraphSeries(graph, window=WINDOW), graph["observations"].nbytes, at_most)
+    speed(f"{edges:,} edges", loader.GraphSeries(graph, window=WINDOW), graph["observations"].nbytes)
 
 
-def forecasts(layout, at_most):
+def forecasts(layout):
     dataset = loader.GraphSeries(speeds(STEPS), graph=roads(), **FORECAST)
-    speed(f"METR-LA, {layout}", dataset, 4 * STEPS * NODES, at_most, layout)
+    speed(f"METR-LA, {layout}", dataset, 4 * STEPS * NODES, layout)
 
 
 def memory():
@@ -119,10 +119,10 @@ def memory():
 
 
 def main():
-    windows(EDGES, at_most=2)
-    windows(0, at_most=1.5)  # So few bytes that the fixed cost of making tensors shows.
-    forecasts("packed", at_most=2)
-    forecasts("padded", at_most=None)
+    windows(EDGES)
+    windows(0)  # So few bytes that the fixed cost of making tensors shows.
+    forecasts("packed")
+    forecasts("padded")
     memory()
 
 

@@ -379,6 +379,17 @@ def test_csv_options_and_a_treebanks_words_are_kept(tmp_path):
     assert (new[0]["content"].tolist(), new.vocabulary) == (trees[1]["content"].tolist(), trees.vocabulary)
 
 
+def test_a_treebank_that_happens_to_be_binary_is_given_by_parents_if_the_first_was(tmp_path):
+    (tmp_path / "old.mrg").write_text("(S (A an) (A old) (N owl))\n(S (A the) (N hen))\n")
+    (tmp_path / "new.mrg").write_text("(S (A the) (N hen))\n")
+    old, new = (loader.Trees(tmp_path / name) for name in ("old.mrg", "new.mrg"))
+    assert (
+        loader.reopen(saved(old), tmp_path / "new.mrg")[0]["parents"].tolist() == old[1]["parents"].tolist()
+    )
+    with pytest.raises(loader.DataError, match="does not fit the recipe"):
+        loader.reopen(saved(new), tmp_path / "old.mrg")
+
+
 def test_data_of_another_shape_is_refused_unless_the_change_is_asked_for():
     recipe = loader.Table(np.ones((2, 3))).recipe
     with pytest.raises(loader.DataError, match="does not fit the recipe: its features' dimensions lack 3"):

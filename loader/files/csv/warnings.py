@@ -68,7 +68,9 @@ class TotalsRow:
 
     def warnings(self) -> list[str]:
         totals = [
-            math.isclose(2 * last, self._sums[i], rel_tol=1e-4) for i, last in self._last.items() if last
+            math.isclose(2 * last, self._sums[i], rel_tol=1e-4)
+            for i, last in self._last.items()
+            if last and math.isfinite(last)
         ]
         if self._rows > 3 and 2 * sum(totals) > len(totals):
             return [

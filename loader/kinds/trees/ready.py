@@ -173,6 +173,7 @@ class _ReadyKind(TreeKind):
     def _choose_shape(self, files: list[tuple[Reader, store.Saved | None]]) -> None:
         """Binary if all files are. A treebank of binary trees can also be read by its parents."""
         self.general = any(saved.general if saved else lists.is_general(reader) for reader, saved in files)
+        self.general |= bool(self._bank.files) and PARENTS in self.expected.types
         self.layouts = GENERAL_LAYOUTS if self.general else LAYOUTS
         if self.general:
             able = [saved.general if saved else reader.has(PARENTS) for reader, saved in files]
