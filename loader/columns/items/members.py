@@ -1,7 +1,9 @@
 """Which columns of a dataset's files a collection takes, and in which roles."""
 
 import copy
+import re
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -10,7 +12,7 @@ from loader.columns.expected import is_absent
 from loader.columns.formulas import evaluated, named_by
 from loader.columns.items.columns import ItemColumn, find_member, valid_member
 from loader.columns.items.description import Collection
-from loader.columns.names import members
+from loader.columns.names import MARKS, members
 from loader.errors import DataError
 from loader.fields.block import FEATURES
 from loader.files.reader import Reader
@@ -88,13 +90,9 @@ class Members:
 
     def _without_absent(self) -> Collection:
         """The collection, less the kept columns and links that no file has, unless nothing would be left."""
-
-        def find(reader: Reader, column: str) -> str:
-            return find_member(reader, column, self.name, [self._prefix], self.given._index)
-
-        rest = copy.copy(self.given)
-        rest._keep = [column for column in rest._keep if not is_absent(self.readers, column, find)]
-        rest._links = {k: v for k, v in rest._links.items() if not is_absent(self.readers, k, find)}
+        kept, link, rest = partial(self._find, COLUMNS), partial(self._find, LINKS), copy.copy(self.given)
+        rest._keep = [column for column in rest._keep if not is_absent(self.readers, column, kept)]
+        rest._links = {k: v for k, v in rest._links.items() if not is_absent(self.readers, k, link)}
         return rest if rest._named() else self.given
 
     def needs(self, file: int) -> list[str]:
@@ -103,16 +101,32 @@ class Members:
         others = [self.pairs[file] if self.pairs else None, self.valid[file]]
         return list(dict.fromkeys([*named, *filter(None, others)]))
 
+    def conventions(self) -> dict[str, str]:
+        """What the first file has decided, where other files could silently decide otherwise."""
+        found: dict[str, str] = {}
+        for column in () if self._saved else (*self.features, *self.categories):
+            source = self.readers[0].resolve(column.sources[0])
+            spelling = re.sub(f"[{MARKS}]", "_", source.casefold())
+            found[f"the column that {self.name!r} takes {column.name!r} from"] = spelling
+            if values.fixed_shape(self.readers[0].field(source).type):
+                found[f"which slots of {self.name!r} are items"] = (
+                    "the valid ones" if self.valid[0] else "all"
+                )
+        return found
+
     def owns(self, column: str) -> bool:
         """Whether the first file has this column under the collection's prefix, or the collection uses it."""
         reader = self.readers[0]
         return reader.resolve(column) in {*members(reader, self._prefix), *map(reader.resolve, self.needs(0))}
 
     def _sources(self, role: str, name: str) -> list[str]:
+        return [self._find(role, reader, name) for reader in self.readers]
+
+    def _find(self, role: str, reader: Reader, name: str) -> str:
         """A store may have saved a column in another role than it is to have now."""
         saved = [f"{self._saved_prefix}.{other}" for other in (role, COLUMNS, FEATURES, CATEGORIES)]
-        prefixes, index = (saved, None) if self._saved else ([self._prefix], self.collection._index)
-        return [find_member(reader, name, self.name, prefixes, index) for reader in self.readers]
+        prefixes, index = (saved, None) if self._saved else ([self._prefix], self.given._index)
+        return find_member(reader, name, self.name, prefixes, index)
 
     def _column(self, role: str, name: str, sources: list[str] | None = None) -> ItemColumn:
         if (role, name) not in self._columns:
