@@ -93,3 +93,9 @@ def test_options_that_make_no_sense_are_refused(opened, csv, message):
 def test_thousands_marks_that_are_not_given_are_named_as_the_cause(opened):
     with pytest.raises(loader.DataError, match=r"line 2 has '1,200\.5'; .* csv=\{'thousands': ','\}"):
         opened('a,b\n"1,200.5",0.5\n')
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_last_cell_is_no_total(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1.0,1\n2.0,5\n3.0,2\ninf,0\n")
+    assert len(loader.Table(tmp_path / "a.csv")) == 4
