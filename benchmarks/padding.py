@@ -125,7 +125,7 @@ def run(device, jets, epochs, seeds, targets=(1.5, 4)):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jets", type=int, default=12_000)
+    parser.add_argument("--jets", type=int, default=8000)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=2)
     arguments = parser.parse_args()

@@ -145,7 +145,9 @@ def numba_names(path):
 
 def test_the_package_uses_only_public_names_of_numba():
     # numba's guide to extensions uses cgutils. The rest of numba.core is internal.
-    public = r"numba(\.(njit|typeof|__version__|core\.cgutils|(config|types|extending)(\.[^\W_]\w*)?))?"
+    public = (
+        r"numba(\.(njit|carray|typeof|__version__|core\.cgutils|(config|types|extending)(\.[^\W_]\w*)?))?"
+    )
     used = {name for path in (ROOT / "loader").rglob("*.py") for name in numba_names(path)}
     assert "numba.njit" in used
     assert not {name for name in used if not re.fullmatch(public, name)}

@@ -64,6 +64,15 @@ CORRECTIONS = [
     ),
     Correction(
         BOTH,
+        "A store holds its recipe.",
+        step=r"^stored_file",
+        path=r"^\['description'\](<keys>|\['level-loader\.recipe'\])$",
+        check=lambda difference: (
+            _is_added(difference) or difference.new.replace(", 'level-loader.recipe'", "") == difference.old
+        ),
+    ),
+    Correction(
+        BOTH,
         "The sample jets lie in another folder of the package.",
         program=r"sample_jets",
         check=lambda difference: (
