@@ -1,10 +1,12 @@
 """Cutting, sorting and truncating an axis. The result says which items stay, and serves every field on it."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from loader.fields.block import offsets_of
+from loader.jit import kernel
 
 
 class Chosen(NamedTuple):
@@ -62,14 +64,15 @@ class Chosen(NamedTuple):
             items=self.items[self.places < count], offsets=offsets_of(lengths.clip(max=count))
         )
 
-    def follow(self, links: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    def follow(self, links: np.ndarray, examples: np.ndarray) -> tuple[np.ndarray, int]:
         """The new places of the items at these stored positions; -1 if one is negative or its item has gone.
 
-        `examples` has the example of each link, or broadcasts to that. No link may be past its list.
+        `examples` has the example of each row of `links`. Also gives the flat index of the first link that is
+        past its list, or -1.
         """
-        places = np.full(self.stored[-1] + 1, -1)
-        places[self.items] = self.places
-        return places[np.where(links < 0, -1, self.stored[examples] + links)]
+        places = np.array(links, np.int64, order="C")
+        arrays = (np.require(part, np.int64, ["C", "W"]) for part in (*self, examples))
+        return places, _follow(*arrays, places.reshape(len(places), math.prod(places.shape[1:])))
 
     def find(self, links: np.ndarray, examples: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """As `follow`, for links that name an item by a key. `keys` has one for each chosen item."""
@@ -79,3 +82,20 @@ class Chosen(NamedTuple):
         wanted = np.where((links < 0) | (links >= span), -1, examples * span + links)
         found = order[known[order].searchsorted(wanted)]
         return np.where(known[found] == wanted, np.append(self.places, -1)[found], -1)
+
+
+@kernel
+def _follow(
+    stored: np.ndarray, items: np.ndarray, offsets: np.ndarray, examples: np.ndarray, links: np.ndarray
+) -> int:
+    places = np.full(stored[-1], -1, np.int32)
+    for example in range(len(offsets) - 1):
+        for item in range(offsets[example], offsets[example + 1]):
+            places[items[item]] = item - offsets[example]
+    for row in range(len(links)):
+        first, end = stored[examples[row]], stored[examples[row] + 1]
+        for k in range(links.shape[1]):
+            if links[row, k] >= end - first:
+                return row * links.shape[1] + k
+            links[row, k] = -1 if links[row, k] < 0 else places[first + links[row, k]]
+    return -1

@@ -8,9 +8,9 @@ import numpy as np
 
 from loader.errors import DataError
 from loader.fields.batch import HEADER, Batch, Request
-from loader.fields.block import IDS, Block, longest, offsets_of
+from loader.fields.block import IDS, Block, longest
 from loader.fields.capacities import grown
-from loader.fields.gathering import Runs, gather_into, mark, shift_links
+from loader.fields.gathering import Runs, gather_into, mark, owners, shift_links
 from loader.fields.items import is_packed
 from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
 from loader.fields.schema import Axis, Field, Role, Schema
@@ -119,7 +119,7 @@ class Collator:
         request: Request,
         arrays: Arrays,
     ) -> None:
-        offsets = arrays[axis.offsets] = offsets_of(runs.counts)
+        offsets = arrays[axis.offsets] = runs.offsets()
         real, counts = int(offsets[-1]), runs.counts
         if fixed is not None:
             if not self._grows and (real >= fixed or request.real == len(counts)):
@@ -129,13 +129,12 @@ class Collator:
                     "shape from a larger budget."
                 )
             offsets[-1] = grown(fixed, real + 1)
-            counts = np.diff(offsets)
         if axis.index:
-            arrays[axis.index] = np.arange(len(counts)).repeat(counts)
+            arrays[axis.index] = owners(offsets, request.empty)
             arrays["longest"] = longest(offsets) if fixed is None else int(offsets[-1])
         if axis.packed_mask or fixed is not None:
-            arrays[axis.mask] = np.ones(offsets[-1], bool)
-            arrays[axis.mask][real:] = False
+            flags = bytearray(b"\1") * real + bytes(int(offsets[-1]) - real)
+            arrays[axis.mask] = np.frombuffer(flags, bool)
         for field in fields:
             out = runs.packed(chunk[field.name].values, offsets, request.empty, field.fill)
             if field.role is Role.LINK:

@@ -56,6 +56,12 @@ class Runs(NamedTuple):
         _find_runs(np.require(offsets, np.int64, ["C", "W"]), rows, real, starts, counts)
         return cls(starts, counts)
 
+    def offsets(self) -> np.ndarray:
+        """Where each run starts when they are end to end, and where the last one ends."""
+        offsets = np.empty(len(self.counts) + 1, np.int64)
+        _accumulate(self.counts, offsets)
+        return offsets
+
     def copy(self, source: np.ndarray, places: np.ndarray, out: np.ndarray, padding: int = 0) -> np.ndarray:
         """Copy run i to item `places[i]` of `out`, and pad it up to `places[i + 1]` with 0 or -1.
 
@@ -93,6 +99,26 @@ def _find_runs(
     for i in range(len(rows)):
         starts[i] = offsets[rows[i]]
         counts[i] = offsets[rows[i] + 1] - starts[i] if i < real else 0
+
+
+@brief_kernel
+def _accumulate(counts: np.ndarray, offsets: np.ndarray) -> None:
+    offsets[0] = 0
+    for i in range(len(counts)):
+        offsets[i + 1] = offsets[i] + counts[i]
+
+
+def owners(offsets: np.ndarray, empty: Empty) -> np.ndarray:
+    """For each item, the number of its run."""
+    out = empty((int(offsets[-1]),), np.int64)
+    _number_runs(offsets, out)
+    return out
+
+
+@brief_kernel
+def _number_runs(offsets: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(offsets) - 1):
+        fill(out, offsets[i], offsets[i + 1], i)
 
 
 @brief_kernel

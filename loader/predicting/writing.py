@@ -50,7 +50,7 @@ def _write_parquet(tables: Iterator[pa.Table], path: str) -> None:
     first = next(tables)
     schema = pa.schema(f.with_type(_unsized(f.type)) if pa.types.is_list(f.type) else f for f in first.schema)
     text = [field.name for field in schema if pa.types.is_string(field.type)]
-    with pq.ParquetWriter(path, schema, use_dictionary=text) as writer:
+    with pq.ParquetWriter(path, schema, use_dictionary=text, write_statistics=schema.names[:1]) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(schema))
 
@@ -96,7 +96,8 @@ def _branch(name: str, column: pa.Array) -> Any:
     if pa.types.is_fixed_size_list(column.type) or _is_number(column.type):
         return ak.Array(_without_gaps(name, column, per_item=False))
     try:
-        return ak.drop_none(ak.from_arrow(column.cast(pa.string()).fill_null("")))
+        text = ak.from_arrow(column.cast(pa.string()).fill_null(""), highlevel=False)
+        return ak.Array(text.content if text.is_option else text)  # It has no gaps, whatever its type says.
     except pa.ArrowException:
         raise ValueError(f"ROOT cannot hold the {column.type} in {name!r}; write Parquet") from None
 
@@ -121,6 +122,8 @@ def _without_gaps(name: str, column: pa.Array, per_item: bool) -> np.ndarray:
     dtype = np.promote_types(found.dtype, np.int8) if per_item and found.dtype != np.uint64 else found.dtype
     if dtype.kind in "bu" and not per_item and not present.all():
         raise ValueError(f"in ROOT, {column.type} has no value for the gaps in {name!r}; write Parquet")
+    if len(found) == len(present):
+        return found.astype(dtype, copy=False)
     out = np.full((len(present), *shape), np.nan if dtype.kind == "f" else -1).astype(dtype)
     out[present] = found
     return out

@@ -13,6 +13,7 @@ from loader.columns.items.members import Members
 from loader.errors import RowError
 from loader.fields.block import Ragged, owner
 from loader.fields.choosing import Chosen
+from loader.files.memory import to_arrow
 
 
 class Choice:
@@ -21,6 +22,7 @@ class Choice:
     def __init__(self, members: Members, file: int, table: pa.Table) -> None:
         self._members, self._file = members, file
         self._in_stored_order = True
+        self._indices: tuple[np.ndarray | None, pa.Array] = None, None  # The chosen rows, also for Arrow.
         lists: dict[str, Ragged] = {}
         for source in members.needs(file):
             if members.pairs and source == members.pairs[file]:
@@ -63,7 +65,11 @@ class Choice:
     def take(self, column: ItemColumn) -> pa.Array:
         """A column's chosen items."""
         items, rows = self._items[column.sources[self._file]], self.chosen.items
-        return column.take(items, None if self._in_stored_order and len(rows) == len(items) else rows)
+        if self._in_stored_order and len(rows) == len(items):
+            return column.take(items, None)
+        if self._indices[0] is not rows:
+            self._indices = rows, to_arrow(rows)
+        return column.take(items, self._indices[1])
 
     def table(self, columns: Sequence[ItemColumn]) -> pa.Table:
         """The same for several. A table without columns would have no rows, so it gets one of nulls."""
@@ -82,13 +88,14 @@ class Choice:
         members, examples = self._members, examples.reshape(-1, *[1] * (links.ndim - 1))
         if members.keys is not None:
             return self.chosen.find(links, examples, as_positions(self.take(members.keys), members.keys.name))
-        sizes = np.diff(self.chosen.stored)[examples]
-        if (past := links >= sizes).any():
-            at = np.unravel_index(past.argmax(), past.shape)
-            size = sizes[at[0]].item()
-            cause = f"{column!r} has the position {links[at]}, but {members.name!r} has {size} items"
-            raise RowError(int(at[0]), cause)
-        return self.chosen.follow(links, examples)
+        places, past = self.chosen.follow(links, examples.reshape(-1))
+        if past >= 0:
+            row = past // (links.size // len(links))
+            size = np.diff(self.chosen.stored)[examples.flat[row]]
+            raise RowError(
+                row, f"{column!r} has the position {links.flat[past]}, but {members.name!r} has {size} items"
+            )
+        return places
 
     @contextmanager
     def naming_items(self) -> Iterator[None]:

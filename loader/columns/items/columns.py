@@ -13,7 +13,7 @@ from loader.columns.names import MARKS, groups_of, is_whole_name, member, member
 from loader.errors import DataError, RowError, missing_name
 from loader.fields.block import Ragged, offsets_of
 from loader.files.cursor import tables
-from loader.files.memory import to_arrow, to_lists
+from loader.files.memory import to_lists
 from loader.files.reader import Reader
 
 VALID = "valid"
@@ -62,9 +62,9 @@ class ItemColumn(NamedTuple):
             )
         return cls(name, sources, item)
 
-    def take(self, items: pa.Array, rows: np.ndarray | None) -> pa.Array:
+    def take(self, items: pa.Array, rows: pa.Array | None) -> pa.Array:
         """These rows of the stored `items`, or all, in the dataset's type. Raises `RowError` by position."""
-        items = values.unwrapped(items if rows is None else items.take(to_arrow(rows)))
+        items = values.unwrapped(items if rows is None else pc.call_function("array_take", [items, rows]))
         if items.type == self.type:
             return items
         if values.is_list(self.type) and values.is_list(items.type):

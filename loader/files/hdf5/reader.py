@@ -282,7 +282,11 @@ def _is_raw(node: Any) -> bool:
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
     """numpy alone would drop the dtype's metadata, where h5py says what text and lists hold."""
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
-    return np.concatenate(parts, out=np.empty(shape, parts[0].dtype))
+    out = np.empty(shape, parts[0].dtype)
+    if out.dtype.names and not out.dtype.hasobject:  # numpy would copy records member by member.
+        np.concatenate([part.view(f"V{out.itemsize}") for part in parts], out=out.view(f"V{out.itemsize}"))
+        return out
+    return np.concatenate(parts, out=out)
 
 
 def _object_bytes(values: np.ndarray) -> int:

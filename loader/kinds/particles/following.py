@@ -80,7 +80,9 @@ class Followers:
                 offsets[1:] != real.stored[1:], f"the lists {momentum!r} and {column.name!r} differ in length"
             )
             try:
-                found[entry] = values.as_kept(column.take(items, real.items), column.name, column.type)
+                found[entry] = values.as_kept(
+                    column.take(items, to_arrow(real.items)), column.name, column.type
+                )
                 if entry == _LABEL:
                     values.require_finite(found[entry], "the label")
                     whole = values.is_whole(column.type)
