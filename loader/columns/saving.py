@@ -52,13 +52,14 @@ def save(
 
 
 def _example_columns(kind: ColumnKind, block: Block) -> dict[str, pa.Array]:
-    columns = {name: values.from_kept(block[KEPT + name], stored) for name, stored in kind.keep.items()}
+    columns = kind.jet_features.saved_columns(block)
+    columns |= {name: values.from_kept(block[KEPT + name], stored) for name, stored in kind.keep.items()}
     if LABELS in block:
         columns[store.LABEL] = to_arrow(block[LABELS])
     if WEIGHTS in block:
         columns[store.WEIGHT] = to_arrow(values.as_float32(block[WEIGHTS]))
     files, rows = kind.first_places(block[IDS])
-    columns |= kind.jet_features.saved_columns(block) | kind.collections.saved_columns(block)
+    columns |= kind.collections.saved_columns(block)
     return {**columns, store.FILE: to_arrow(files.astype("int32")), store.ROW: to_arrow(rows)}
 
 

@@ -64,9 +64,16 @@ CORRECTIONS = [
     ),
     Correction(
         BOTH,
+        "Kept CSV ids with leading zeros are text, which also counts for more in the default chunk size.",
+        path=r"\['code'\]|^\['chunk_size'\]$",
+        program=r"keep=[^=]*'code'",
+        check=lambda difference: difference.aspect != "raises",
+    ),
+    Correction(
+        BOTH,
         "A store holds its recipe.",
         step=r"^stored_file",
-        path=r"^\['description'\](<keys>|\['level-loader\.recipe'\])$",
+        path=r"^\['description'\](<keys>$|\['level-loader\.recipe'\])",
         check=lambda difference: (
             _is_added(difference) or difference.new.replace(", 'level-loader.recipe'", "") == difference.old
         ),
@@ -172,8 +179,8 @@ CORRECTIONS = [
         check=_in_values,
     ),
     Correction(
-        FIRST,
-        "The report of `inspect` has more lines, such as the columns and the call that opens the files.",
+        BOTH,
+        "The report of `inspect` has more lines, such as the sizes and the calls that score the files.",
         step=r"^command\('inspect'",
         check=lambda difference: difference.aspect != "raises",
     ),

@@ -37,8 +37,7 @@ class PackedParticleBatch(WithCollections, Packed):
         features, vectors, points: float32 (n, F), (n, 4) and (n, 2), as in a `ParticleBatch`.
         offsets: int64 (B + 1,). Jet i has the rows from `offsets[i]` up to `offsets[i + 1]`.
         jet_index: int64 (n,), each particle's jet.
-        particle_mask: in a fixed shape, bool (n,), false for the filler particles, which the last row owns;
-            otherwise `None`.
+        particle_mask: only in a fixed shape, bool (n,), false for the last row's filler particles.
         jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
         positions: int64, shaped as the particles' slots: each one's place in its stored list, or -1; `None`
             unless a label or kept column follows the particles.
@@ -49,6 +48,6 @@ class PackedParticleBatch(WithCollections, Packed):
     points: torch.Tensor
     offsets: torch.Tensor
     jet_index: torch.Tensor
-    particle_mask: torch.Tensor | None = None
+    particle_mask: torch.Tensor
     jet_features: torch.Tensor | None = None
     positions: torch.Tensor | None = None
