@@ -65,7 +65,7 @@ CORRECTIONS = [
     Correction(
         BOTH,
         "Kept CSV ids with leading zeros are text, which also counts for more in the default chunk size.",
-        path=r"\['code'\]|^\['chunk_size'\]$",
+        path=r"\['code'\]|<pytree>$|^\['chunk_size'\]$",
         program=r"keep=[^=]*'code'",
         check=lambda difference: difference.aspect != "raises",
     ),
