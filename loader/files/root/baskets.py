@@ -97,8 +97,9 @@ def _from_lz4(stored: memoryview, size: int) -> Any:
     checksum, block = stored[:8].tobytes(), stored[8:]
     if _library("xxhash").xxh64_digest(block) != checksum:
         raise ValueError("a compressed block does not match its checksum")
-    plain = memoryview(pa.allocate_buffer(size)).cast("B")
-    return plain[: _library("cramjam").lz4.decompress_block_into(block, plain, output_len=size)]
+    # On free-threaded Python, cramjam writes to an array, but not to a memoryview.
+    plain = np.frombuffer(pa.allocate_buffer(size), np.uint8)
+    return plain.data[: _library("cramjam").lz4.decompress_block_into(block, plain, output_len=size)]
 
 
 def _by_uproot(stored: memoryview, size: int, file: File) -> Any:
