@@ -1,5 +1,6 @@
 """When a loader's threads stop."""
 
+import atexit
 import os
 import weakref
 
@@ -13,6 +14,10 @@ class Lifetime:
     def __init__(self, pool: Executor, feeds: list[Feed]) -> None:
         self._process = os.getpid()
         self.close = weakref.finalize(self, _stop, self._process, pool, feeds)
+        # Exit handlers run in reverse order, and a reader's library, such as h5py, may shut down in one.
+        _LIVING.add(self)
+        atexit.unregister(_stop_all)
+        atexit.register(_stop_all)
 
     def usable(self) -> bool:
         return os.getpid() == self._process and self.close.alive
@@ -22,6 +27,14 @@ class Lifetime:
             raise RuntimeError("this loader was made before a fork; make a new one in the child process")
         if not self.close.alive:
             raise RuntimeError("the loader is closed")
+
+
+_LIVING = weakref.WeakSet[Lifetime]()
+
+
+def _stop_all() -> None:
+    for lifetime in list(_LIVING):
+        lifetime.close()
 
 
 def _stop(process: int, pool: Executor, feeds: list[Feed]) -> None:

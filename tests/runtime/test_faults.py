@@ -234,3 +234,17 @@ def test_features_whose_type_changes_between_blocks_are_refused_and_not_cast():
 
     with pytest.raises(ValueError, match="must have one type"):
         list(loader.BatchLoader(loader.Dataset(Fickle([5, 5]))))
+
+
+def test_at_exit_the_threads_stop_before_libraries_that_were_imported_earlier_shut_down():
+    source = """
+        import atexit
+        import loader
+        from tests.fakes import numbers, our_threads
+
+        loader.BatchLoader(numbers(9))
+        atexit.register(lambda: print(len(our_threads())))
+        batches = loader.BatchLoader(numbers(999), batch_size=2, threads=2)
+        next(iter(batches))
+    """
+    assert run_script(source).split() == ["0"]
