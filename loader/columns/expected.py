@@ -11,8 +11,8 @@ from loader.columns import values
 from loader.columns.catalog import Catalog
 from loader.columns.derived import Derived
 from loader.columns.formulas import Formula, Retyped
+from loader.columns.text_columns import guessed_columns
 from loader.errors import DataError, warn
-from loader.files.csv.reader import CsvReader
 from loader.files.reader import Reader
 
 _ZONE = re.compile(r"timestamp\[\w+(?:, tz=(.*))?\]")
@@ -62,13 +62,8 @@ def stored_types(forms: Sequence[Reader], names: Sequence[str]) -> dict[str, str
 def read_text(readers: Sequence[Reader], types: Mapping[str, str]) -> None:
     """Columns that were text are so in CSV files, whatever their cells now look like."""
     for name in (name for name, kind in types.items() if kind in ("string", "large_string")):
-        for reader in readers:
-            if (
-                isinstance(reader, CsvReader)
-                and reader.has(name)
-                and reader.guessed_type(reader.resolve(name))
-            ):
-                reader.retype(reader.resolve(name), pa.string())
+        for reader, column in guessed_columns(readers, name):
+            reader.retype(column, pa.string())
 
 
 def as_they_were(reader: Reader, types: Mapping[str, str]) -> Reader:

@@ -271,9 +271,8 @@ def evaluated(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
 
 def with_blank_times_null(table: pa.Table, expression: pc.Expression) -> pa.Table:
     """Empty text is a missing time, but `strptime` would refuse it."""
-    text = str(expression)
     for index, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if f"strptime({name}, " in text and column.type in (pa.string(), pa.large_string()):
+        if column.type in (pa.string(), pa.large_string()) and f"strptime({name}, " in str(expression):
             table = table.set_column(index, name, pc.if_else(pc.equal(column, ""), None, column))
     return table
 

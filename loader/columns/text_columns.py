@@ -51,7 +51,7 @@ def read_as_typed(readers: Sequence[Reader], names: Names, defined: Mapping[str,
 
 def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
     """A kept column has one type in all files."""
-    guessed = list(_guessed(readers, name))
+    guessed = list(guessed_columns(readers, name))
     empty = [(reader, column) for reader, column in guessed if reader.guessed_type(column) == pa.null()]
     filled = [(reader, column) for reader, column in guessed if reader.guessed_type(column) != pa.null()]
     is_text = _is_text_in_any(readers, name)
@@ -80,7 +80,7 @@ def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
 def _settle_names(
     readers: Sequence[Reader], name: str, listed: Collection[str] | None, is_label: bool
 ) -> None:
-    files = {(reader, column): _cells(reader, column) for reader, column in _guessed(readers, name)}
+    files = {(reader, column): _cells(reader, column) for reader, column in guessed_columns(readers, name)}
     merges = listed is None and _merges({cell: v for cells in files.values() for cell, v in cells.items()})
     for (reader, column), cells in files.items():
         kind = reader.guessed_type(column)
@@ -129,7 +129,7 @@ def _any_match(pattern: str, cells: Collection[str]) -> bool:
     return any(map(re.compile(pattern).search, cells))
 
 
-def _guessed(readers: Sequence[Reader], name: str) -> Iterator[tuple[CsvReader, str]]:
+def guessed_columns(readers: Sequence[Reader], name: str) -> Iterator[tuple[CsvReader, str]]:
     for reader in readers:
         if isinstance(reader, CsvReader) and reader.has(name) and reader.guessed_type(reader.resolve(name)):
             yield reader, reader.resolve(name)

@@ -17,7 +17,7 @@ from loader.jit import brief_kernel, kernel
 HAS_NULL = "has a null (a missing value)"
 KEEP_ITEMS = "make it a kept column of a Collection in collections="
 
-_EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT32 = 2**24
 _BITS_OF_INFINITY = 0x7F800000
 _NUMPY_TYPES = {
     pa.from_numpy_dtype(code).id: np.dtype(code)
@@ -244,7 +244,7 @@ def inexact(values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
     """Which integers a float type cannot hold."""
     if values.dtype.kind not in "iu" or not values.size:
         return np.zeros(0, bool)
-    if int(values.min()) >= -_EXACT_IN_FLOAT32 and int(values.max()) <= _EXACT_IN_FLOAT32:
+    if int(values.min()) >= -EXACT_IN_FLOAT32 and int(values.max()) <= EXACT_IN_FLOAT32:
         return np.zeros(0, bool)
     rounded = values.astype(kind)
     with np.errstate(invalid="ignore"):

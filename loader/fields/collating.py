@@ -12,7 +12,7 @@ from loader.fields.block import IDS, Block, longest
 from loader.fields.capacities import grown
 from loader.fields.gathering import Runs, gather_into, mark, owners, shift_links
 from loader.fields.items import is_packed
-from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
+from loader.fields.limits import check_batch_bytes
 from loader.fields.schema import Axis, Field, Role, Schema
 
 Arrays = dict[str, Any]
@@ -57,7 +57,7 @@ class Collator:
         """The batch's fields by name."""
         rows, real, _, _, empty = request
         arrays: Arrays = {}
-        if len(rows) * self._row_bytes > MAX_BATCH_BYTES and real < len(rows):
+        if real < len(rows):
             cause = f"a batch that is filled up to {len(rows):,} rows"
             check_batch_bytes(len(rows) * self._row_bytes, lambda: cause, "Use a smaller batch_size.")
         for axis, fields, slots in self._axes:

@@ -74,7 +74,9 @@ def _tables(function: Callable[[Any], Any], batches: Any, theirs: Stages) -> Gen
 
         return noted
 
-    planned = stages.plan(dataset, training=False, shape=batches._planned.shape)
+    planned = batches._planned
+    if planned.training:
+        planned = stages.plan(dataset, training=False, shape=planned.shape)
     feed, start = stages.feed(planned, dataset._with_places, noting_sources), Position(planned.schedule)
     results, transfer = Results(dataset), stages.transfer
     with closing(Lifetime(stages.pool, [feed])), torch.no_grad():

@@ -12,7 +12,6 @@ from loader.jit import kernel, pointer
 
 # Squares and their products must stay finite.
 _MAX_MOMENTUM = 1e30
-_EXACT = 2.0**24
 _TILE = 1024
 
 
@@ -73,7 +72,8 @@ def plain_planes(stored: Sequence[np.ndarray], changed: Mapping[int, np.ndarray]
     """
     arrays = [*stored, *changed.values()]
     limits = [
-        _EXACT if k > 3 and array.dtype.kind in "iu" else _MAX_MOMENTUM for k, array in enumerate(arrays)
+        values.EXACT_IN_FLOAT32 if k > 3 and array.dtype.kind in "iu" else _MAX_MOMENTUM
+        for k, array in enumerate(arrays)
     ]
     planes, columns = allocate((len(stored), len(stored[0])), np.float64), Columns(arrays)
     places = np.array([*range(len(stored)), *changed])
