@@ -24,6 +24,12 @@ def own_id(batch):
     return {"seen": batch.ids, "pair": torch.stack([batch.ids, -batch.ids], 1).bfloat16()}
 
 
+def branches(path):
+    with uproot.open(path) as file:
+        assert file["predictions"].classname == "TTree"
+        return {name: branch.array().tolist() for name, branch in file["predictions"].items()}
+
+
 @pytest.mark.gpu(standin=True)
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("kind", KINDS)
@@ -94,10 +100,10 @@ def test_a_per_item_output_is_the_stored_list_with_gaps(tmp_path, layout, fillin
         for name in ("scores.parquet", "scores.root"):
             assert loader.predict(per_item, batches, tmp_path / name) is None
         assert pq.read_table(tmp_path / "scores.parquet").to_pydict() == found
-        tree = uproot.open(tmp_path / "scores.root")["predictions"]
-        assert tree["tracks.token"].array().tolist() == expected(lambda track: track["token"], -1)
-        assert tree["tracks.real"].array().tolist() == expected(lambda track: 1, -1)
-        np.testing.assert_equal(tree["tracks.both"].array().tolist(), expected(both, [np.nan] * 2))
+        tree = branches(tmp_path / "scores.root")
+        assert tree["tracks.token"] == expected(lambda track: track["token"], -1)
+        assert tree["tracks.real"] == expected(lambda track: 1, -1)
+        np.testing.assert_equal(tree["tracks.both"], expected(both, [np.nan] * 2))
 
 
 @pytest.mark.parametrize("keep", [[], ["part_name"]])
@@ -134,7 +140,7 @@ def test_jets_of_events_join_on_their_events_row_and_an_event_without_jets_gives
     assert list(zip(found["source_row"], found["Jet_number"], strict=True)) == rows
     nothing = loader.BatchLoader(jets.head(0))
     loader.predict(own_id, nothing, tmp_path / "none.root")
-    assert uproot.open(tmp_path / "none.root")["predictions"].num_entries == 0
+    assert branches(tmp_path / "none.root")["example_id"] == []
     assert loader.predict(own_id, nothing).column_names == [*found][:4]
 
 
@@ -147,9 +153,7 @@ def test_kept_columns_keep_their_values_in_parquet_and_in_a_friend_tree(tmp_path
         loader.predict(lambda batch: {"score": batch.features[:, 0]}, batches, tmp_path / name)
     origins = {"example_id": [0, 1, 2], "source_file": [str(source)] * 3, "source_row": [0, 1, 2]}
     assert pq.read_table(tmp_path / "new/scores.parquet").to_pydict() == origins | kept | {"score": [1, 2, 3]}
-    tree = uproot.open(tmp_path / "scores.ROOT")["predictions"]
-    assert tree.classname == "TTree"
-    assert {name: tree[name].array().tolist() for name in tree.keys()} == origins | {  # noqa: SIM118
+    assert branches(tmp_path / "scores.ROOT") == origins | {
         "a_name": ["=1+1", "", "007"],
         "event": kept["event"],
         "when": ["2024-03-01 12:00:00.000000Z"] * 3,
@@ -233,11 +237,12 @@ def test_wrong_arguments_are_refused_before_anything_runs(tmp_path):
     assert loader.predict(own_id, loader.BatchLoader(data))["n"].to_pylist() == [7]
 
 
-def test_the_result_does_not_replace_the_file_that_is_scored(tmp_path):
-    pq.write_table(pa.table({"x": [1.0]}), tmp_path / "rows.parquet")
+@pytest.mark.parametrize("kind", [loader.Table, loader.GraphSeries])
+def test_the_result_does_not_replace_the_file_that_is_scored(tmp_path, kind):
+    pq.write_table(pa.table({"x": [1.5, 0.5]}), path := tmp_path / "rows.parquet")
     with pytest.raises(ValueError, match="is a file of the dataset"):
-        loader.predict(own_id, loader.BatchLoader(loader.Table(tmp_path)), tmp_path / "rows.parquet")
-    assert pq.read_table(tmp_path / "rows.parquet").column_names == ["x"]
+        loader.predict(own_id, loader.BatchLoader(kind(tmp_path)), path)
+    assert (os.listdir(tmp_path), pq.read_table(path).column_names) == ([path.name], ["x"])
 
 
 def test_a_store_without_positions_is_warned_of_and_a_kept_column_is_the_cure(tmp_path):

@@ -17,12 +17,12 @@ from loader.fields.items import PARTICLES, Packed
 from loader.files.memory import to_arrow
 
 ID, FILE, ROW = "example_id", "source_file", "source_row"
-# Outputs stay on their device until there are so many, so that the host seldom waits for it.
+# Outputs stay on their device up to these limits, so that the host seldom waits for it.
 _MOST_ROWS, _MOST_BYTES = 2**16, 2**24
 
 
 class _Output(NamedTuple):
-    """What the first batch has shown of an output. `axis` is empty for one value an example."""
+    """The form of an output in the first batch. `axis` is its collection, or empty if it is per example."""
 
     axis: str
     shape: tuple[int, ...]
@@ -103,26 +103,22 @@ class Results:
         rows = np.concatenate([np.zeros(0, np.int64), *self._rows])
         columns = self._own_columns(self._chunk, rows)
         for name, output in (self._outputs or {}).items():
-            parts = [part.cpu().numpy() for part in self._joined(name, output)]
             if output.axis:
-                columns[name] = self._as_stored(output.axis, rows, to_arrow(self._real_items(output, parts)))
+                columns[name] = self._as_stored(output.axis, rows, to_arrow(self._real_items(name, output)))
             else:
-                columns[name] = to_arrow(parts[0])
+                columns[name] = to_arrow(torch.cat(self._tensors[name]).cpu().numpy())
         self._clear()
         table = pa.table(columns)
-        # A batch has some examples at its end, such as trees of one node.
+        # Rows may be out of order, since a batch moves some examples, such as one-node trees, to its end.
         return table if (rows[1:] > rows[:-1]).all() else table.take(rows.argsort())
 
-    def _joined(self, name: str, output: _Output) -> list[torch.Tensor]:
-        return self._tensors[name] if output.axis else [torch.cat(self._tensors[name])]
-
-    def _real_items(self, output: _Output, parts: list[np.ndarray]) -> np.ndarray:
+    def _real_items(self, name: str, output: _Output) -> np.ndarray:
         """Each batch's values without their padding, end to end."""
         offsets, found = self._chunk[self._places[output.axis].positions].offsets, []
-        for rows, part in zip(self._rows, parts, strict=True):
+        for rows, part in zip(self._rows, self._tensors[name], strict=True):
             counts = offsets[rows + 1] - offsets[rows]
             real = np.arange(part.shape[1]) < counts[:, None] if output.padded else slice(counts.sum())
-            found.append(part[real])
+            found.append(part.cpu().numpy()[real])
         return np.concatenate(found)
 
     def _as_stored(self, axis: str, rows: np.ndarray, items: pa.Array) -> pa.Array:
@@ -131,7 +127,7 @@ class Results:
         found = take({name: self._chunk[name] for name in (places.positions, places.lengths)}, rows)
         (positions, offsets), lengths = found[places.positions], found[places.lengths].astype(np.int64)
         examples = np.repeat(np.arange(len(rows)), np.diff(offsets))
-        np.maximum.at(lengths, examples, positions + 1)  # A store has only the items that were left.
+        np.maximum.at(lengths, examples, positions + 1)  # A store's lists lack the items that were cut.
         stored = offsets_of(lengths)
         index = np.full(stored[-1], -1)
         index[stored[examples] + positions] = np.arange(len(items))

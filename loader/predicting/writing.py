@@ -19,7 +19,7 @@ TREE = "predictions"
 
 
 def write(tables: Iterator[pa.Table], to: str, rank: int, world_size: int) -> None:
-    """The path is checked before the first table is asked for."""
+    """Write all the tables to one file. The path is checked before the first of them is computed."""
     if is_url(to):
         raise ValueError(f"{to}: predictions are written to a local path, which you can then upload")
     path = os.path.expanduser(to)
@@ -35,7 +35,7 @@ def write(tables: Iterator[pa.Table], to: str, rank: int, world_size: int) -> No
 
 
 def _part_in(folder: str, rank: int, world_size: int, suffix: str) -> str:
-    """Parts of another number of ranks would stay beside the new ones, and repeat their examples."""
+    """This rank's file. Others, such as parts from another number of ranks, would mix with the result."""
     if os.path.isfile(folder):
         raise FileExistsError(f"{folder} is a file, but on several ranks `to` is a folder; name a new one")
     os.makedirs(folder, exist_ok=True)
@@ -56,7 +56,7 @@ def _write_parquet(tables: Iterator[pa.Table], path: str) -> None:
 
 
 def _unsized(kind: pa.DataType) -> pa.DataType:
-    """Older Parquet readers fail on a null among lists of a fixed size."""
+    """Fixed-size lists as plain ones, since older Parquet readers fail on a null among the former."""
     nested = pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)
     return pa.list_(_unsized(kind.value_type)) if nested else kind
 
@@ -76,7 +76,7 @@ def _write_root(tables: Iterator[pa.Table], path: str) -> None:
 
 
 def _counter_name(taken: Container[str], name: str) -> str:
-    """The branch with the lengths of these lists. A kept column may have the usual name, "n" and theirs."""
+    """A name for the branch that counts the items of `name`: "n" and that name, unless it is taken."""
     return _counter_name(taken, f"{name}_") if f"n{name}" in taken else f"n{name}"
 
 
@@ -107,7 +107,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _without_gaps(name: str, column: pa.Array, per_item: bool) -> np.ndarray:
-    """A gap becomes NaN or -1. Per-item values that have no -1 take a signed type, gaps or not."""
+    """A gap becomes NaN or -1. Per-item Booleans and unsigned integers always take a signed type."""
     present, shape = column.is_valid().to_numpy(False), []
     column = column.drop_null()
     while pa.types.is_fixed_size_list(column.type):
