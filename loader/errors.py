@@ -1,4 +1,4 @@
-"""The package's own exception, and the messages that many modules share. Imports nothing of ours."""
+"""The package's exceptions, and the messages and argument checks that many modules share."""
 
 import difflib
 import importlib
@@ -63,7 +63,7 @@ def require(module: str, extra: str) -> Any:
 
 
 def accepts(function: Any, count: int) -> bool:
-    """Whether it can be called with so many arguments, as far as its signature tells."""
+    """Whether `function` takes `count` positional arguments, as far as its signature tells."""
     try:
         with suppress(ValueError):  # It has no signature.
             inspect.signature(function, follow_wrapped=False).bind(*range(count))

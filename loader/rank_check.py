@@ -1,12 +1,13 @@
 """Checking that the ranks of a process group share out the same epoch, without making any of them wait.
 
 Each rank logs its loops in the group's key-value store, and reads the logs of its two neighbours. A rank
-may also loop by itself, say to look at a batch, so loops cannot be paired by counting them. Instead:
+may also loop by itself, say to peek at a batch, so loops cannot be paired by counting them. Instead:
 
 - Only loops that began after the same number of collective operations are compared.
-- A loop is judged once it is clearly more than a look. Loops that exchange something between their batches,
-  as training does, are judged at their second batch. Others are judged at their end, or after many batches.
-- Two ranks are in conflict if each has such a loop, of the same sort, that the other has not begun.
+- A loop is judged once it is clearly more than a peek. A synchronous loop, which runs a collective operation
+  between its batches as training does, is judged at its second batch. An independent one is judged at its
+  end, or after `_LONGEST_PEEK` batches.
+- Two ranks are in conflict if each has a judged loop, of the same sort, that the other has not begun.
 """
 
 import json
@@ -18,12 +19,12 @@ from typing import Any
 
 import torch.distributed
 
-# What decides which examples each rank gets, by the names that an error message gives it.
+# The settings that decide which examples each rank gets, by their names in error messages.
 Sharing = dict[str, Any]
 
-# The events in a log. The last two are the sorts of loop that are judged.
+# The events in a log: a loop has begun, was abandoned before being judged, or was judged as either sort.
 _BEGUN, _LEFT, _SYNCHRONOUS, _INDEPENDENT = "begun", "left", "synchronous", "independent"
-_LONGEST_LOOK = 32
+_LONGEST_PEEK = 32
 
 
 class _Log:
@@ -43,9 +44,9 @@ class _Log:
         self._store.set(self._key(self._rank, number), f"{event} {sharing}")
 
     def conflict(self, other: int, sort: str) -> Sharing | None:
-        """The loop of rank `other` that stands in the place of the one just judged, if they differ.
+        """The settings of the loop that rank `other` ran instead of the one just judged, if they differ.
 
-        Only the first of the two ranks to ask is told.
+        Only the first of the two ranks to ask gets them, so that a conflict is reported once.
         """
         ours, theirs = self._read(self._rank), self._read(other)
         mine, yours = _unpaired(ours, theirs, sort), _unpaired(theirs, ours, sort)
@@ -83,6 +84,7 @@ _latest_logs: "weakref.WeakKeyDictionary[Any, _Log]" = weakref.WeakKeyDictionary
 
 
 def _collectives() -> int | None:
+    """How many collective operations this rank has started. `None` once the group is destroyed."""
     group: Any = torch.distributed.group.WORLD
     return None if group is None else group._get_sequence_number_for_group()
 
@@ -109,7 +111,7 @@ class LoopCheck:
             return
         self._batches += 1
         synchronous = _collectives() not in (log.collectives, None)
-        if synchronous or finished or self._batches >= _LONGEST_LOOK:
+        if synchronous or finished or self._batches >= _LONGEST_PEEK:
             self._log = None
             with suppress(RuntimeError):
                 self._judge(log, _SYNCHRONOUS if synchronous else _INDEPENDENT)
