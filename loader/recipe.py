@@ -1,14 +1,15 @@
-"""The format of `Dataset.recipe`, and how two datasets are compared by what opening has settled.
+"""The format of `Dataset.recipe`, and the checks that two datasets give a model the same inputs.
 
 A recipe has `version`, `kind`, and
 
 - `options`: the kind's keywords. A dict among them is `{"pairs": [[key, value], ...]}`, to keep its order.
 - `types`: pairs of a stored column in use and its type.
-- `numberings`: pairs of what a model knows by position, such as "features", and those names in order.
-- `conventions`: pairs of what else decides the features' values, and how the files had it.
-- `stages`, only for a store: the options that it was "saved" with and "opened" with, which `options` joins.
+- `numberings`: the lists that a model knows by position, such as ["features", ["pt", "eta"]].
+- `conventions`: other properties of the files that affect the features, each with its value as text.
+- `member`, if the source named the same one for every file: the ROOT tree or HDF5 key.
+- `stages`, only for a store: the options that it was "saved" with and "opened" with. `options` merges them.
 
-What is code, and has to be given again, is `{"code": DESCRIPTION}`.
+A formula, function, cut or graph is `{"code": TEXT}`. The text is only for comparing, and may be empty.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +21,7 @@ from loader.errors import DataError, listing, warn
 
 VERSION = 1
 SAVED, OPENED = "saved", "opened"
-# The keywords of a collection that say which items it has, and what a store then holds of them.
+# The keywords of a collection whose effect on the items is permanent once they are saved in a store.
 ITEM_CHOICE = ("prefix", "index", "where", "sort", "max_length", "nan", "ends", "between")
 _OF_A_COLLECTION = {*ITEM_CHOICE, "columns", "categorical", "keep", "links"}
 _PAIRS, _CODE = "pairs", "code"
@@ -33,10 +34,12 @@ class Code(NamedTuple):
 
 
 class Numbering(NamedTuple):
-    """Values that a dataset turns into numbers by their position, and its member that lists them.
+    """A list whose order a trained model depends on: features, classes, a vocabulary or nodes.
 
-    Recipes store `what`, so it must not be reworded.
-    The values are `names` if they name an axis of a tensor, so that other ones may still be meant alike.
+    Attributes:
+        what: its name in messages. Recipes store it, so it must not be reworded.
+        member: the dataset's keyword or property that sets the order.
+        names: whether the values only name the places of a tensor, so that renaming them can be harmless.
     """
 
     what: str
@@ -59,14 +62,15 @@ class Recipe(NamedTuple):
     numberings: dict[str, list[Any]]
     conventions: dict[str, str]
     stages: Mapping[str, dict[str, Any]] = {}
+    member: str | None = None
 
     def as_json(self) -> dict[str, Any]:
-        lists = {
-            name: _encoded(getattr(self, name))[_PAIRS] for name in ("types", "numberings", "conventions")
-        }
-        recipe = {"version": VERSION, "kind": self.kind, "options": _each(_encoded, self.options), **lists}
-        stages = {name: _each(_encoded, options) for name, options in self.stages.items()}
-        return recipe | {"stages": stages} if stages else recipe
+        recipe = {"version": VERSION, "kind": self.kind, "options": _each(_encoded, self.options)}
+        for name in ("types", "numberings", "conventions"):
+            recipe[name] = _encoded(getattr(self, name))[_PAIRS]
+        if self.stages:
+            recipe["stages"] = {name: _each(_encoded, options) for name, options in self.stages.items()}
+        return recipe | {"member": self.member} if self.member else recipe
 
     @classmethod
     def from_json(cls, recipe: Any) -> "Recipe":
@@ -90,7 +94,8 @@ class Recipe(NamedTuple):
             )
             numberings = {what: list(values) for what, values in recipe["numberings"]}
             hash(tuple(map(tuple, numberings.values())))  # Their values are compared as sets.
-            return cls(str(recipe["kind"]), options, types, numberings, conventions, stages)
+            member = str(recipe["member"]) if "member" in recipe else None
+            return cls(str(recipe["kind"]), options, types, numberings, conventions, stages, member)
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise ValueError(f"the recipe is damaged: {type(error).__name__}: {error}") from None
 
@@ -100,7 +105,7 @@ def _each(function: Callable[[Any], Any], options: Mapping[str, Any]) -> dict[st
 
 
 def _options(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Most options are checked by the kind that takes them. These are looked into before that."""
+    """Decode the options. The kind checks most of them, but `reopen` reads these two before it does."""
     options = _each(_decoded, stored)
     if not isinstance(options.get("define") or {}, dict):
         raise TypeError(f"define is {options['define']!r}")
@@ -124,7 +129,7 @@ def _decoded(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_decoded, value))
     if isinstance(value, int):
-        float(value)  # No option is a number that overflows.
+        float(value)  # Raises OverflowError for an integer that no option could be.
     if not isinstance(value, Mapping):
         return value
     return Code(value[_CODE]) if _CODE in value else {str(key): _decoded(item) for key, item in value[_PAIRS]}
@@ -136,7 +141,7 @@ def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any
 
 
 def check_reopened(recipe: Recipe, numberings: Iterable[Numbering], where: str) -> None:
-    """Refuse data that a model of the recipe's data would misread."""
+    """Refuse data that a model trained on the recipe's data would misread."""
     for what, _, values, names in numberings:
         expected = recipe.numberings.get(what, values)
         if (not names or (values and expected)) and list(values) != list(expected):
@@ -146,7 +151,7 @@ def check_reopened(recipe: Recipe, numberings: Iterable[Numbering], where: str) 
 
 
 def check_validation(training: Iterable[Numbering], validation: Iterable[Numbering]) -> None:
-    """Datasets that were opened apart may order their features, classes, words or nodes each in its way."""
+    """Refuse validation data that orders its features, classes, words or nodes differently."""
     others = {numbering.what: list(numbering.values) for numbering in validation}
     cure = "open it with loader.reopen(train.recipe, source)"
     for what, member, values, names in training:

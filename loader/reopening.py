@@ -27,18 +27,32 @@ _ROLES = {"label", "weight", "keep", "links", "node_label"}
 # Changing one of these changes what a model gets, so the result is not checked against the recipe.
 _RESHAPING = {"columns", "categorical", "max_lengths", "features", "extra", "jet_features", "vocabulary"}
 _RESHAPING |= {"targets", "time"}
-# These say where the particles were before they were saved.
+# These name the particles' columns in the original files, so they do not apply to a store.
 _NAMING = {"columns", "valid", "jets", "particles", "index"}
-# These do one thing as a store is saved, and may do another as it is opened.
+# These apply once when a store is saved, and may be given again, with other values, when it is opened.
 _IN_BOTH_STAGES = {*_ROLES, "define", "collections"}
 
 
 def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
-    """Open `source` just as the dataset of this `recipe` was opened, or raise and name what is missing.
+    """Open `source` just as the dataset of this `recipe` was opened.
 
     Labels, weights and kept columns may be absent. Formulas, functions, cuts on items and a series' graph are
-    no part of a recipe, and must be given again. `changes` are keywords of the recipe's kind, and replace its
-    own. In `collections=`, a `Collection` that names no column supplies only its `where`.
+    no part of a recipe, and must be given again. A `pyarrow.compute` expression that differs from the
+    original gives a warning. Functions, constants and graphs are not compared, so take care to pass the same.
+
+    Args:
+        recipe: a dataset's `recipe`, or the same read back from JSON.
+        source: the new files or data. If the original source named a tree or key, as in `"a.root:Events"`,
+            that one is read where this source names none. For a `GraphSeries`, name it again.
+        **changes: keywords of the recipe's kind, which replace its own. In `collections=`, a `Collection`
+            that names no column supplies only its `where`.
+
+    Returns:
+        A dataset of the recipe's kind, or `Trees` for a store that was saved from `Jets`.
+
+    Raises:
+        DataError: if a column is missing, or the features, classes or vocabularies would differ.
+        ValueError: if the recipe is damaged, or something that it does not hold is not given again.
     """
     expected = Recipe.from_json(recipe)
     if expected.kind not in _KINDS:
@@ -49,30 +63,39 @@ def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
         raise ValueError(f"the recipe is damaged: {expected.kind} has no keyword {min(unknown)!r}")
     if unknown := changes.keys() - keywords:
         raise TypeError(f"{expected.kind} has no keyword {min(unknown)!r}. It has: {listing(keywords)}")
+    _, replaced = _split_collections(changes.get("collections"))
     if issubclass(kind, ColumnDataset) and (held := _held_by(source)):
-        dataset = _open_store(*held, expected, source, changes)
+        dataset = _open_store(*held, expected, source, changes, replaced)
     else:
-        _refuse_choosing_twice(expected.stages, _split_collections(changes.get("collections"))[1])
-        dataset = _open(kind, source, expected.options, changes, expected.types)
+        _refuse_choosing_twice(expected.stages, replaced)
+        dataset = _open(kind, source, expected, changes)
     reshaping = [name for name in changes.keys() & _RESHAPING if not _code_in(expected.options.get(name))]
-    if not reshaping and not _split_collections(changes.get("collections"))[1]:
+    if not reshaping and not replaced:
         numberings = [n for n in dataset._numberings() if n.what != "classes" or "classes" not in changes]
         check_reopened(expected, numberings, repr(dataset))
-        warn_of_conventions(expected.conventions, dataset._conventions(), repr(dataset))
+        warn_of_conventions(_comparable(expected), _comparable(dataset._recipe()), repr(dataset))
     return dataset
 
 
-def _open(
-    kind: type, source: Any, options: Mapping[str, Any], changes: Mapping[str, Any], types: Mapping[str, str]
-) -> Any:
-    """The columns of a role may be absent, unless `changes` name them."""
+def _comparable(recipe: Recipe) -> dict[str, str]:
+    """The recipe's conventions, and the text of its formulas and cuts, where they have one."""
+    defined, collections = (recipe.options.get(name) or {} for name in ("define", "collections"))
+    code = {f"the formula of {name!r}": formula for name, formula in defined.items()}
+    code |= {f"the cut on {name!r}": keywords["where"] for name, keywords in collections.items()}
+    texts = {what: c.description for what, c in code.items() if isinstance(c, Code) and c.description}
+    return recipe.conventions | texts
+
+
+def _open(kind: type, source: Any, recipe: Recipe, changes: Mapping[str, Any]) -> Any:
+    """Labels, weights and kept columns may be absent, unless `changes` name them."""
+    options = recipe.options
     if "collections" in options:
         cuts, replaced = _split_collections(changes.get("collections"))
         changes = {**changes, "collections": _collections(options["collections"] or {}, cuts, replaced)}
     _require_code(options, changes)
     if issubclass(kind, ColumnDataset):
         optional = [name for name in _ROLES if changes.get(name) is None]
-        source = Expected(source, types, [*optional, "collections"])
+        source = Expected(source, recipe.types, [*optional, "collections"], recipe.member)
     return kind(source, **{**options, **changes})
 
 
@@ -92,7 +115,7 @@ def _require_code(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Non
 
 
 def _split_collections(given: Any) -> tuple[dict[str, Any], dict[str, Collection]]:
-    """The cuts of those collections that name no column, and the others."""
+    """Split `collections=` into bare cuts, which name no column, and whole descriptions."""
     if not isinstance(given, Mapping):
         return {}, check_collections(given)
     cuts = {name: c._where for name, c in given.items() if isinstance(c, Collection) and not c._named()}
@@ -123,7 +146,7 @@ def _collections(
 
 
 def _refuse_choosing_twice(stages: Mapping[str, Any], replaced: Container[str]) -> None:
-    """One collection cuts and sorts before it truncates, but a store's may have been truncated first."""
+    """A collection cuts and sorts before it truncates, so it cannot repeat a store that truncated first."""
     saved, opened = (stages.get(stage, {}).get("collections") or {} for stage in (SAVED, OPENED))
     for name, then in opened.items():
         first = saved.get(then["prefix"] or name, {})
@@ -148,29 +171,38 @@ def _held_by(source: Any) -> tuple[str, Recipe | None] | None:
 
 
 def _open_store(
-    holds: str, recipe: Recipe | None, expected: Recipe, source: Any, changes: Mapping[str, Any]
+    holds: str,
+    recipe: Recipe | None,
+    expected: Recipe,
+    source: Any,
+    changes: Mapping[str, Any],
+    replaced: Container[str],
 ) -> Dataset:
-    """Only what the recipe's own store was opened with is done again. The rest was done before saving."""
+    """Open a store, which `holds` and `recipe` describe, by the recipe `expected`.
+
+    Most options took effect when the store was saved, so they are compared with its own and not applied
+    again. Only if `expected` is itself the recipe of a store are the options that opened that one applied.
+    """
     kind = Trees if holds == "trees" and expected.kind == "Jets" else _KINDS[expected.kind]
     naming = set() if expected.kind == "Table" else _NAMING
-    done = {name: value for name, value in expected.options.items() if name in {*_IN_BOTH_STAGES, *naming}}
-    made = {name: value for name, value in expected.options.items() if name not in {*done, "csv"}}
-    taken = {"classes"} if kind is Trees else inspect.signature(kind).parameters.keys()
-    saved, opened = expected.stages.get(SAVED, done), expected.stages.get(OPENED, {})
+    applied = {name: value for name, value in expected.options.items() if name in {*_IN_BOTH_STAGES, *naming}}
+    others = {name: value for name, value in expected.options.items() if name not in {*applied, "csv"}}
+    accepted = {"classes"} if kind is Trees else inspect.signature(kind).parameters.keys()
+    saved, opened = expected.stages.get(SAVED, applied), expected.stages.get(OPENED, {})
     if (kind is Trees and opened.get("algorithm")) or (recipe and recipe.stages == expected.stages):
-        saved, opened = done, {}  # This store was saved after both stages.
-    options = {name: value for name, value in made.items() if name in taken}
+        saved, opened = applied, {}  # This store was saved from another, so both stages have taken effect.
+    options = {name: value for name, value in others.items() if name in accepted}
     options |= {name: opened[name] for name in (*_IN_BOTH_STAGES, "features") if opened.get(name)}
     again = _not_yet_applied(changes, expected.options, options)
     if holds == "particles":  # Its per-particle columns have other names, and would seem to be absent.
         again = {role: options[role] for role in ("label", "keep") if role in options} | again
-    dataset: ColumnDataset = _open(kind, source, options, again, {})
+    dataset: ColumnDataset = _open(kind, source, Recipe(expected.kind, options, {}, {}, {}), again)
     found = Recipe.from_json(dataset.recipe)
-    compared = {name: (found.options[name], made[name]) for name in made.keys() & found.options.keys()}
+    compared = {name: (found.options[name], others[name]) for name in others.keys() & found.options.keys()}
     if theirs := found.stages.get(SAVED):
         compared |= {name: (theirs.get(name), saved.get(name)) for name in naming}
         compared |= _roles_and_formulas(theirs, saved, options, expected.types)
-        compared |= _item_choices(theirs, saved, _split_collections(changes.get("collections"))[1])
+        compared |= _item_choices(theirs, saved, replaced)
     for name, (there, here) in sorted(compared.items()):
         if name not in again and there != here:
             raise DataError(
@@ -183,7 +215,10 @@ def _open_store(
 def _not_yet_applied(
     changes: Mapping[str, Any], whole: Mapping[str, Any], left: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The changes, less the code of the `whole` recipe that is not `left` to run on a store."""
+    """The changes, without the functions, formulas and cuts that already ran when the store was saved.
+
+    Those are in the recipe's options, `whole`, but not among the ones that are `left` to apply.
+    """
     found = {name: value for name, value in changes.items() if name in left or not _code_in(whole.get(name))}
     if isinstance(defined := found.get("define"), Mapping):
         applied = (whole.get("define") or {}).keys() - (left.get("define") or {}).keys()
@@ -204,7 +239,10 @@ def _not_yet_applied(
 def _roles_and_formulas(
     theirs: Mapping[str, Any], ours: Mapping[str, Any], replaced: Container[str], columns: Container[str]
 ) -> dict[str, tuple[Any, Any]]:
-    """A store's, beside the recipe's. Its further formulas matter only if they redefine `columns`."""
+    """Pairs to compare: the store's label, weight and names of formulas, and the recipe's.
+
+    A formula that only the store has matters only if it redefines one of the recipe's `columns`.
+    """
     roles = (role for role in ("label", "weight", "node_label") if theirs.get(role) and ours.get(role))
     found = {role: (theirs[role], ours[role]) for role in roles if role not in replaced}
     needed = sorted(ours.get("define") or ())
@@ -215,7 +253,7 @@ def _roles_and_formulas(
 def _item_choices(
     theirs: Mapping[str, Any], ours: Mapping[str, Any], replaced: Container[str]
 ) -> dict[str, tuple[Any, Any]]:
-    """How a store's items were chosen, beside how the recipe chooses them."""
+    """Pairs to compare: how the store's items were chosen, and how the recipe chooses them."""
     stored, found = theirs.get("collections") or {}, dict[str, tuple[Any, Any]]()
     for name, keywords in (ours.get("collections") or {}).items():
         if name not in stored:

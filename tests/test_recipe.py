@@ -3,11 +3,13 @@
 import datetime
 import json
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+import uproot
 
 import loader
 from tests.collections import plain
@@ -230,6 +232,47 @@ def test_a_collection_without_columns_must_supply_a_cut_and_nothing_else():
     with pytest.raises(ValueError, match="describe the whole collection"):
         loader.reopen(recipe, HITS, collections={"t": loader.Collection(where=HARD, max_length=1)})
     assert loader.reopen(recipe, HITS, **hits(where=HARD, max_length=1)).batch("packed").t.features == 5
+
+
+def test_a_formula_or_cut_that_differs_from_the_original_is_warned_of(tmp_path):
+    recipe = saved(loader.Table(HITS, columns="a", define=TWICE, **hits(where=HARD)))
+    thrice, cut = {"a": pc.field("a") * 3}, {"t": loader.Collection(where=HARD)}
+    with pytest.warns(UserWarning, match=r"formula of 'a': multiply\w*\(a, 3\), not multiply\w*\(a, 2\)"):
+        loader.reopen(recipe, HITS, define=thrice, collections=cut).save(tmp_path)
+    with pytest.warns(UserWarning, match="formula of 'a'"):
+        loader.reopen(recipe, tmp_path)
+    with pytest.warns(UserWarning, match=r"cut on 't': \(pt > 4\), not \(pt > 2\)"):
+        loader.reopen(
+            recipe, HITS, define=TWICE, collections={"t": loader.Collection(where=pc.field("pt") > 4)}
+        )
+    with pytest.warns(UserWarning, match="formula of 'a'"):
+        loader.reopen(saved(loader.GraphSeries(SERIES, define=TWICE)), SERIES, define=thrice)
+    loader.reopen(recipe, HITS, define={"a": lambda a: 2 * a}, collections=cut)
+
+
+def write_trees(path, **values):
+    with uproot.recreate(path) as file:
+        for name, x in values.items():
+            file.mktree(name, {"x": "f8"}).extend({"x": np.array(x)})
+
+
+def write_groups(path, **values):
+    with h5py.File(path, "w") as file:
+        file.update({f"{name}/x": x for name, x in values.items()})
+
+
+@pytest.mark.parametrize(("write", "suffix"), [(write_trees, "root"), (write_groups, "h5")])
+def test_the_tree_or_key_that_was_named_is_read_again_where_a_file_has_it(tmp_path, write, suffix):
+    several, one = tmp_path / f"several.{suffix}", tmp_path / f"one.{suffix}"
+    write(several, Runs=[1.0], Events=[2.0, 3.0])
+    write(one, skim=[4.0])
+    train = loader.Table(f"{several}:Events")
+    train.save(tmp_path / "store")
+    for recipe in (saved(train), saved(loader.Table(tmp_path / "store"))):
+        for source, wanted in ((several, [2, 3]), (f"{several}:Runs", [1]), (one, [4])):
+            assert loader.reopen(recipe, source).batch().features[:, 0].tolist() == wanted
+    assert loader.reopen(saved(train), several).recipe == train.recipe
+    assert "member" not in loader.Table([f"{several}:Events", f"{one}:skim"]).recipe
 
 
 def test_a_collection_that_finds_other_columns_or_no_mask_is_warned_of():

@@ -25,11 +25,13 @@ class Expected(NamedTuple):
     Attributes:
         types: from `stored_types`.
         optional: the keywords whose columns may be absent.
+        member: the tree or key to read in each file that has it, unless the source names one.
     """
 
     source: Any
     types: Mapping[str, str] = {}
     optional: Collection[str] = ()
+    member: str | None = None
 
     @classmethod
     def of(cls, source: Any) -> "Expected":

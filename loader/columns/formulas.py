@@ -31,6 +31,7 @@ class Formula(ABC):
     """`type` is that of the result, where it is known without computing any."""
 
     type: pa.DataType | None = None
+    text = ""  # How pyarrow prints it, if it is an expression.
 
     def __init__(self) -> None:
         self.results: dict[tuple[str, ...], pa.DataType] = {}  # By the types of the inputs, for all files.
@@ -79,7 +80,7 @@ class Retyped(Formula):
 class _Expression(Formula):
     def __init__(self, expression: pc.Expression) -> None:
         super().__init__()
-        self._expression = expression
+        self._expression, self.text = expression, str(expression)
         self._bound: dict[str, pa.DataType] | None = None
 
     def mentions(self) -> list[str]:

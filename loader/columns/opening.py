@@ -33,7 +33,7 @@ def open_all(
 
     `names` has the columns whose cells may be names, even if they look like numbers.
     """
-    named, (source, types, _) = formulas.with_inputs(defined, named), Expected.of(source)
+    named, (source, types, _, member) = formulas.with_inputs(defined, named), Expected.of(source)
     opened, skipped = [], []
     for entry in find_with_constants(source, formats.keys()):
         if not isinstance(entry.data, File):
@@ -41,7 +41,7 @@ def open_all(
             opened[-1][0].narrow(named)
             continue
         try:
-            opened.append((open_file(entry.data, entry.member, formats, named), entry))
+            opened.append(_open_entry(entry, member, formats, named))
         except NoSuchMember as error:
             if not entry.optional:
                 raise
@@ -64,6 +64,13 @@ def open_all(
         catalog = Catalog(distinct(readers))
         readers = [Derived(reader, defined, catalog) for reader in readers]
     return readers, entries
+
+
+def _open_entry(entry: Found, member: str | None, formats: Formats, named: list[str]) -> tuple[Reader, Found]:
+    if member and not entry.member:
+        with suppress(NoSuchMember):
+            return open_file(entry.data, member, formats, named), entry._replace(member=member)
+    return open_file(entry.data, entry.member, formats, named), entry
 
 
 def _with_constants(readers: list[Reader], entries: list[Found]) -> list[Reader]:

@@ -78,11 +78,13 @@ class ColumnDataset(Dataset):
     def _recipe(self) -> Recipe:
         """A store's own recipe has what came before saving, such as formulas and the names of columns."""
         kind, (name, own) = self._kind, self._own_options()
-        defined = {key: Code() for key in kind.defined if not key.startswith("columns[")}
+        defined = {key: Code(f.text) for key, f in kind.defined.items() if not key.startswith("columns[")}
         shared = {**kind.given, "classes": self.classes, "define": defined or None}
         collections = {key: fields.keywords() for key, fields in kind.collections.each.items()}
         options = own | shared | {"collections": collections or None, "links": kind.collections.links or None}
         recipe = self._recipe_of(name, options, stored_types(kind.forms, kind.in_use(0)))
+        if len(members := set(kind.members())) == 1:
+            recipe = recipe._replace(member=members.pop())
         first, *others = map(store.recipe_of, kind.readers)
         if first is None or any(other != first for other in others):
             return recipe
@@ -99,9 +101,8 @@ class ColumnDataset(Dataset):
         if own.kind != saved.kind:  # Jets of saved particles have none of their per-particle targets.
             options["keep"] = list(self._kind.keep) or None
             options["label"] = options["label"] if self._kind.labels[0] else None
-        return own._replace(
-            options=options, types=saved.types, stages={SAVED: saved.options, OPENED: own.options}
-        )
+        stages = {SAVED: saved.options, OPENED: own.options}
+        return own._replace(options=options, types=saved.types, stages=stages, member=saved.member)
 
     def _conventions(self) -> dict[str, str]:
         each = self._kind.collections.each.values()

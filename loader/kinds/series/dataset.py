@@ -91,7 +91,7 @@ class GraphSeries(Dataset):
             "targets": wanted,
             "columns": options.columns,
             "csv": None if csv is None else CsvOptions.of(csv).as_given(),
-            "define": dict.fromkeys(options.define, Code()) or None,
+            "define": {name: Code(formula.text) for name, formula in options.define.items()} or None,
             "graph": None if graph is None or (isinstance(graph, list) and not graph) else Code(),
         }
 
