@@ -9,14 +9,12 @@ import pytest
 import torch
 
 import loader
-from loader.replay import dispatch as deciding
+from loader.replay import dispatch
 from loader.replay.tracing import Trace
 from tests.fakes import numbers
 from tests.programs import EAGER, REPLAYED, Run
 
-pytestmark = [
-    pytest.mark.gpu(standin=True),
-]
+pytestmark = pytest.mark.gpu(standin=True)
 
 
 @pytest.fixture
@@ -71,7 +69,7 @@ def test_equal_tensor_shapes_with_other_size_tuples_are_another_graph(run):
 
 
 def test_past_the_cap_new_shapes_run_eagerly_and_old_ones_still_replay(run, graph_log, monkeypatch):
-    monkeypatch.setattr(deciding, "MAX_GRAPHS", 1)
+    monkeypatch.setattr(dispatch, "MAX_GRAPHS", 1)
     step = loader.graphed(lambda batch: batch.ids + 1)
     assert all(torch.equal(step(batch), batch.ids + 1) for batch in run.batches)
     assert graph_log == ["capture_end", *["replay"] * 13]

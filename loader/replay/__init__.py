@@ -1,6 +1,6 @@
 """Replaying a whole training or evaluation step as a CUDA graph.
 
-May import: errors, fields, runtime.
+May import: errors, fields, runtime, ranks.
 """
 
 from loader.replay.dispatch import graphed

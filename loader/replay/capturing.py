@@ -37,7 +37,7 @@ class Capturer:
         try:
             # The device comes first: leaving a stream would otherwise make a context on the current GPU.
             with torch.cuda.device(self._device), torch.cuda.stream(self._side), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", _CAPTURABLE_ADVICE)  # torch gives it once an optimizer.
+                warnings.filterwarnings("ignore", _CAPTURABLE_ADVICE)  # It does not apply to a warm-up.
                 return run()
         finally:
             self._last.wait_stream(self._side)
@@ -60,7 +60,7 @@ class Capturer:
     @contextmanager
     def _capturing(self, graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
         # When a capture fails, torch does not go back to the caller's stream, so the outer context does.
-        # In the default error mode, the loader's copies in other threads would make it fail.
+        # In the default error mode, the loader's copies in other threads would make the capture fail.
         with (
             _own_workspace(),
             torch.cuda.stream(self._side),
@@ -98,7 +98,7 @@ def _own_workspace() -> Iterator[None]:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Destroying an old graph in the middle of a capture would break the capture."""
+    """Pause garbage collection, since destroying an old graph during a capture breaks the capture."""
     enabled, ours = gc.isenabled(), list(_graphs)  # Held, since the step may start a collection itself.
     gc.disable()
     try:

@@ -10,7 +10,7 @@ from loader.fields.batch import map_leaves
 from loader.replay.checkpoint import Checkpoint, on_host
 from loader.replay.tracing import storage_id
 
-# Relative to a result or a gradient, or to the step's change in any other tensor.
+# The error allowed, relative to a result or a gradient, or to the step's change in any other tensor.
 TOLERANCE = 0.01
 HALF_PRECISION_TOLERANCE = 0.1
 # Adam turns a gradient that is only rounding error into a full update of either sign. So where there is
@@ -52,6 +52,7 @@ def check_replay(
 
 
 def _difference(outputs: dict[str, list[_Gap]], state: dict[str, list[_Gap]], tolerance: float) -> str | None:
+    """The first group of tensors whose error is too large. Small errors anywhere count as rounding."""
     differing, noisy = [], False
     for name, gaps in (outputs | state).items():
         # A tensor that should be zero is all rounding error, so it is measured against the largest.

@@ -55,7 +55,7 @@ class Checkpoint:
         self.memory = {key: (live, on_host(live)) for key, live in found.items() if is_gpu(live.device)}
 
     def restore_replaced(self) -> None:
-        """Let go of the tensors in containers that the step filled and then replaced, as GradScaler does."""
+        """Undo changes to containers that the step replaced, as GradScaler does, to free their tensors."""
         for old, new in zip(self._values, self._watch.values(), strict=True):
             if old is not new and id(old) in self._containers:
                 _refill(*self._containers[id(old)])

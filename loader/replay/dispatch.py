@@ -1,7 +1,6 @@
 """For each batch: whether to run the step, capture it or replay it."""
 
 import gc
-import warnings
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -10,24 +9,30 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from loader.errors import warn
 from loader.fields.batch import Batch, is_constant, map_leaves
+from loader.ranks import in_group
 from loader.replay.capturing import Capturer
 from loader.replay.checkpoint import Checkpoint
 from loader.replay.graph import Graph, Inputs, Step, call, copied, is_input
-from loader.replay.tracing import FUSE, SEVERAL_RANKS, Trace, several_ranks
+from loader.replay.tracing import FUSE, SEVERAL_RANKS, Trace
 from loader.replay.watching import Watch
 from loader.runtime.device import is_gpu
 
 WARM_UP_STEPS = 3
 MAX_GRAPHS = 16
-# For one shape: training and evaluation, say, with and without a switch.
-_CASES = 4
-_SHAPES = 256
-# Steps in a row that may change Python's values, as they set things up.
+# The cases remembered for one shape: training and evaluation, say, each with a flag on and off.
+_MAX_CASES = 4
+# The shapes remembered, captured or not.
+_MAX_SHAPES = 256
+# After so many steps in a row that change Python values, the step is no longer taken to be setting up.
 _MAX_SETUP_STEPS = 8
-# Steps in a row that may prepare a replay without reaching one.
+# After so many warm-ups and captures in a row without a replay, the step runs eagerly.
 _MAX_UNREPLAYED = 128
 _IN_A_TENSOR = "Keep what changes in a tensor on the GPU and change that in place, or move it out of the step"
+
+# A step's result, and why it must run eagerly from now on, if it must.
+Outcome = tuple[Any, str | None]
 
 
 def graphed(step: Step, optimizer: torch.optim.Optimizer | None = None) -> Step:
@@ -38,12 +43,18 @@ def graphed(step: Step, optimizer: torch.optim.Optimizer | None = None) -> Step:
 
     Replay repeats GPU work only. When a Python value that the step names has changed, it is captured anew.
     A step that changes such values itself runs eagerly, with a warning. So does one whose capture fails, or
-    whose first replay differs from the eager step. Pass the `optimizer` that `step` uses, so that it is
-    checked before the first step.
+    whose first replay differs from the eager step.
+
+    Args:
+        step: a function of one batch, such as a whole training step.
+        optimizer: the one that `step` uses, so that it is checked before the first step.
+
+    Returns:
+        A function to call in the place of `step`.
 
     Raises:
-        ValueError: for another layout than "fixed"; and on a GPU for an optimizer that cannot be captured,
-            or a step that talks to other ranks.
+        ValueError: when that function gets another layout than `"fixed"`; and on a GPU for an optimizer that
+            cannot be captured, or a step that talks to other ranks.
         RuntimeError: on a GPU, for a step that makes the host wait, as `.item()` does.
     """
     return _Graphed(step, optimizer)
@@ -51,8 +62,13 @@ def graphed(step: Step, optimizer: torch.optim.Optimizer | None = None) -> Step:
 
 @dataclass
 class _Case:
-    """One shape under one state of Python. It has a graph for each set of gradients that it starts with."""
+    """One shape of batch, with one set of Python values.
 
+    What a step does depends on which parameters already have a `.grad`. So `traces` and `graphs` are keyed by
+    `present`, which has a byte for each parameter.
+    """
+
+    capturer: Capturer
     settings: dict[str, Any]
     watch: Watch
     parameters: dict[int, torch.Tensor]
@@ -67,7 +83,7 @@ class _Graphed:
         self._optimizer = optimizer
         self._capturers: dict[torch.device, Capturer] = {}
         self._shapes: dict[Hashable, list[_Case]] = {}
-        self._unreplayed = self._changing = 0
+        self._unreplayed = self._changing = 0  # Steps in a row without a replay, and that changed values.
         self._last_change = "the shape of the batch"
         self._eager = False
 
@@ -79,12 +95,12 @@ class _Graphed:
         if not is_gpu(device):
             return self._step(batch)
         if device not in self._capturers:
-            _check(self._optimizer)
+            _check_capturable(self._optimizer)
             self._capturers[device] = Capturer(device)
-        capturer = self._capturers[device]
-        capturer.wait_for_last_step()
+        self._capturers[device].wait_for_last_step()
         leaves, shape, settings = _describe(batch)
-        case = None if self._eager or any(map(_needs_gradient, leaves)) else self._case(shape, settings)
+        eager = self._eager or any(isinstance(leaf, torch.Tensor) and leaf.requires_grad for leaf in leaves)
+        case = None if eager else self._case(device, shape, settings)
         if case is None:
             return copied(call(self._step, batch))
         present = bytes([parameter.grad is not None for parameter in case.parameters.values()])
@@ -93,20 +109,20 @@ class _Graphed:
             return case.graphs[present].replay(leaves)
         if case.steps >= WARM_UP_STEPS and present in case.traces:
             with torch.cuda.device(device):
-                result, reason = self._capture_or_run(capturer, case, present, batch, leaves)
+                result, reason = self._capture_or_run(case, present, batch, leaves)
         else:
-            result, reason = self._warm_up(capturer, case, present, batch, leaves)
+            result, reason = self._warm_up(case, present, batch, leaves)
         self._unreplayed += 1
         if self._unreplayed == _MAX_UNREPLAYED:
             reason = reason or f"{self._last_change} keeps changing. {_IN_A_TENSOR}"
         if reason:
             self._eager = True
             self._shapes.clear()
-            warnings.warn(f"graphed runs this step eagerly, since {reason}.", stacklevel=2)
+            warn(f"graphed runs this step eagerly, since {reason}.")
         return result
 
-    def _case(self, shape: Hashable, settings: dict[str, Any]) -> _Case | None:
-        """The case that holds now, which may be a new one. There is none for a shape past the limit."""
+    def _case(self, device: torch.device, shape: Hashable, settings: dict[str, Any]) -> _Case | None:
+        """The case that matches Python's values now, or a new one. `None` for a shape past `MAX_GRAPHS`."""
         cases = self._shapes.get(shape, [])
         for place, case in enumerate(cases):
             if case.settings == settings and not case.watch.changed():
@@ -118,15 +134,14 @@ class _Graphed:
         if cases:
             differing = (name for name, value in settings.items() if cases[0].settings.get(name) != value)
             self._last_change = f"`{next(differing, None) or cases[0].watch.changed()}`"
-        elif len(self._shapes) == _SHAPES:
+        elif len(self._shapes) == _MAX_SHAPES:
             del self._shapes[next(other for other in self._shapes if not self._is_captured(other))]
         watch = Watch(self._step, self._optimizer)
-        if several_ranks() and any(
-            isinstance(found, DistributedDataParallel) for found in watch.objects.values()
-        ):
+        if in_group()[1] > 1 and any(isinstance(o, DistributedDataParallel) for o in watch.objects.values()):
             raise ValueError(SEVERAL_RANKS)
-        self._shapes[shape] = [_Case(settings, watch, dict(watch.parameters)), *cases[: _CASES - 1]]
-        return self._shapes[shape][0]
+        case = _Case(self._capturers[device], settings, watch, dict(watch.parameters))
+        self._shapes[shape] = [case, *cases[: _MAX_CASES - 1]]
+        return case
 
     def _is_captured(self, shape: Hashable) -> bool:
         return any(case.graphs for case in self._shapes.get(shape, ()))
@@ -134,17 +149,16 @@ class _Graphed:
     def _has_room(self, shape: Hashable) -> bool:
         return self._is_captured(shape) or sum(map(self._is_captured, self._shapes)) < MAX_GRAPHS
 
-    def _warm_up(
-        self, capturer: Capturer, case: _Case, present: bytes, batch: Batch, leaves: list[Any]
-    ) -> tuple[Any, str | None]:
+    def _warm_up(self, case: _Case, present: bytes, batch: Batch, leaves: list[Any]) -> Outcome:
+        """Take the step eagerly, and trace it for comparison with its capture."""
         trace = Trace()
         if case.steps:
             inputs = Inputs(leaves)
-            traced = capturer.run_eagerly(lambda: inputs.trace(self._step, batch, trace))
+            traced = case.capturer.run_eagerly(lambda: inputs.trace(self._step, batch, trace))
             result = inputs.finish(leaves, traced)
             case.traces[present] = trace.operations
         else:  # The first step may compile, tune and set up whatever it likes.
-            result = self._run(capturer, batch)
+            result = self._run(case, batch)
         case.steps += 1
         changed = case.watch.changed()
         self._changing = self._changing + 1 if changed else 0
@@ -160,16 +174,14 @@ class _Graphed:
             case.graphs.clear()
         return result, None
 
-    def _run(self, capturer: Capturer, batch: Batch) -> Any:
-        return copied(capturer.run_eagerly(lambda: call(self._step, batch)))
+    def _run(self, case: _Case, batch: Batch) -> Any:
+        return copied(case.capturer.run_eagerly(lambda: call(self._step, batch)))
 
-    def _capture_or_run(
-        self, capturer: Capturer, case: _Case, present: bytes, batch: Batch, leaves: list[Any]
-    ) -> tuple[Any, str | None]:
+    def _capture_or_run(self, case: _Case, present: bytes, batch: Batch, leaves: list[Any]) -> Outcome:
         """If the capture or its check fails, undo it, free every graph, and take the step eagerly."""
         start = Checkpoint(case.watch, list(case.parameters.values()))
         try:
-            result, reason = self._capture(capturer, case, present, batch, leaves, start)
+            result, reason = self._capture(case, present, batch, leaves, start)
         except BaseException as error:
             start.restore()
             if not isinstance(error, Exception):
@@ -180,28 +192,22 @@ class _Graphed:
             if not reason:
                 case.graphs[present].release()
             return result, reason
-        # Only here has the error gone, and with it the frames that hold tensors of the graphs' pool.
+        # Outside the except clause, no traceback holds tensors of the graphs' pool, so it can be freed.
         del start
         case.graphs.clear()
         self._shapes.clear()
         gc.collect()
         torch.cuda.empty_cache()
-        return self._run(capturer, batch), f"its capture failed ({failure})"
+        return self._run(case, batch), f"its capture failed ({failure})"
 
     def _capture(
-        self,
-        capturer: Capturer,
-        case: _Case,
-        present: bytes,
-        batch: Batch,
-        leaves: list[Any],
-        start: Checkpoint,
-    ) -> tuple[Any, str | None]:
-        graph = Graph(capturer, self._step, batch, leaves, list(case.parameters.values()))
+        self, case: _Case, present: bytes, batch: Batch, leaves: list[Any], start: Checkpoint
+    ) -> Outcome:
+        graph = Graph(case.capturer, self._step, batch, leaves, list(case.parameters.values()))
         if reason := _obstacle(graph, case.watch, case.traces.pop(present), start):
             # The step's Python has had effects that must not happen twice, so a replay completes this step.
             return graph.replay(leaves), reason
-        result, differing = graph.check(leaves, lambda: self._run(capturer, batch), start)
+        result, differing = graph.check(leaves, lambda: self._run(case, batch), start)
         if differing:
             return result, f"its first replay differs from the eager step in the {differing}"
         case.graphs[present] = graph
@@ -230,12 +236,8 @@ def _changes(name: str) -> str:
     return f"it changes `{name}`, which a replay would not. {cure}"
 
 
-def _needs_gradient(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and leaf.requires_grad
-
-
 def _describe(batch: Batch) -> tuple[list[Any], Hashable, dict[str, Any]]:
-    """A batch's leaves, its shape, and its other values together with torch's modes."""
+    """A batch's leaves; a key for its shape; and the settings, which are its constants and torch's modes."""
     leaves: list[Any] = []
 
     def note(leaf: Any) -> Any:
@@ -262,7 +264,7 @@ def _describe(batch: Batch) -> tuple[list[Any], Hashable, dict[str, Any]]:
     return leaves, tuple(shape), settings
 
 
-def _check(optimizer: torch.optim.Optimizer | None) -> None:
+def _check_capturable(optimizer: torch.optim.Optimizer | None) -> None:
     is_sgd = isinstance(optimizer, torch.optim.SGD)
     for group in optimizer.param_groups if optimizer else ():
         if not group.get("capturable", is_sgd):

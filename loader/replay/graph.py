@@ -16,7 +16,7 @@ from loader.runtime.device import is_gpu
 
 Step = Callable[[Any], Any]
 
-# CUDA has few kernels for these. Event and run numbers are often stored so.
+# `_foreach_copy_` may lack CUDA kernels for these types, which event and run numbers often have.
 _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
@@ -58,6 +58,9 @@ class _OnHost:
     __eq__ = __ne__ = _refuse
 
 
+_RETURNABLE = (torch.Tensor, _OnHost, np.generic, enum.Enum, torch.dtype, torch.Size)
+
+
 class Inputs:
     """A copy of a batch for a step to work on, which later batches of its shape can be written into."""
 
@@ -81,13 +84,15 @@ class Inputs:
         _copy([self._copies[i] for i in self._places], [leaves[i] for i in self._places])
 
     def finish(self, leaves: list[Any], result: Any) -> Any:
-        """Hand on what the step changed in the batch, and return a result that no later step overwrites."""
+        """Copy the step's in-place changes back to the batch, and return a copy of the result."""
         _copy([leaves[i] for i in self._written], [self._copies[i] for i in self._written])
         return map_leaves(lambda leaf: leaves[leaf.place] if type(leaf) is _OnHost else leaf, copied(result))
 
 
 class Graph:
-    """`.grad` is Python's state, so a replay does to it what the step did: add to it, set it or clear it.
+    """Captures a step as a CUDA graph, and replays it.
+
+    A graph cannot assign to `.grad`, so `replay` repeats what the step did to each: add to, set or clear it.
 
     Attributes:
         operations: those of the trace of the capture.
@@ -107,7 +112,7 @@ class Graph:
         self._read = [(p, old) for p, old, _ in changes if old is not None and storage_id(old) in trace.used]
         self._cleared = [p for p, old, new in changes if old is not None and new is None]
         self._set = [(p, new) for p, old, new in changes if new is not None and new is not old]
-        self._memory: list[int] = []  # Weak references, which the trace owns.
+        self._memory: list[int] = []  # Handles of the trace's weak references to storages.
         self._trace = trace
         self.operations = trace.operations
 
@@ -130,7 +135,7 @@ class Graph:
 
     def replay(self, leaves: list[Any]) -> Any:
         self._inputs.fill(leaves)
-        # The graph works on the gradients of the capture. Where there are others now, it borrows those.
+        # The graph uses the `.grad` tensors of the capture. Newer ones are swapped in, and out again after.
         moved = [(old, p.grad) for p, old in self._read if p.grad is not old]
         borrowed, current = [old for old, _ in moved], [now for _, now in moved]
         saved = _clones(borrowed)
@@ -150,9 +155,7 @@ class Graph:
         results: list[Any] = []
         map_leaves(results.append, self._result)
         for leaf in results:
-            if not isinstance(
-                leaf, torch.Tensor | _OnHost | np.generic | enum.Enum | torch.dtype | torch.Size
-            ):
+            if not isinstance(leaf, _RETURNABLE):
                 return (
                     f"its result holds a {type(leaf).__name__}, which cannot be copied. Return tensors, in "
                     "tuples, lists, dicts, dataclasses or batches"
@@ -169,7 +172,7 @@ class Graph:
 
 
 def _copy(targets: list[Any], sources: list[Any]) -> None:
-    """One call for each type, which is one kernel."""
+    """Copy many tensors with one kernel launch for each type."""
     groups: dict[torch.dtype, tuple[list[Any], list[Any]]] = {}
     for target, source in zip(targets, sources, strict=True):
         group = groups.setdefault(target.dtype, ([], []))
@@ -184,4 +187,5 @@ def _copy(targets: list[Any], sources: list[Any]) -> None:
 
 
 def _clones(gradients: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Multiplying by 1 clones them all in one call."""
     return list(torch._foreach_mul(gradients, 1)) if gradients else []

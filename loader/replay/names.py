@@ -6,7 +6,8 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
-# The owner of an attribute is known by the name that it was reached through, or else is one of these.
+# An attribute's owner is the name before its dot. `SELF` stands for a method's first parameter, and `ANY`
+# for a local variable or an expression, which could be any object.
 SELF, ANY = "<self>", "<any>"
 
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "scipy", "numba", "loader"}
@@ -19,7 +20,7 @@ class Names(NamedTuple):
 
 
 def is_library(module: str | None) -> bool:
-    """Whether a module is one whose own globals do not steer a step."""
+    """Whether a module belongs to a library, whose globals are taken not to affect a step."""
     return (module or "").partition(".")[0] in _LIBRARIES
 
 

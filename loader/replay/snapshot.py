@@ -29,10 +29,11 @@ _ARRAY = (attrgetter("shape"), methodcaller("tobytes"))
 
 
 class Snapshot:
-    """It holds no tensor and no container, so that replaced ones are freed.
+    """A record of some values that holds no tensor and no container, so that replaced ones can be freed.
 
-    The check comes before every replay. So each probe is mapped over all the values that it suits, and the
-    items of all containers make one snapshot of their own.
+    A probe is a function, such as `len` or `id`, whose result is recorded for a value. The check comes before
+    every replay, so it must be quick: each probe is mapped over all the values that it suits, and the items
+    of all containers make one nested snapshot.
     """
 
     def __init__(self, values: list[Any], labels: list[str], depth: int = 0) -> None:
@@ -96,5 +97,5 @@ def _itself(value: Any) -> Any:
 
 
 def _never_the_same(value: Any) -> object:
-    """For what has a position that cannot be seen."""
+    """The probe for iterators and the like, whose state cannot be read and so counts as changed."""
     return object()

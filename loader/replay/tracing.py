@@ -10,11 +10,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-import torch.distributed
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from loader.ranks import in_group
 from loader.runtime.device import is_gpu
 
 SEVERAL_RANKS = (
@@ -24,12 +24,14 @@ SEVERAL_RANKS = (
 )
 FUSE = "Make the optimizer with fused=True."
 
+# The ways in which an operation makes the host wait for the GPU, each with its cure.
 _READS = "reads a tensor on the host", "Return the tensor and read it outside the step, or use torch.where."
 _SIZES = "makes a tensor whose size depends on the data", "Multiply by a mask, or use torch.where."
 _UPLOADS = "copies from the host", "Make that tensor once, outside the step, or use torch.full."
 _SYNCS = dict.fromkeys(("_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"), _READS)
 _SYNCS |= dict.fromkeys(("nonzero", "masked_select", "bincount", "_unique", "_unique2"), _SIZES)
 _SYNCS |= dict.fromkeys(("unique_dim", "unique_consecutive"), _SIZES)
+# torch's files whose waits a fused optimizer avoids.
 _FUSABLE = ("sgd.py", "grad_scaler.py")
 # Whether autograd copies a gradient or takes it over is no part of the step.
 _UNCOUNTED = frozenset(("detach", "clone", "copy_", "new_empty_strided"))
@@ -37,13 +39,9 @@ _host_draws = itertools.count()
 
 
 def storage_id(tensor: torch.Tensor) -> int | None:
+    """A key that views of the same memory share. `None` for sparse tensors and subclasses."""
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return tensor.untyped_storage()._cdata if plain else None
-
-
-def several_ranks() -> bool:
-    ranks = torch.distributed
-    return ranks.is_available() and ranks.is_initialized() and ranks.get_world_size() > 1
 
 
 class Trace(TorchDispatchMode):
@@ -79,7 +77,7 @@ class Trace(TorchDispatchMode):
         if func.namespace == "profiler":
             return func(*args, **kwargs)
         name, leaves = func.__name__.partition(".")[0], tree_leaves((args, kwargs))
-        if "c10d" in func.namespace and several_ranks():
+        if "c10d" in func.namespace and in_group()[1] > 1:
             raise ValueError(SEVERAL_RANKS)
         if sync := _sync(name, args, kwargs):
             raise RuntimeError(_refusal(name, *sync))
@@ -106,7 +104,7 @@ class Trace(TorchDispatchMode):
         return result
 
     def _frozen(self, value: Any) -> str:
-        """What a graph would keep of an argument."""
+        """An argument as text, if a graph would hold it as a constant. Otherwise empty."""
         if _is_host_scalar(value):
             return "" if storage_id(value) in self._host_outputs else repr(value.item())
         return repr(value) if isinstance(value, int | float | complex | str | torch.dtype) else ""

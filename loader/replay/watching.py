@@ -28,7 +28,7 @@ Getter = Callable[[Any, str, None], Any]
 
 
 class Watch:
-    """The values at one moment.
+    """Where those values are, and a snapshot of them.
 
     Attributes:
         parameters: the tensors among them that gather gradients, by `id`.
@@ -38,7 +38,7 @@ class Watch:
     def __init__(self, step: Callable[..., Any], optimizer: torch.optim.Optimizer | None) -> None:
         self.parameters: dict[int, torch.Tensor] = {}
         self.objects: dict[int, Any] = {}
-        self._named: defaultdict[str, set[str]] = defaultdict(set)
+        self._named: defaultdict[str, set[str]] = defaultdict(set)  # The attributes in use, by owner.
         self._found: dict[tuple[int, str], tuple[Getter, Any, str, str]] = {}
         self._named["optimizer"].update(["step"] if optimizer else [])
         known = -1
@@ -74,6 +74,7 @@ class Watch:
         self._pending.append((get(holder, key, None), name or key, label))
 
     def _visit(self, value: Any, name: str, label: str) -> None:
+        """`name` is what the code calls the value, and `label` what a warning calls it."""
         if type(value) in PLAIN or isinstance(value, np.ndarray) or (id(value), name) in self._seen:
             return
         self._seen.add((id(value), name))
