@@ -64,6 +64,7 @@ def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
     if unknown := changes.keys() - keywords:
         raise TypeError(f"{expected.kind} has no keyword {min(unknown)!r}. It has: {listing(keywords)}")
     _, replaced = _split_collections(changes.get("collections"))
+    dataset: Any
     if issubclass(kind, ColumnDataset) and (held := _held_by(source)):
         dataset = _open_store(*held, expected, source, changes, replaced)
     else:

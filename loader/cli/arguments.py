@@ -31,6 +31,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Spell out the abbreviations of old options, which argparse may now find ambiguous, and parse."""
     words = list(sys.argv[1:] if argv is None else argv)
     old = _OLD_OPTIONS.get(words[0], ()) if words else ()
     for i, word in enumerate(words[: words.index("--") if "--" in words else None]):
@@ -55,7 +56,10 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     if options.get("time") == [""]:
         options["time"] = []
     if "csv" in options:
-        options["csv"] = dict(options["csv"])
+        types = {
+            name: kind for key, value in options["csv"] if key == "types" for name, kind in value.items()
+        }
+        options["csv"] = dict(options["csv"]) | ({"types": types} if types else {})
     return options
 
 

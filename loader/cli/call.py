@@ -15,7 +15,7 @@ class KindInfo(NamedTuple):
 
     Attributes:
         described: what error messages call such data.
-        examples, timed: what `convert` and `bench` call its examples.
+        examples, timed: the plural for its examples in the output of `convert`, and of `bench`.
     """
 
     dataset: type[Dataset]
@@ -76,7 +76,7 @@ class Call:
         return f"loader.{self.info.dataset.__name__}({_listed([self.source], self.options)}){self._view}"
 
     def reopening(self) -> str:
-        """The call that opens the same files by their `recipe`, with the options that it does not hold."""
+        """The `reopen` call for the same files, with the options that a recipe does not hold."""
         again: dict[str, Any]
         again = {name: self.options[name] for name in ("graph", "skip_factors") if name in self.options}
         cuts = {
@@ -94,6 +94,7 @@ class Call:
 
 
 def _evaluated(value: Any) -> Any:
+    """The value, with each `Nested` call in it replaced by its result."""
     if isinstance(value, Nested):
         return value.function(*map(_evaluated, value.arguments), **_evaluated(value.options))
     return {key: _evaluated(item) for key, item in value.items()} if isinstance(value, dict) else value
@@ -104,6 +105,7 @@ def _listed(arguments: Sequence[Any], options: dict[str, Any]) -> str:
 
 
 def _literal(value: Any) -> str:
+    """As `repr`, but NaN and the infinities are valid Python too."""
     if isinstance(value, tuple) and len(value) > 1:
         return f"({', '.join(map(_literal, value))})"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

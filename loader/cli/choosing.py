@@ -18,7 +18,7 @@ from loader.files.reader import Reader
 _LABEL_NAMES = ("label", "labels", "target", "class", "y")
 _LONGEST_PADDED = 1024
 _THOUSANDS_MARK = re.compile(r"(?<=\d)[.,'\s](?=\d{3}\b)")
-# With fewer values than this, text that seldom repeats is still taken for a category, not an identifier.
+# With fewer rows than this, text that seldom repeats is still taken for a category, not an identifier.
 _FEWEST_TO_JUDGE = 8
 
 
@@ -39,7 +39,7 @@ def readers_of(call: Call, others: Sequence[str] = ()) -> list[Reader]:
 
 
 def is_saved_table(readers: Sequence[Reader]) -> bool:
-    """Such a store records its own options, so none need be chosen."""
+    """Whether the source is a saved table. That records its own options, so none need be chosen."""
     saved = store.saved(readers[0])
     return bool(saved and saved.holds == "table")
 
@@ -50,7 +50,7 @@ def completed(call: Call, profile: Profile) -> Call:
     if is_saved_table(profile.readers):
         return call
     if first.sparse_width is not None:
-        return _with_gaps(call, profile.columns)
+        return _allowing_gaps(call, profile.columns)
     by_name = {column.name: column for column in profile.columns}
 
     def columns(*roles: str) -> list[Column]:
@@ -83,7 +83,7 @@ def completed(call: Call, profile: Profile) -> Call:
     if lengths:
         note = "Lists are padded to the longest in the files."
         call = call.adding(note, max_lengths={**given.get("max_lengths", {}), **lengths})
-    return _with_gaps(call, features)
+    return _allowing_gaps(call, features)
 
 
 def _likely_label(columns: list[Column]) -> Column | None:
@@ -111,7 +111,7 @@ def _with_label(call: Call, label: Column) -> tuple[Call, list[Column]]:
 
 
 def _unfit(column: Column, first: Reader, call: Call) -> str:
-    """Why a column is neither a feature nor a category, if so."""
+    """Why a column can be neither a feature nor a category. Empty if it can."""
     kind = column.type
     if column.fault:
         return "cannot be read"
@@ -154,7 +154,7 @@ def _unfit_text(column: Column, reader: Reader, may_be_category: bool) -> str:
 
 
 def _set_aside(call: Call, unfit: list[Column], features: list[Column], causes: dict[str, str]) -> Call:
-    """Columns that are no features are kept where they can be, so that `convert` does not lose them."""
+    """Put the unfit columns in `keep`, so that `convert` saves them. Leave out those it cannot hold."""
     kept = [column.name for column in unfit if _can_keep(column)]
     groups: dict[tuple[str, str], list[str]] = {}
     for name, cause in causes.items():
@@ -176,7 +176,7 @@ def _can_keep(column: Column) -> bool:
     return not values.is_list(column.type) and not pa.types.is_nested(kind)
 
 
-def _with_gaps(call: Call, features: list[Column]) -> Call:
+def _allowing_gaps(call: Call, features: list[Column]) -> Call:
     gaps = any(column.gaps and not values.is_text(column.type) for column in features)
     if not gaps or "nan" in call.options:
         return call

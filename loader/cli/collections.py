@@ -45,7 +45,7 @@ class Group:
 
     @property
     def is_evident(self) -> bool:
-        """Unmasked lists of one length are more likely a vector for each example than its items."""
+        """Whether these are clearly items. Unmasked lists of one length are more likely a feature vector."""
         return bool(self.first.mask or self.index or _is_ragged(self.first) or EDGE_INDEX in self.names)
 
     @property
@@ -54,7 +54,7 @@ class Group:
 
 
 def find(reader: Reader, columns: Iterable[Column]) -> dict[str, Group]:
-    """The groups among these columns, by the names that their collections get."""
+    """Group the list columns by their prefixes and lengths. The keys are names for the collections."""
     lists = [(*split_name(reader, column.name), column) for column in columns if _holds_items(column)]
     sharing = Counter((prefix, column.digest) for prefix, _, column in lists)
     edges = next((column.digest for *_, column in lists if column.name == EDGE_INDEX), None)
@@ -72,8 +72,12 @@ def find(reader: Reader, columns: Iterable[Column]) -> dict[str, Group]:
         key = next((key for key in groups if _is_ragged(column) and key[1] == column.digest), None)
         group = groups.setdefault(key or (column.name, column.digest), Group("", {}))
         group.columns[path if reader.fitting(path) == [column.name] else column.name] = column
+    return _named(groups.values(), of_edges)
+
+
+def _named(groups: Iterable[Group], of_edges: dict[str, Column]) -> dict[str, Group]:
     named = {"edges": Group("", of_edges)} if of_edges else {}
-    for group in groups.values():
+    for group in groups:
         name = re.split(r"[/.]", group.prefix or group.first.name)[-1] or "items"
         if of_edges and "nodes" not in named and any(map(_NODE_COLUMNS.__contains__, group.names)):
             name = "nodes"
@@ -88,7 +92,7 @@ def _is_ragged(column: Column) -> bool:
 
 
 def _holds_items(column: Column) -> bool:
-    """Whether each item is a number or text, or numbers in a list of one size."""
+    """Whether it is a column of lists, each of whose items is a number, a text or a vector of one size."""
     if column.fault or not column.items or not values.is_list(column.type):
         return False
     item = values.plain(column.type).value_type
@@ -101,7 +105,7 @@ def _holds_items(column: Column) -> bool:
 
 
 def indexes(reader: Reader, jets: str) -> dict[str, str]:
-    """In a file of events, the prefixes that an index ties to the jets, as "FatJetSVs" does "SV"."""
+    """In a file of events, each prefix and the index that ties it to the jets, as {"SV": "FatJetSVs"}."""
     prefixes = dict.fromkeys(split_name(reader, name)[0] for name in reader.names)
     spelt = ((prefix, jets + prefix + plural) for prefix in filter(None, prefixes) for plural in ("", "s"))
     return {prefix: index for prefix, index in spelt if member(reader, index, JET_INDEX)}
@@ -157,6 +161,7 @@ def _by_role(group: Group) -> Sequence[dict[str, Column]]:
 
 
 def _described(name: str, group: Group, max_length: int | None, nan: Any) -> Nested:
+    """The `Collection` or `Edges` call for a group."""
     features, kept, _ = _by_role(group)
     options: dict[str, Any] = {"columns": list(features), "keep": list(kept), "index": group.index}
     if any((column.real or column).gaps for column in features.values()):

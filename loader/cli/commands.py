@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell_once(str(message))
             {"inspect": _inspect, "bench": _bench, "convert": _convert}[arguments.command](arguments)
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OverflowError, OSError, ImportError) as error:
         tell(f"error: {error}")
         return 1
     except KeyboardInterrupt:
@@ -83,13 +83,14 @@ def _bench(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--step takes from {shortest} to {longest:,} milliseconds, not {step:g}")
     call, dataset, *_ = _open(arguments)
     say(repr(dataset))
+    kind = dataset._selection.kind
     options = {name: getattr(arguments, name) for name in (*sizes.Batching._fields, "threads", "device")}
-    options["layout"] = arguments.layout or dataset._selection.kind.layouts[0]
-    if _needs_centres(dataset._selection.kind):
+    options["layout"] = arguments.layout or kind.layouts[0]
+    if _needs_scaler(kind):
         options["scaler"] = fit_scaler(dataset)
     try:
         warm_up = BatchLoader(dataset.head(2), **options)
-    except RuntimeError as error:  # No such device.
+    except RuntimeError as error:  # torch's error for an unknown device.
         raise ValueError(error) from None
     with warm_up:
         list(warm_up)
@@ -108,8 +109,8 @@ def _bench(arguments: argparse.Namespace) -> None:
             say(f"a step of {step:g} ms takes {ratio:.2f} times as long beside the loader as alone")
 
 
-def _needs_centres(kind: Kind) -> bool:
-    """Whether some features have `nan="center"`, and so need a scaler."""
+def _needs_scaler(kind: Kind) -> bool:
+    """Whether some features have `nan="center"`, which fills gaps from the scaler."""
     parts = [kind, *kind.collections.each.values()] if isinstance(kind, ColumnKind) else []
     matrices = (part.matrix for part in parts if isinstance(part, TableKind | ItemFields))
     return any(matrix.nan == CENTER and matrix.width for matrix in matrices)
@@ -135,7 +136,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
             profile.of_sample(kind.readers, [*kind.target_columns(0), *kind.keep, *kind.needs(0)]).show()
     labels.report(selection, batch_size, arguments.chunk_size or kind.chunk_size)
     draw = _REPORTS[call.kind](opened, batch_size)
-    if sizes.has_items(dataset):
+    if isinstance(kind, ColumnKind) and dataset._has_sizes():
         block = sizes.sample_of(dataset, batch_size)
         sizes.report_collections(kind, block)
         sizes.report_fill(dataset, block, batching)
@@ -153,7 +154,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 
 def _report_predicting(call: Call, kind: Kind) -> None:
-    """Three statements, in which `dataset`, `model` and `scaler` are the user's."""
+    """Print the code that scores these files. In it, `dataset`, `model` and `scaler` are the user's."""
     layout = "" if "padded" in kind.layouts else f", layout={kind.layouts[0]!r}"
     scaler = "" if call.kind == "factors" else ", scaler=scaler"
     line("recipe", "recipe = dataset.recipe  # JSON data, to save with the model")
@@ -162,6 +163,7 @@ def _report_predicting(call: Call, kind: Kind) -> None:
 
 
 def _report_offer(offer: Opened, usual: Call, batching: sizes.Batching) -> None:
+    """Describe what `--collections` would open, where that differs from the `usual` call."""
     try:
         block = sizes.sample_of(offer.dataset, batching.batch_size)
     except DataError:  # The columns are no collections after all, and nobody asked for them.

@@ -7,7 +7,8 @@ import numpy as np
 
 from loader.cli import plots
 from loader.cli.opening import Opened
-from loader.cli.terminal import extent, line, padded_fill, share, shares, short, some, table
+from loader.cli.sizes import shuffled_batches
+from loader.cli.terminal import extent, line, share, shares, short, some, table
 from loader.kinds.series.store import ATTRIBUTES, EDGES, NODES, Store
 from loader.order.selection import steps
 
@@ -46,6 +47,7 @@ def report_series(opened: Opened, batch_size: int) -> plots.Draw:
 
 
 def _degrees(store: Store) -> np.ndarray:
+    """The in-degree of every node of every graph."""
     targets = store.arrays.edges[:, 1] + np.repeat(store.firsts[NODES, :-1], np.diff(store.firsts[EDGES]))
     return np.bincount(targets, minlength=store.firsts[NODES, -1])
 
@@ -65,7 +67,7 @@ def _summary(readings: np.ndarray) -> list[str]:
 
 
 def _draw_series(store: Store, degrees: np.ndarray, figure: Any) -> None:
-    """The first dimension of the first graph."""
+    """Draw the first dimension of the first graph, and the degrees of all."""
     series = store.series(0)[:, :, 0]
     times, nodes = series.shape
     whole, few, edges = figure.subplots(1, 3, width_ratios=[3, 3, 2])
@@ -97,9 +99,9 @@ def report_factors(opened: Opened, batch_size: int) -> plots.Draw:
     line("functions", shares(*np.unique(functions, return_counts=True)))
     line("weights", f"{len(graph.weights):,}, of which {np.count_nonzero(graph.weights['isFixed']):,} fixed")
     if degrees.any():
-        line(
-            "fill", f"{padded_fill(degrees, batch_size)}, packed 100%, by factors at batch size {batch_size}"
-        )
+        batches = degrees[shuffled_batches(len(degrees), batch_size)]
+        padded = batches.mean() / (batches.max(axis=1).mean() or 1)
+        line("fill", f"padded {padded:.0%}, packed 100%, by factors at batch size {batch_size}")
     if roles[0]:
         line("note", "The classes are initial values, which for query variables are no observations.")
     return partial(_draw_factors, roles, degrees, arity)

@@ -21,9 +21,9 @@ _MOST_CLASSES = 2**16
 _MOST_DRAWN_CLASSES = 10
 _WIDEST_LABEL = 1024
 _STEP_VALUES = 2**17
-# A single chunk is always well mixed, and replaying a large one would take 8 bytes an example.
-_MOST_REPLAYED_IN_ONE_CHUNK = 2**20
-# Labels other than integers count as classes if each occurs at least this often, on average.
+# A single chunk is always well mixed, and simulating a large one would take 8 bytes an example.
+_MOST_SIMULATED_IN_ONE_CHUNK = 2**20
+# Float and vector labels count as classes if each value occurs at least this often, on average.
 _REPEATS = 8
 
 
@@ -44,12 +44,12 @@ def report(selection: Selection, batch_size: int, chunk_size: int) -> None:
     terminal.line("classes", terminal.shares(names, classes.counts[order]))
     if len(classes.counts) < 2 or len(selection) < 2 * batch_size:
         return terminal.line("mixing", "nothing to mix")
-    if _MOST_REPLAYED_IN_ONE_CHUNK < len(selection) <= chunk_size:
+    if _MOST_SIMULATED_IN_ONE_CHUNK < len(selection) <= chunk_size:
         return terminal.line(
             "mixing", f"all examples are shuffled together at chunk size {chunk_size:,} (good)"
         )
-    ratio, doubt, warning = replay(selection, classes, batch_size, chunk_size)
-    verdict = "good" if ratio - doubt <= mixing_check.WELL_MIXED else "uneven, but too little for a warning"
+    ratio, margin, warning = _simulate_epoch(selection, classes, batch_size, chunk_size)
+    verdict = "good" if ratio - margin <= mixing_check.WELL_MIXED else "uneven, but too little for a warning"
     terminal.line(
         "mixing",
         f"class shares vary {ratio:.2f} times as much as by chance at chunk size {chunk_size:,} "
@@ -97,6 +97,7 @@ def classes_of(selection: Selection) -> Classes | str:
 
 
 def _labels(selection: Selection) -> Iterator[tuple[int, np.ndarray | None]]:
+    """The labels in pieces of bounded size, each with the position of its first."""
     with tqdm(desc="labels", total=len(selection), leave=False, disable=None) as bar:
         for positions, targets in selection.targets():
             labels = targets.get(LABELS)
@@ -106,13 +107,13 @@ def _labels(selection: Selection) -> Iterator[tuple[int, np.ndarray | None]]:
             bar.update(len(positions))
 
 
-def replay(
+def _simulate_epoch(
     selection: Selection, classes: Classes, batch_size: int, chunk_size: int
 ) -> tuple[float, float, str]:
     """Follow a loader's first epoch, without reading anything.
 
-    Returns how much class shares vary between its batches against independent draws, how far that figure
-    may be off by chance, and the warning that the loader gives, if any.
+    Returns the spread of class shares between its batches, divided by that of independent draws; three
+    standard errors of that ratio; and the warning that the loader would give, if any.
     """
     epochs, start = Epochs(selection), Position(schedule_for(selection, batch_size, chunk_size))
     notices = Notices()

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from loader.cli import choosing, collections, profile, sources
 from loader.cli.arguments import options_of
 from loader.cli.call import KINDS, Call
-from loader.cli.profile import Profile
+from loader.cli.collections import Group, Wanted
+from loader.cli.profile import SAMPLED_ROWS, Profile
 from loader.columns import store, values
 from loader.columns.kind import ColumnKind
 from loader.errors import DataError, whole_number
@@ -28,7 +29,7 @@ class Opened(NamedTuple):
 
     Attributes:
         profile: set for a table whose columns were scanned.
-        offer: for `inspect`, the same files with the collections that they have and the call leaves out.
+        offer: for `inspect`, what `--collections` would open, if the files have any and it was not given.
     """
 
     call: Call
@@ -51,10 +52,11 @@ def call_of(arguments: argparse.Namespace) -> Call:
         kinds = sources.OF_COLUMNS
     else:
         kinds = sources.kinds_of(source, choosing.named_columns(options))
+    # The likeliest kind among those that take the most of the options.
     kind = min(kinds, key=lambda kind: sum(not _suits(kind, *option) for option in options.items()))
     of_items = {"nan"} if "collections" in options else set()
-    for name in sorted(options.keys() - KINDS[kind].keywords - of_items):
-        raise ValueError(f"--{name.replace('_', '-')} does not apply to {KINDS[kind].described}")
+    if unsuited := options.keys() - KINDS[kind].keywords - of_items:
+        raise ValueError(f"--{min(unsuited).replace('_', '-')} does not apply to {KINDS[kind].described}")
     if kind == "factors" and isinstance(source, dict):
         raise ValueError("a factor graph has its own labels, so its source takes none")
     if kind in _WITH_LISTED_COLUMNS and isinstance(options.get("columns"), dict):
@@ -94,7 +96,7 @@ def _is_partitioned_by_label(source: Any) -> bool:
 
 
 def open_call(call: Call, inspecting: bool) -> Opened:
-    """Complete the call, and run it. Until then its `collections` are just names, with their lengths."""
+    """Add the options that the data needs, and run the call. Its `collections` come in as `Wanted`."""
     if call.kind == "series":
         return _open_series(call)
     options = dict(call.options)
@@ -108,28 +110,28 @@ def open_call(call: Call, inspecting: bool) -> Opened:
     if not isinstance(kind, ColumnKind) or (wanted is None and not inspecting):
         return Opened(call, dataset)
 
-    def with_items(wanted: collections.Wanted, head: int | None) -> Call:
-        return collections.added(call, _groups_beside(call, kind, wanted, head), wanted, nan)
-
     if wanted is None:
-        return Opened(call, dataset, offer=_offered(partial(with_items, {}, profile.SAMPLED_ROWS)))
-    completed = with_items(wanted, call.head)
+        return Opened(
+            call, dataset, offer=_offered(partial(_with_other_lists, call, kind, {}, nan, SAMPLED_ROWS))
+        )
+    completed = _with_other_lists(call, kind, wanted, nan, call.head)
     return Opened(completed, completed.open())
 
 
-def _is_store(reader: Reader, wanted: collections.Wanted | None) -> bool:
+def _is_store(reader: Reader, wanted: Wanted | None) -> bool:
     if store.saved(reader) and wanted:
         raise ValueError("a store opens with the collections that it was saved with; leave out --collections")
     return bool(store.saved(reader))
 
 
-def _groups_beside(
-    call: Call, kind: ColumnKind, wanted: collections.Wanted, head: int | None
-) -> dict[str, collections.Group]:
-    """The groups of lists beside an example's particles or nodes. Of an event's, those tied to its jets."""
+def _with_other_lists(call: Call, kind: ColumnKind, wanted: Wanted, nan: Any, head: int | None) -> Call:
+    """The call for jets or trees, with collections for the lists other than their particles or nodes.
+
+    In a file of events, those are the lists that an index ties to the jets.
+    """
     reader, jets = kind.readers[0], call.options.get("jets", "")
     if _is_store(reader, wanted):
-        return {}
+        return call
     own = {profile.split_name(reader, name)[0] for name in reader.inputs(kind.needs(0))}
     indexes = collections.indexes(reader, jets) if call.options.get("index") else None
     lists = {f.name: profile.split_name(reader, f.name)[0] for f in reader.schema if values.is_list(f.type)}
@@ -139,11 +141,13 @@ def _groups_beside(
         if prefix not in own and (indexes is None or prefix in indexes or prefix in wanted)
     }
     groups = collections.find(reader, profile.of_all(kind.readers, head, names).columns)
-    return {name: replace(group, index=(indexes or {}).get(group.prefix)) for name, group in groups.items()}
+    for group in groups.values():
+        group.index = (indexes or {}).get(group.prefix)
+    return collections.added(call, groups, wanted, nan)
 
 
-def _open_table(call: Call, wanted: collections.Wanted | None, inspecting: bool) -> Opened:
-    """If the table fails, `inspect` still shows its columns."""
+def _open_table(call: Call, wanted: Wanted | None, inspecting: bool) -> Opened:
+    """Profile the columns, and choose options from that. If opening fails, `inspect` still shows them."""
     try:
         readers = choosing.readers_of(call)
     except DataError:  # A file of several tables has no default columns, but its items are in one of them.
@@ -168,10 +172,8 @@ def _open_table(call: Call, wanted: collections.Wanted | None, inspecting: bool)
         raise
 
 
-def _with_collections(
-    call: Call, columns: Profile, groups: Mapping[str, collections.Group], wanted: collections.Wanted
-) -> Call:
-    """A table's call. The lists of collections that are not wanted are no features either."""
+def _with_collections(call: Call, columns: Profile, groups: Mapping[str, Group], wanted: Wanted) -> Call:
+    """The call for a table with collections. Those that are not wanted do not become features either."""
     call = collections.added(call, groups, wanted, call.options.get("nan"))
     taken = call.options.get("collections", ())
     items = {column for name, g in groups.items() if name in taken or g.is_evident for column in g.names}
@@ -180,7 +182,7 @@ def _with_collections(
 
 
 def _offered(complete: Callable[[], Call]) -> Opened | None:
-    """The call and its dataset, if it has collections and opens."""
+    """Run the call that `complete` gives. `None` if it has no collections, or fails."""
     with suppress(ValueError):
         if "collections" in (call := complete()).options:
             return Opened(call, call.open())

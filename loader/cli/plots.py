@@ -69,7 +69,7 @@ def _edges(values: np.ndarray) -> np.ndarray:
 
 
 def bars(axes: Any, counts: Mapping[Any, int], most: int = 8) -> None:
-    """The most frequent values, the first on top."""
+    """Draw a bar for each of the most frequent values, and one for all the others."""
     ranked = Counter(counts).most_common()
     names, sizes = [text(name, 18) for name, _ in ranked[:most]], [size for _, size in ranked[:most]]
     if len(ranked) > most:

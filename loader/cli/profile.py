@@ -23,7 +23,7 @@ from loader.errors import DataError, RowError
 from loader.files.cursor import Cursor
 from loader.files.reader import Reader, windows
 
-# The distinct values that are counted in one column.
+# Counting stops once a column has more distinct values than this.
 MOST_TEXTS = 1000
 MOST_NUMBERS = 20
 
@@ -43,7 +43,7 @@ class Column:
     """Running statistics of one column. For a column of lists, the counts are of their items.
 
     Attributes:
-        fault: why it cannot be read, if so.
+        fault: why it cannot be read, or empty.
         gaps: nulls, NaN and empty text.
         infinite, inexact: whether it has a number too large for float32, and an integer that it would round.
         lengths, widths: the shortest and the longest list, and the same of the lists inside those.
@@ -190,7 +190,7 @@ def of_all(readers: Sequence[Reader], head: int | None = None, only: Container[s
 
 
 def _find_masks(reader: Reader, columns: list[Column]) -> None:
-    """A mask applies to the list columns that share its prefix and its slots."""
+    """Set each list column's `mask`: the mask column with the same prefix and number of slots, if any."""
     lists = [(*split_name(reader, c.name), c) for c in columns if values.is_list(c.type)]
     masks = {
         (prefix, values.fixed_shape(column.type)): column.name
@@ -210,7 +210,7 @@ def is_mask(reader: Reader, name: str, kind: pa.DataType) -> bool:
 
 
 def of_sample(readers: Sequence[Reader], used: Sequence[str]) -> Profile:
-    """The profile of the first rows of a few evenly spaced segments. If columns are cut, `used` ones stay."""
+    """The profile of the first rows of a few evenly spaced segments. Of many columns, `used` go first."""
     columns = list(_columns(readers))
     if skipped := max(len(columns) - _SAMPLED_COLUMNS, 0):
         ranks = {name: rank for rank, name in enumerate(used)}

@@ -1,4 +1,4 @@
-"""What `inspect` says of items: how many a sample's examples have, and how full each sort of batch is."""
+"""What `inspect` says of the sizes of examples, and of how much of a batch each layout would fill."""
 
 import math
 from typing import Any, NamedTuple
@@ -16,7 +16,8 @@ from loader.order.random import permutation
 from loader.runtime.passes import sample
 
 _SAMPLE_SIZE = 4096
-_GROUPS = 4
+_MOST_BATCHES = 4096
+_GROUPS = 4  # The default of `by_size`.
 _WELL_FILLED = 0.75
 
 
@@ -33,21 +34,22 @@ def sample_of(dataset: Any, batch_size: int) -> Block:
     return sample(selection, 0, max(min(_SAMPLE_SIZE, selection.kind.chunk_size), batch_size))
 
 
-def has_items(dataset: Any) -> bool:
-    return isinstance(dataset._selection.kind, ColumnKind) and dataset._has_sizes()
+def shuffled_batches(count: int, batch_size: int) -> np.ndarray:
+    """The rows of some whole batches of `count` shuffled examples, as (batches, rows)."""
+    size = min(batch_size, count)
+    return permutation(count, 0)[: min(count // size, _MOST_BATCHES) * size].reshape(-1, size)
 
 
 def report_collections(kind: ColumnKind, block: Block) -> None:
-    for (name, fields), lengths in zip(
-        kind.collections.each.items(), kind.collections.sizes(block), strict=True
-    ):
+    collections = kind.collections
+    for (name, fields), lengths in zip(collections.each.items(), collections.sizes(block), strict=True):
         kept = [column.name for column in fields.members.kept]
         roles = f"features {some(fields.matrix.names(), 8)}{f'; kept {some(kept, 8)}' if kept else ''}"
         line("items", f"{name}: {extent(lengths)}; {roles}")
 
 
 def report_fill(dataset: Any, block: Block, batching: Batching) -> None:
-    """Trees have layouts of their own, so of those choices only the budget applies to them."""
+    """Print the sizes, the fill under a budget and, except for trees, which report their own, by layout."""
     kind: ColumnKind = dataset._kind
     sizes = kind.example_sizes(block)
     if not sizes.any():
@@ -79,10 +81,7 @@ def _fills(lengths: np.ndarray, limits: list[int | None], batch_size: int) -> di
     def slots(rows: np.ndarray) -> int:
         return len(rows) * int(rows.max(axis=0, initial=1).sum())
 
-    size = min(batch_size, len(lengths))
-    batches = lengths[permutation(len(lengths), 0)[: len(lengths) // size * size]].reshape(
-        -1, size, len(limits)
-    )
+    batches = lengths[shuffled_batches(len(lengths), batch_size)]
     longest = lengths.max(axis=0, initial=1)
     parts = (batch[rows] for batch in batches for rows in split_by_size(batch, _GROUPS))
     return {

@@ -30,9 +30,8 @@ JETS = ("jets", "particles")
 OF_COLUMNS = ("table", "series", *JETS)
 _JET_COLLECTIONS = ("FatJet", "Jet")
 _MARKERS = {META: "factors", "properties.ini": "series"}
-_OF_JETS_AND_TREES = {*NESTED, *PICKLE_SUFFIXES, ".dat"}
 # A folder's kind is judged from its files in the first of these sets of suffixes that it has any of.
-_SEARCHES = (_OF_JETS_AND_TREES, FLAT.keys(), {".json"}, treebank.SUFFIXES)
+_SEARCHES = ({*NESTED, *PICKLE_SUFFIXES, ".dat"}, FLAT.keys(), {".json"}, treebank.SUFFIXES)
 _SUFFIXES = {".meta", ".ini"}.union(*_SEARCHES)
 # The start of a pickled list, tuple or dict: an optional protocol and frame header, then its opcode.
 _PICKLED_CONTAINER = re.compile(rb"(\x80.(\x95.{8})?)?[(\]}]", re.DOTALL)
@@ -86,7 +85,7 @@ def needs_empty_graph(source: Any) -> bool:
 
 
 def item_columns(source: Any) -> list[str]:
-    """The first file's masks and ragged lists. They tell which of its tables or arrays have the examples."""
+    """The first file's masks and ragged lists. Naming them picks the table that has the examples."""
     with suppress(DataError):
         entry = next(_entries(_paths(source)))
         if opener := NESTED.get(entry.data.suffix):
@@ -112,7 +111,7 @@ def _marked(path: str) -> str | None:
 
 
 def _by_contents(paths: list[str], named: Sequence[str]) -> Sequence[str]:
-    """The first file that has rows decides, since datasets skip empty files."""
+    """The kinds that the first file with rows suggests. Datasets skip empty files too."""
     kinds: Sequence[str] = OF_COLUMNS
     for entry in _entries(paths):
         if found := _by_start(entry.data):
@@ -148,9 +147,8 @@ def _by_start(file: File) -> Sequence[str]:
         head = handle.read(_HEAD_BYTES)
     if file.suffix == ".dat":
         return OF_COLUMNS if is_table(head) and not re.search(rb"\[\s*\[", head) else ["trees"]
-    if re.match(rb"(\xef\xbb\xbf)?\s*\(", head) or (
-        head.startswith(b"\x80") and not _is_pickled_matrix(file)
-    ):
+    is_bracketed = re.match(rb"(\xef\xbb\xbf)?\s*\(", head)  # A treebank, or a pickle of an old protocol.
+    if is_bracketed or (head.startswith(b"\x80") and not _is_pickled_matrix(file)):
         return ["trees", "table"]
     return () if b"\0" in head else OF_COLUMNS
 
@@ -169,7 +167,7 @@ def _by_columns(reader: Reader) -> Sequence[str]:
         return ["trees"]
     if saved := store.saved(reader):
         return ["particles", "jets"] if saved.holds == layouts.HOLDS else ["table"]
-    if _has_particles(reader) or _collections(reader, _JET_COLLECTIONS):
+    if _has_particles(reader) or _pfnano_options(reader, _JET_COLLECTIONS):
         return [*JETS, "trees", "table"] if _has_trees(reader) else [*JETS, "table"]
     return ["trees", *OF_COLUMNS] if _has_trees(reader) else OF_COLUMNS
 
@@ -191,11 +189,11 @@ def event_options(source: Any, jets: str | None) -> dict[str, str]:
         entry = next(_entries(_paths(source)))
         reader = open_file(entry.data, entry.member, NESTED, LIKELY)
         if not _has_particles(reader):
-            return _collections(reader, [jets] if jets else _JET_COLLECTIONS)
+            return _pfnano_options(reader, [jets] if jets else _JET_COLLECTIONS)
     return {}
 
 
-def _collections(reader: Reader, candidates: Sequence[str]) -> dict[str, str]:
+def _pfnano_options(reader: Reader, candidates: Sequence[str]) -> dict[str, str]:
     for jets in candidates:
         if any(reader.has(f"{jets}PFCands{mark}jetIdx", f"PFCands{mark}pt") for mark in MARKS):
             return {"jets": jets, "particles": "PFCands", "index": f"{jets}PFCands"}

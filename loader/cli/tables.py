@@ -49,7 +49,7 @@ def advice(opened: Opened) -> list[str]:
 
 
 def _could_be_a_series(kind: TableKind) -> bool:
-    """One file with rising times, and nothing else but several columns of one type."""
+    """Whether it is one file with rising times, several features of one type, and nothing else."""
     if kind.labels[0] or kind.categories or kind.collections.each or len(kind.keep) > 1:
         return False
     if len(kind.readers) > 1 or len(kind.matrix.columns) < 2:
@@ -62,7 +62,7 @@ def _could_be_a_series(kind: TableKind) -> bool:
 
 
 def _possible_labels(columns: list[Column]) -> list[str]:
-    """The columns without gaps whose values repeat: those of two, and the last or a "label" of a few."""
+    """Columns without gaps that have two values, or a few if they come last or are named like a label."""
 
     def most(column: Column) -> int:
         return MOST_NUMBERS if column is columns[-1] or "label" in column.name.casefold() else 2
@@ -77,7 +77,7 @@ def _possible_labels(columns: list[Column]) -> list[str]:
 
 
 def _draw_dense(dataset: Any, columns: list[Column], block: Block, figure: Any) -> None:
-    """The first features, and the categories and other text columns whose values repeat."""
+    """Draw the first features, and the categories and other text columns whose values repeat."""
     features = block[FEATURES]
     groups = labels.groups(dataset._selection, block)
     coded = dataset.vocabulary

@@ -1,4 +1,4 @@
-"""All that the command prints goes through here, so that no text from a file can act on the terminal."""
+"""Formatting and printing. All output goes through `say`, so no text from a file can act on the terminal."""
 
 import sys
 import unicodedata
@@ -7,15 +7,12 @@ from typing import TextIO
 
 import numpy as np
 
-from loader.order.random import permutation
-
-_FILL_BATCHES = 4096
 _MOST_SHOWN = 20
 _WIDEST_COLUMN = 40
 
 
 def visible(text: str) -> str:
-    """Control and formatting characters as Python's escapes. A `repr` of text stays as it is."""
+    """Replace unprintable characters with Python's escapes. That leaves the result of `repr` unchanged."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
@@ -72,11 +69,3 @@ def shares(names: Iterable[object], counts: np.ndarray) -> str:
 def extent(values: np.ndarray) -> str:
     """The mean and range of some whole numbers."""
     return f"mean {values.mean():.1f}, from {values.min()} to {values.max()}" if len(values) else "none"
-
-
-def padded_fill(sizes: np.ndarray, batch_size: int) -> str:
-    """How full shuffled batches are, when each is padded to its largest example."""
-    size = min(batch_size, len(sizes))
-    chosen = permutation(len(sizes), 0)[: min(len(sizes) // size, _FILL_BATCHES) * size]
-    batches = sizes[chosen].reshape(-1, size)
-    return f"padded {batches.sum() / max(batches.max(axis=1).sum() * size, 1):.0%}"

@@ -6,12 +6,12 @@ import numpy as np
 
 from loader.cli.opening import Opened
 from loader.cli.plots import BLUE, GREY, ORANGE, Draw
+from loader.cli.sizes import shuffled_batches
 from loader.cli.terminal import extent, line
 from loader.fields.block import FEATURES
 from loader.kinds.trees.capacities import SAMPLE_SIZE, Capacities
 from loader.kinds.trees.copying import count_nodes, pick
 from loader.kinds.trees.forest import INNER
-from loader.order.random import permutation
 from loader.runtime.passes import sample
 
 
@@ -22,9 +22,7 @@ def report(opened: Opened, batch_size: int) -> Draw:
     line("features", f"{features.shape[1]} a node, {features.dtype}")
     for name, found in (("nodes", np.diff(offsets)), ("depth", np.diff(block[INNER].offsets))):
         line(name, f"{extent(found)}, in {len(found):,} trees")
-    order = permutation(len(offsets) - 1, 0)
-    starts = range(0, max(len(order) - batch_size, 0) + 1, batch_size)
-    batches = [count_nodes(pick(block, order[start : start + batch_size])) for start in starts]
+    batches = [count_nodes(pick(block, rows)) for rows in shuffled_batches(len(offsets) - 1, batch_size)]
     capacities = Capacities(block, batch_size)
     nodes = sum(counts.sum() for counts in batches)
     padded = nodes / sum(counts.shape[1] * counts.sum(axis=0).max() for counts in batches)
@@ -36,7 +34,7 @@ def report(opened: Opened, batch_size: int) -> Draw:
 
 
 def _draw(figure: Any, tree: dict[str, Any], counts: np.ndarray, slots: np.ndarray) -> None:
-    """One tree, and a batch's (2, L) nodes in the padded layout and in these slots of the fixed one."""
+    """Draw one tree, and a batch in two layouts. `counts` and the fixed `slots` are (inner/leaf, levels)."""
     single, padded, fixed = figure.subplots(1, 3, sharey=True)
     _draw_tree(single, tree)
     widest = counts.sum(axis=0).max()

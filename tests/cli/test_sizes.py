@@ -76,3 +76,4 @@ def test_a_budget_counts_nodes_or_particles_and_bench_takes_it(run, kind):
     assert "jets/s" in run(f"bench a.parquet --kind {kind} --budget 200 --layout fixed --epochs 1").out
     assert "only one of them" in run("bench a.parquet --budget 200 --batch-size 9", status=1).err
     assert "the budget must be at least 1" in run("inspect a.parquet --budget 0", status=1).err
+    assert "too large" in run(f"inspect a.parquet --budget {10**20}", status=1).err

@@ -221,8 +221,9 @@ def test_arrays_and_sparse_matrices(run):
     assert Path("table.png").exists()
 
 
-def test_csv_types_are_given_as_pairs(run):
+@pytest.mark.parametrize("between", [",", "' --csv 'types="])
+def test_csv_types_are_given_as_pairs_in_one_option_or_in_several(run, between):
     Path("a.csv").write_text("id,day,x\n1E3,24.12.2023 18:30,1\n")
-    table = run("inspect a.csv --keep id,day --csv 'types=id:text,day:%d.%m.%Y %H:%M'").opened()
+    table = run(f"inspect a.csv --keep id,day --csv 'types=id:text{between}day:%d.%m.%Y %H:%M'").opened()
     kept = table.batch().columns
     assert (kept["id"].tolist(), str(kept["day"][0])) == (["1E3"], "2023-12-24T18:30:00")

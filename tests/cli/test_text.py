@@ -75,6 +75,14 @@ def test_the_call_survives_a_terminal_that_has_ascii_alone(run, monkeypatch):
     assert table[0]["中 id"] == 2**40
 
 
+@pytest.mark.parametrize("line", ["inspect", "bench --epochs 1", "convert -o store"])
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_progress_bars_show_only_on_a_terminal(run, monkeypatch, line, on_terminal):
+    Path("t.csv").write_text("a,label\n1.5,0\n2.5,1\n")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
+    assert ("%|" in run(line, "t.csv").err) == on_terminal
+
+
 def texts_in(path):
     return {"".join(node.itertext()) for node in ElementTree.parse(path).iterfind(".//{*}text")}
 
