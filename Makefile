@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick compare bench gpu lowest
+.PHONY: demo test docs quick compare bench gpu lowest
 
 demo: .venv/installed
 	$(BIN)/python examples/train_top_tagger.py
 
-test: .venv/installed
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# The manual as a site, in build/docs. Any warning, such as a broken link, fails it.
+docs: .venv/installed
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/docs
 
 # One case of each test that is not slow. It takes under a minute once the kernels are compiled.
 quick: .venv/installed
