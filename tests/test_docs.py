@@ -2,11 +2,8 @@
 
 import re
 
-import awkward as ak
-import numpy as np
 import pytest
 import torch
-import uproot
 
 from tests.factors.graphs import write_random_graph
 from tests.fakes import ROOT
@@ -65,13 +62,6 @@ def test_a_recipe_is_one_block_that_checks_its_own_result(page, monkeypatch):
 def test_the_code_on_a_page_runs_in_order(page, tmp_path):
     for name in ("tree_tt.dat", "tree_qcd.dat"):
         (tmp_path / name).write_text("\n".join(LINES))
-    with uproot.recreate("events.root") as file:
-        file["tree"] = {
-            "x": np.ones(3000),
-            "hits": ak.Array([[1.0], []] * 1500),
-            "y": np.arange(3000) % 2,
-            "w": np.ones(3000),
-        }
     (tmp_path / "coin").mkdir()
     write_random_graph(tmp_path / "coin", 0)
     assert "loader" in run(page)
