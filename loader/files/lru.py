@@ -43,6 +43,12 @@ class LruCache:
                 self._drop(*self._victim())
         return value
 
+    def has_room(self, owner: object, key: Hashable, size: int) -> bool:
+        """Whether the value is held, or would fit at this size without dropping another."""
+        with self._lock:
+            self._sweep()
+            return (id(owner), key) in self._values or self.held + size <= self.limit
+
     def _victim(self) -> tuple[int, Hashable]:
         return next(iter(self._values))
 

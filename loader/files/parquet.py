@@ -4,19 +4,21 @@ import math
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loader.files.file import File
+from loader.files.footer import Footer
 from loader.files.lru import METADATA
 from loader.files.memory import pandas_index
 from loader.files.reader import Reader, Scan, shared
 from loader.files.records import FieldPath, NestedColumns, children, record_in
 
 _PAGE_BYTES = 2**20  # Where the usual writers end a page.
-_PARSED_CHUNK_BYTES = 900  # A column chunk's part of a parsed footer.
 _READER_BYTES = 6000  # pyarrow's own objects for a column that is being read.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _COLUMNS_AT_ONCE = 64
@@ -24,16 +26,6 @@ _MOST_BYTES = 2**28  # A scan that would hold more is made in several passes ove
 _WINDOW_BYTES = 160 * 2**20
 _MAX_PASSES = 8
 _COLUMNS_IN_A_PASS = 16
-
-
-def _footer(file: File) -> pq.FileMetaData:
-    def parse() -> tuple[pq.FileMetaData, int]:
-        with file.native() as source:
-            footer = pq.ParquetFile(source).metadata
-        chunks = footer.num_columns * (footer.num_row_groups + 1)
-        return footer, footer.serialized_size + chunks * _PARSED_CHUNK_BYTES
-
-    return METADATA.get(file, "footer", parse)
 
 
 def _leaf_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
@@ -50,42 +42,47 @@ def _chunk_statistics(footer: pq.FileMetaData, group: int, leaf: int) -> pq.Stat
     return chunk.statistics
 
 
+class _Leaves(NamedTuple):
+    """Each column's leaves (Parquet's physical columns), and each leaf's bytes a row: 0 if they vary."""
+
+    of_column: dict[str, range]
+    widths: np.ndarray
+
+
+class _RowGroup(NamedTuple):
+    """An open file, and a row group's number in the footer that it was opened with."""
+
+    parquet: pq.ParquetFile
+    number: int
+
+
 class ParquetReader(Reader):
     sequential = True
     file: File
 
     def __init__(self, file: File, member: str | None = None) -> None:
         super().__init__(file)
-        footer = _footer(file)
+        self._footer = Footer(file)
+        self.segments = self._footer.rows
+        footer = self._footer.whole()
         schema = _leaf_schema(footer).to_arrow_schema()
         self.incidental = pandas_index(schema)
         self._stored = shared(schema.remove_metadata())
         self._nested = NestedColumns(self, self._stored)
-        self.segments = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-        # Some old writers leave the total at 0.
-        if min(self.segments, default=0) < 0 or footer.num_rows not in (0, sum(self.segments)):
-            raise ValueError("the footer is damaged: its row groups do not add up to its number of rows")
+        self._leaves = METADATA.get(self._stored, "leaves", partial(self._find_leaves, footer))
 
-    @property
-    def _leaves(self) -> tuple[dict[str, range], np.ndarray]:
-        """Each column's leaves (Parquet's physical columns), and each leaf's bytes a row: 0 if they vary."""
-
-        def find() -> tuple[tuple[dict[str, range], np.ndarray], int]:
-            spans, schema = dict(_spans((), self._stored, 0)), _leaf_schema(_footer(self.file))
-            leaves = map(schema.column, range(len(schema)))
-            widths = [
-                0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves
-            ]
-            places = {name: spans[self._nested.path(name)] for name in self.schema.names}
-            return (places, np.array(widths)), 200 * len(places)
-
-        return METADATA.get(self._stored, "leaves", find)
+    def _find_leaves(self, footer: pq.FileMetaData) -> tuple[_Leaves, int]:
+        spans, schema = dict(_spans((), self._stored, 0)), _leaf_schema(footer)
+        leaves = map(schema.column, range(len(schema)))
+        widths = [0 if leaf.max_repetition_level else _WIDTHS.get(leaf.physical_type, 0) for leaf in leaves]
+        places = {name: spans[self._nested.path(name)] for name in self.schema.names}
+        return _Leaves(places, np.array(widths)), 200 * len(places)
 
     def scan(self, segment: int, columns: list[str], rows: range) -> Scan:
         _, window = self._plan(segment, columns, rows.step)
         if window is None:
-            with self._open() as parquet:
-                yield from self._steps(parquet, segment, columns, rows.step)
+            with self._row_group(segment) as group:
+                yield from self._steps(group, columns, rows.step)
         elif window >= self.segments[segment]:
             yield 0, self._whole(segment, columns)
         else:
@@ -104,16 +101,16 @@ class ParquetReader(Reader):
             return any(stats and stats.null_count for stats in self._statistics(column))
 
     def _statistics(self, column: str) -> list[pq.Statistics | None]:
-        footer, leaves = _footer(self.file), self._leaves[0].get(column, ())
+        footer, leaves = self._footer.whole(), self._leaves.of_column.get(column, ())
         if len(leaves) != 1 or _leaf_schema(footer).column(leaves[0]).path != column:
             return [None] * len(self.segments)
         if self.file.local:  # It would cost a server a request for each row group.
-            self._try_chunks(column)
+            self._try_chunks(footer, column)
         return [_chunk_statistics(footer, group, leaves[0]) for group in range(len(self.segments))]
 
-    def _try_chunks(self, column: str) -> None:
+    def _try_chunks(self, footer: pq.FileMetaData, column: str) -> None:
         """Read a value of each row group. Damage then raises, while reading statistics would abort."""
-        with self._open() as parquet:
+        with self._open(footer) as parquet:
             for group in range(len(self.segments)):
                 next(parquet.iter_batches(1, [group], [column], use_threads=False), None)
 
@@ -122,11 +119,17 @@ class ParquetReader(Reader):
         return 2**16 if self.file.local else 2**20
 
     @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
+    def _row_group(self, segment: int) -> Iterator[_RowGroup]:
+        footer, number = self._footer.with_group(segment)
+        with self._open(footer) as parquet:
+            yield _RowGroup(parquet, number)
+
+    @contextmanager
+    def _open(self, footer: pq.FileMetaData) -> Iterator[pq.ParquetFile]:
         with self.file.native() as source:
             yield pq.ParquetFile(
                 source,
-                metadata=_footer(self.file),
+                metadata=footer,
                 read_dictionary=[name for name in self.coded if self._is_plain_text(name)],
                 buffer_size=self._buffer_bytes,
                 pre_buffer=False,
@@ -140,28 +143,28 @@ class ParquetReader(Reader):
     def _whole(self, segment: int, columns: list[str]) -> pa.Table:
         """Read a row group, a few columns a call, since pyarrow frees their pages only when a call ends."""
         parts = []
-        with self._open() as parquet:
-            for group in _groups(columns, _COLUMNS_AT_ONCE):
-                table = parquet.read_row_group(segment, self._selectors(group), use_threads=False)
-                parts.append(self._picked(table, group))
+        with self._row_group(segment) as (parquet, number):
+            for some in _sets_of(columns, _COLUMNS_AT_ONCE):
+                table = parquet.read_row_group(number, self._selectors(parquet, some), use_threads=False)
+                parts.append(self._picked(table, some))
         return _side_by_side(parts)
 
-    def _steps(self, parquet: pq.ParquetFile, segment: int, columns: list[str], step: int) -> Scan:
-        first = 0
-        for batch in parquet.iter_batches(step, [segment], self._selectors(columns), use_threads=False):
+    def _steps(self, group: _RowGroup, columns: list[str], step: int) -> Scan:
+        first, selectors = 0, self._selectors(group.parquet, columns)
+        for batch in group.parquet.iter_batches(step, [group.number], selectors, use_threads=False):
             yield first, self._picked(pa.Table.from_batches([batch]), columns)
             first += len(batch)
 
     def _window(self, segment: int, columns: list[str], rows: range) -> Scan:
         """Read part of a row group. pyarrow cannot seek in one, so each column is decoded from its start."""
         held = []
-        with self._open() as parquet:
-            for group in _groups(columns, _COLUMNS_IN_A_PASS):
-                held.append(deque(_cut(self._steps(parquet, segment, group, rows.step), rows)))
+        with self._row_group(segment) as group:
+            for some in _sets_of(columns, _COLUMNS_IN_A_PASS):
+                held.append(deque(_cut(self._steps(group, some, rows.step), rows)))
         for first in rows[: len(held[0])]:
             yield first, _side_by_side([steps.popleft() for steps in held])
 
-    def _selectors(self, columns: list[str]) -> list[str]:
+    def _selectors(self, parquet: pq.ParquetFile, columns: list[str]) -> list[str]:
         """What pyarrow is asked for: of a record, just the fields in use.
 
         It cannot read part of an extension type, which is what awkward writes.
@@ -170,9 +173,8 @@ class ParquetReader(Reader):
         for name in columns:
             top, *path = self._nested.path(name)
             if path and not _has_extension(self._stored.field(top).type):
-                found += [
-                    _leaf_schema(_footer(self.file)).column(leaf).path for leaf in self._leaves[0][name]
-                ]
+                leaves = _leaf_schema(parquet.metadata)
+                found += [leaves.column(leaf).path for leaf in self._leaves.of_column[name]]
             else:
                 found.append(top)
         return list(dict.fromkeys(found))
@@ -189,8 +191,8 @@ class ParquetReader(Reader):
         Only the row group's total size is asked for: pyarrow aborts the process if it is asked about a column
         chunk whose entry in the footer is damaged.
         """
-        group, (places, widths) = _footer(self.file).row_group(segment), self._leaves
-        rows, total = max(group.num_rows, 1), max(group.total_byte_size, 1)
+        places, widths = self._leaves
+        rows, total = max(self.segments[segment], 1), max(int(self._footer.sizes[segment]), 1)
         fixed, varying = float(widths.sum()) * rows, int((widths == 0).sum())
         # Estimates: the bytes of a leaf of variable width, then each used leaf's decoded and stored bytes.
         share = max((total - fixed) / max(varying, 1), total / len(widths)) if varying else 0
@@ -212,7 +214,7 @@ class ParquetReader(Reader):
         return (windowed, steps * step) if windowed < 2 / 3 * best[0] else best
 
 
-def _groups(columns: list[str], size: int) -> list[list[str]]:
+def _sets_of(columns: list[str], size: int) -> list[list[str]]:
     return [columns[start : start + size] for start in range(0, len(columns), size)]
 
 
