@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from loader.errors import DataError, listing, require
-from loader.files.file import File, NoSuchMember, read_exactly
+from loader.files.file import File, NoSuchMember
 from loader.files.lru import METADATA, LruCache, PassCache
-from loader.files.memory import no_column
 from loader.files.reader import Reader, Scan, windows
-from loader.files.records import NestedColumns
-from loader.files.root import branches
-from loader.files.root.baskets import decompressed
+from loader.files.records import NestedColumns, children
+from loader.files.root import branches, rntuple
 from loader.files.root.index import Index, Layout
 from loader.files.root.numbers import Numbers
 from loader.files.root.pruning import detached
@@ -27,6 +25,7 @@ _SEGMENTS = 32
 # uproot's objects for a branch and for each basket, and what is left of a branch in a detached tree.
 _BRANCH_BYTES, _BASKET_BYTES, _STUB_BYTES = 12_000, 60, 400
 _LAYOUT_BYTES = 300
+_FIELD_BYTES = 3000  # uproot's objects for a field of an RNTuple.
 _WHOLE_TREES = LruCache(2**26)
 _INDEXES = PassCache(2**26)
 
@@ -59,8 +58,9 @@ class _Part(NamedTuple):
 class RootReader(Reader):
     """Parsing a wide tree takes far longer than reading a few branches, so it is done once.
 
-    The index of all its baskets is cached, and apart from that the layouts of the branches in use, which
-    outlast it when the files are many and wide. uproot's objects are kept for the branches that need them.
+    The whole parsed tree is cached only briefly. What lasts is a compact index of a TTree's baskets, or an
+    RNTuple's description. The layouts of the branches in use are cached separately, and so outlast the
+    index when the files are many and wide. uproot's objects are kept for the branches that need them.
     """
 
     sequential = True
@@ -76,8 +76,7 @@ class RootReader(Reader):
             self._paths, stored, edges = branches.describe(self, tree)
             self._index()
         else:
-            self._check_page_lists(tree)
-            stored, edges = self._rntuple_schema(tree), [c.num_first_entry for c in tree.cluster_summaries]
+            stored, edges = rntuple.describe(self, tree)
         # uproot writes a counter beside each list, and a data frame's index as a first branch.
         lists = [field.name for field in stored if pa.types.is_large_list(field.type)]
         usual = {f"n{name}" for name in lists}.intersection(stored.names)
@@ -108,7 +107,7 @@ class RootReader(Reader):
             found = numbers.entries(start, stop)
             found |= {name: other.entries(start, stop) for name, other in others.items()}
             table = pa.Table.from_arrays([found[name] for name in names], names)
-            yield start - origin, self._nested.pick(table, columns) if self._is_ttree else table
+            yield start - origin, self._nested.pick(table, columns) if names != columns else table
 
     def cursor_bytes(self, segment: int, columns: list[str], step: int) -> int:
         """A scan holds a step's rows, and the rest of the baskets or clusters that the step ends in.
@@ -125,8 +124,12 @@ class RootReader(Reader):
         return super().cursor_bytes(segment, columns, step + int(longest)) + _BRANCH_BYTES * len(columns)
 
     def _sources(self, columns: list[str]) -> list[str]:
-        """A TTree stores the fields of a leaf list together. An RNTuple stores each by itself."""
-        return self._nested.tops(columns) if self._is_ttree else columns
+        """A TTree stores the fields of a leaf list together. An RNTuple stores each by itself.
+
+        uproot 5.7.2 misreads a field of the records in a `std::array`, unless it reads the whole records.
+        """
+        nested = (self.schema.field(name).type for name in columns if name in self._nested.paths)
+        return self._nested.tops(columns) if self._is_ttree or any(map(_has_array, nested)) else columns
 
     def _parts(self, names: list[str]) -> tuple[dict[str, Layout], dict[str, _Part]]:
         """The branches that are taken straight from their baskets, and those that uproot reads."""
@@ -169,6 +172,13 @@ class RootReader(Reader):
 
         return _INDEXES.get(self, "index", make)
 
+    def _description(self, tree: Any) -> rntuple.Description:
+        def make() -> tuple[rntuple.Description, int]:
+            description = rntuple.Description(tree, self.file)
+            return description, description.nbytes
+
+        return _INDEXES.get(self, "description", make)
+
     def _tree(self) -> Any:
         def parse() -> tuple[Any, int]:
             directory = require("uproot", "root").open(
@@ -177,8 +187,11 @@ class RootReader(Reader):
             if directory.file.fEND > self.file.size:
                 raise EOFError("the file ends early")
             tree = directory[self._choose(directory)]
-            baskets = (branch.num_baskets for branch in tree.values()) if hasattr(tree, "branches") else ()
-            return tree, _BRANCH_BYTES * len(tree.keys()) + _BASKET_BYTES * sum(baskets)
+            if hasattr(tree, "branches"):
+                return tree, sum(_BRANCH_BYTES + _BASKET_BYTES * each.num_baskets for each in tree.values())
+            description = self._description(tree)
+            description.give_to(tree)
+            return tree, description.nbytes + _FIELD_BYTES * len(tree.field_records)
 
         return _WHOLE_TREES.get(self, "tree", parse)
 
@@ -194,25 +207,6 @@ class RootReader(Reader):
             raise DataError(f"{self.name}: the file holds {len(trees)} trees; {advice}")
         return self._key or trees[0]
 
-    def _check_page_lists(self, tree: Any) -> None:
-        """Verify the checksums of an RNTuple's page lists, which locate its rows. uproot does not."""
-        with self.file.open(exact=True) as handle:
-            for link in (group.page_list_link for group in tree.footer.cluster_group_records):
-                handle.seek(link.locator.offset)
-                stored = memoryview(read_exactly(handle, link.locator.num_bytes))
-                data = decompressed(stored, link.env_uncomp_size, self.file).to_pybytes()
-                checksum = int.from_bytes(data[-8:], "little")
-                if require("xxhash", "root").xxh3_64_intdigest(data[:-8]) != checksum:
-                    raise ValueError("its list of pages is damaged")
 
-    def _rntuple_schema(self, tree: Any) -> pa.Schema:
-        types, faults = {}, {}
-        for name in tree.keys(recursive=False):
-            try:
-                types[name] = branches.to_column(tree[name].array(entry_stop=0)).type
-            except OSError:
-                raise
-            except Exception as error:
-                types[name], faults[name] = pa.null(), no_column(error)
-        self.faults, self.unlisted = faults, frozenset(faults)
-        return pa.schema(types)
+def _has_array(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.FixedSizeListType) or any(map(_has_array, children(kind)))
