@@ -71,23 +71,26 @@ def _uncompressed(system: Any) -> dict[str, Any]:
 
 
 class _ExitGuard:
-    """Interrupts daemon threads' remote reads before the interpreter exits.
+    """Brings daemon threads' reads to an end before the interpreter exits.
 
     Python ends a daemon thread when it next asks for the GIL, and under pyarrow or HDF5 that aborts the
-    process. So each request runs on a helper thread, and at exit its caller gets an error instead.
+    process. So the exit waits for reads in progress, and refuses new ones. A remote request may take long,
+    so each runs on a helper thread, and at exit its caller gets an error instead.
     """
 
     def __init__(self) -> None:
         self._change = threading.Condition()
         self._waiting: set[queue.SimpleQueue[Any]] = set()
         self._readers = 0
-        self._ending = self._registered = False
+        self._ending = False
+        self._libraries: set[str] = set()
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, library: str = "") -> Iterator[None]:
+        """`library` names one that has been imported, and shuts down in an exit handler of its own."""
         with self._change:
-            if not self._registered:  # atexit runs the latest first, so this precedes joining the loaders.
-                self._registered = True
+            if library not in self._libraries:  # atexit runs the latest handler first.
+                self._libraries.add(library)
                 atexit.register(self._end)
             self._refuse_if_ending()
             self._readers += 1

@@ -5,6 +5,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 
+from loader import DataError
 from loader.files.cursor import Cursor
 from loader.files.file import File
 from loader.files.hdf5.reader import Hdf5Reader
@@ -66,3 +67,26 @@ def test_the_lists_of_a_kept_chunk_count_towards_the_memory_limit(tmp_path, monk
     reader = Hdf5Reader(File(str(tmp_path / "a.h5")))
     Cursor(reader, 0, ["x"], 1).take(np.array([3]))
     assert 10 * 4000 <= kept.held < 11 * 4000
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (np.zeros(9000, [("x", "f4")]), np.ones(9000, [("x", "f4"), ("wide", "S2000")])),
+        (np.zeros(9000), np.ones(10)),
+    ],
+    ids=["wider", "shorter"],
+)
+def test_a_remote_file_that_is_replaced_overruns_no_array_and_hangs_no_read(tmp_path, monkeypatch, old, new):
+    """A remote file is checked only after a read."""
+
+    def write(data):
+        with h5py.File(tmp_path / "a.h5", "w") as file:
+            file.create_dataset("x", data=data, compression="gzip", chunks=(10,))
+
+    monkeypatch.setattr("loader.files.remote._SMALL_READ", 0)
+    write(old)
+    reader = Hdf5Reader(File((tmp_path / "a.h5").as_uri()))
+    write(new)
+    with pytest.raises(DataError, match="has changed"):
+        Cursor(reader, 0, ["x"], 9000).take(np.arange(9000))

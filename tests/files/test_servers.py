@@ -89,6 +89,7 @@ def test_s3_files_patterns_and_folders(server, monkeypatch):
     assert values("s3://bucket/*.parquet") == values("s3://bucket") == sorted([*range(60)] * 2)
 
 
+@pytest.mark.filterwarnings("ignore:The asyn(core|chat) module is deprecated:DeprecationWarning")
 def test_an_ftp_pattern_keeps_its_host(folder):
     pytest.importorskip("pyftpdlib")
     from pyftpdlib import authorizers, handlers, servers
@@ -153,10 +154,10 @@ def test_a_retried_read_leaves_nothing_of_its_caller_to_the_garbage_collector(se
         gc.enable()
 
 
-def test_h5py_garbage_on_the_fetching_thread_does_not_deadlock_a_read(server):
+def test_h5py_garbage_on_the_fetching_thread_deadlocks_no_read_whenever_it_is_collected(server):
     write_hdf5(server.folder / "a.h5", FRAME, compression="gzip", chunks=(16,))
     source = f"""
-        import faulthandler, gc, h5py, loader
+        import faulthandler, gc, threading, fsspec.asyn, h5py, loader
         from fsspec.implementations.http import HTTPFileSystem
         from loader.files.cursor import whole
         from loader.files.file import File
@@ -175,8 +176,26 @@ def test_h5py_garbage_on_the_fetching_thread_does_not_deadlock_a_read(server):
         faulthandler.dump_traceback_later(60, exit=True)
         table = whole(Hdf5Reader(File("{server.url}/a.h5")))
         print(table["x"].to_pylist() == list(range(60)), len(spaces) < 999, gc.isenabled())
+
+        class Slow:  # It keeps a collection on the fetching thread going until the read has h5py's lock.
+            def __del__(self):
+                collecting.set()
+                locked.wait(60)
+                spaces.pop()
+
+        def collect():
+            garbage = Slow()
+            garbage.cycle = garbage
+            del garbage
+            gc.collect(0)
+
+        file, collecting, locked = File("{server.url}/a.h5"), threading.Event(), threading.Event()
+        gc.disable()
+        gc.disable = locked.set
+        fsspec.asyn.get_loop().call_soon_threadsafe(collect)
+        print(collecting.wait(60), Hdf5Reader(file).segments == [60])
     """
-    assert run_script(source).split() == ["True"] * 3
+    assert run_script(source).split() == ["True"] * 5
 
 
 WRITERS = {
@@ -227,3 +246,26 @@ def test_a_program_ends_cleanly_while_a_remote_read_is_stuck(folder):
         print(stuck.wait(60))
     """
     assert run_script(source).split()[0] == "True"
+
+
+def test_a_program_ends_cleanly_while_a_daemon_thread_has_an_hdf5_file_open(tmp_path):
+    write_hdf5(tmp_path / "a.h5", FRAME)
+    source = f"""
+        import threading, loader
+        from loader.files import remote
+        from loader.files.hdf5.reader import Hdf5Reader
+
+        table, reading, convert = loader.Table({str(tmp_path)!r}), threading.Event(), Hdf5Reader._table
+        awaited, wait_for = threading.Event(), remote.EXIT._change.wait_for
+        remote.EXIT._change.wait_for = lambda *arguments: (awaited.set(), wait_for(*arguments))
+
+        def until_the_exit(*arguments):
+            reading.set()
+            awaited.wait(60)
+            return convert(*arguments)
+
+        Hdf5Reader._table = until_the_exit
+        threading.Thread(target=lambda: table[0], daemon=True).start()
+        print(reading.wait(60))
+    """
+    assert run_script(source).split() == ["True"]

@@ -1,11 +1,10 @@
 """HDF5 through h5py. A column is named by its path, `jets/pt`, or by its last part where that is clear."""
 
-import gc
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -18,16 +17,21 @@ from loader.fields.gathering import split_records
 from loader.files.file import File, NoSuchMember
 from loader.files.hdf5 import pandas as hdf5_pandas
 from loader.files.hdf5.columns import Column, Place, is_group, located, members, other_files, plain_columns
+from loader.files.hdf5.locking import without_collections
 from loader.files.lru import DECODED
 from loader.files.memory import no_column
 from loader.files.naming import aliases_of, name_columns
 from loader.files.reader import Reader, Scan, windows
+from loader.files.remote import EXIT
 
 _REMOTE_LINK = "is kept in other files, which cannot be followed from a URL; download them all"
 
 
 class _Dataset(NamedTuple):
-    """`band` is the rows that have to be decompressed together, or 0. `raw` if numpy can take its bytes."""
+    """A dataset as it was when the file was opened.
+
+    `band` is the number of rows in a compressed chunk, or 0. It is `raw` if numpy can take its bytes.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -41,12 +45,19 @@ class _Dataset(NamedTuple):
     def read(self, identifier: Any, start: int, stop: int) -> np.ndarray:
         """For a slice, h5py translates the type anew, which takes longer than reading a thousand records."""
         h5py = require("h5py", "hdf5")
+        shape = (min(stop, self.shape[0]) - start, *self.shape[1:])
         if not self.raw:
-            return h5py.Dataset(identifier)[start:stop]
-        out = allocate((min(stop, self.shape[0]) - start, *self.shape[1:]), self.dtype)
+            out = h5py.Dataset(identifier)[start:stop]
+            if out.shape[: len(shape)] != shape:
+                raise ValueError("a dataset no longer has the shape that it had")
+            return out
+        stored = identifier.get_type()
+        if stored.get_size() != self.dtype.itemsize:  # HDF5 would write past the end of the array.
+            raise ValueError("a dataset no longer has the type that it had")
+        out = allocate(shape, self.dtype)
         space = identifier.get_space()
-        space.select_hyperslab((start, *[0] * (out.ndim - 1)), out.shape)
-        identifier.read(h5py.h5s.create_simple(out.shape), space, out, identifier.get_type())
+        space.select_hyperslab((start, *[0] * (out.ndim - 1)), shape)
+        identifier.read(h5py.h5s.create_simple(shape), space, out, stored)
         return out
 
 
@@ -73,7 +84,7 @@ class Hdf5Reader(Reader):
             self._survey(root, dict(members(root)), member)
 
     def narrow(self, named: Sequence[str]) -> None:
-        """Of several groups, that of the first column to be named has the default columns."""
+        """If the file has several tables, the first named column decides which gives the default columns."""
         if len(self._choices) > 1:
             chosen = self.first_of(named)
             if chosen is None:
@@ -112,43 +123,29 @@ class Hdf5Reader(Reader):
 
     def time_index(self) -> tuple[pa.Array | None, bool]:
         """`pandas.time_index` of the chosen key. It gives no index unless that is a data frame."""
-        with self.reading(), self._open() as root:
+        with self.reading(), self._guarded(), self._open() as root:
             frames = [root[key] for key in self._choices if "pandas_type" in root[key].attrs]
             return hdf5_pandas.time_index(frames[0]) if frames else (None, False)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
+        """The program's exit waits until it is closed, since HDF5 would then crash on a Python stream."""
         require("hdf5plugin", "hdf5")  # Importing it registers Blosc and the other filters.
         h5py = require("h5py", "hdf5")
-        if self._by_name and self.file.local:
-            with h5py.File(self.file.path, "r") as root:
-                yield root
-        else:  # Without a chunk cache, HDF5 reads no more of an uncompressed chunk than is asked for.
-            with self.file.open(exact=True) as stream, h5py.File(stream, "r", rdcc_nbytes=0) as root:
-                yield root
+        with EXIT.reading("h5py"):
+            if self._by_name and self.file.local:
+                with h5py.File(self.file.path, "r") as root:
+                    yield root
+            else:  # Without a chunk cache, HDF5 reads no more of an uncompressed chunk than is asked for.
+                with self.file.open(exact=True) as stream, h5py.File(stream, "r", rdcc_nbytes=0) as root:
+                    yield root
 
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """Put off garbage collection while h5py reads from a URL.
-
-        h5py holds its global lock while other threads fetch the bytes, and needs that lock to free any of its
-        objects. A collection on one of those threads would wait for ever. The lock is taken here already, so
-        that one thread at a time switches the collector, and no fork inherits it switched off.
-        """
-        if self.file.local:
-            yield
-            return
-        with require("h5py", "hdf5")._objects.phil:
-            enabled = gc.isenabled()
-            gc.disable()
-            try:
-                yield
-            finally:
-                if enabled:
-                    gc.enable()
+    def _guarded(self) -> AbstractContextManager[None]:
+        """Every call of h5py that may read from the file is wrapped in this."""
+        return nullcontext() if self.file.local else without_collections()
 
     def _rows(self, read: Callable[[int, int], np.ndarray], path: str, start: int, stop: int) -> np.ndarray:
-        """A compressed band that is wanted only in part is kept, since its other rows will be wanted too."""
+        """Compressed chunks that are wanted only in part are cached, for the reads of their other rows."""
         shape, _, band, _ = self._datasets[path]
         if not band:
             return read(start, stop)
@@ -225,31 +222,31 @@ class Hdf5Reader(Reader):
         self._groups = {name: column.group for name, column in columns.items()}
         self._places: dict[str, Place] = {}
         self._datasets: dict[str, _Dataset] = {}
-        types, faults, gaps = {}, {}, {}
+        types, faults, missing = {}, {}, {}
         for name, (_, _, _, place) in columns.items():
             if isinstance(place, str):
                 faults[name] = place if self.file.local or not self._by_name else _REMOTE_LINK
                 continue
-            if place.dataset not in gaps:
+            if place.dataset not in missing:
                 node = root[place.dataset]
                 band = node.chunks[0] if node.chunks and node.id.get_create_plist().get_nfilters() else 0
                 shape = (0,) if hdf5_pandas.is_placeholder(node) else node.shape
                 self._datasets[place.dataset] = _Dataset(shape, node.dtype, band, _is_raw(node))
-                gaps[place.dataset] = self._gap(node)
+                missing[place.dataset] = self._missing_source(node)
             shape, dtype, _, _ = self._datasets[place.dataset]
             try:
                 types[name] = _column({place.dataset: np.empty((0, *shape[1:]), dtype)}, {}, place).type
             except (pa.ArrowException, TypeError, ValueError) as error:
                 faults[name] = no_column(error)
-            if gaps[place.dataset]:
-                faults[name] = gaps[place.dataset]
+            if missing[place.dataset]:
+                faults[name] = missing[place.dataset]
             if name not in faults:
                 self._places[name] = place
         lengths = {name: self._datasets[place.dataset].shape[0] for name, place in self._places.items()}
         self.settle(types, faults, lengths)
 
-    def _gap(self, node: Any) -> str:
-        """Why a dataset in other files cannot be read. HDF5 would give zeros for what is missing."""
+    def _missing_source(self, node: Any) -> str:
+        """Why a dataset in other files cannot be read, or "". HDF5 would give zeros for what is missing."""
         sources = other_files(node) if self._by_name else []
         if sources and not self.file.local:
             return _REMOTE_LINK
@@ -266,7 +263,7 @@ class Hdf5Reader(Reader):
                 with require("h5py", "hdf5").File(found, "r") as source:
                     if source.get(path) is None:
                         return f"is kept in {name}, which has no {path!r}"
-                    if cause := self._gap(source[path]) if found != node.file.filename else "":
+                    if cause := self._missing_source(source[path]) if found != node.file.filename else "":
                         return cause
         return ""
 
@@ -280,7 +277,7 @@ def _is_raw(node: Any) -> bool:
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    """numpy alone would drop the dtype's metadata, where h5py says what text and lists hold."""
+    """Concatenate, and keep the dtype's metadata, where h5py says what text and lists hold."""
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     out = np.empty(shape, parts[0].dtype)
     if out.dtype.names and not out.dtype.hasobject:  # numpy would copy records member by member.
@@ -299,7 +296,7 @@ def _object_bytes(values: np.ndarray) -> int:
 
 
 def _external_links(root: Any) -> list[str]:
-    """Found without following any: through a stream, each would lead back into the same file."""
+    """The links' paths. None is followed, since in a stream each would lead back into the same file."""
     h5py, found = require("h5py", "hdf5"), []
 
     def note(path: bytes, info: Any) -> None:
