@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from loader.files.reader import Reader, Scan
 
-STEP = 2**14  # The rows that are read at a time, of a few columns.
+STEP = 2**14  # The rows in one read, when only a few columns are read.
 _SEEK_BYTES = 2**19  # Reading so much costs about as much as starting again further on.
 
 
 class Cursor:
-    """Picks ever later rows out of a segment. The file is closed when the cursor is dropped."""
+    """Reads rows of a segment, which must ascend from call to call. Dropping it closes the file."""
 
     def __init__(self, reader: Reader, segment: int, names: Sequence[str], step: int) -> None:
         self._complete = partial(reader.complete, names=list(dict.fromkeys(names)))

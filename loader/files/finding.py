@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Found(NamedTuple):
-    """An `Entry`; whether to skip it if it lacks the member; and its constant columns from a mapping."""
+    """An `Entry`, which is skipped if `optional` and without its member, and its constant columns."""
 
     data: Any
     label: Any = None

@@ -1,4 +1,4 @@
-"""Folders that keep a list of their own files, as table formats do. Files that it lacks are no data.
+"""Folders that keep a list of their own files, as table formats do. Only the listed files are read.
 
 Such a folder also holds replaced and unfinished files. Where the list cannot be followed, it is refused.
 """
@@ -28,7 +28,7 @@ _HUDI_FILE = re.compile(r"(.+)_[\d-]+_(\d+)\.parquet")
 
 
 class _Folder(NamedTuple):
-    """`found` are the files that the source reaches in it, by their paths from here. `whole` if it is all."""
+    """`found` has the source's files in it, as relative paths. It is `whole` if the source takes them all."""
 
     path: str
     found: list[str]
@@ -56,6 +56,7 @@ class _Folder(NamedTuple):
         return DataError(f"{self.path}: this is {what}. {cure}")
 
     def complete(self, listed: set[str], what: str) -> set[str]:
+        """The listed files, after a check that none is missing."""
         if self.whole and (missing := listed - set(self.found)):
             raise self.refusal(f"{what} that lists files which were not found: {listing(sorted(missing))}")
         return listed
@@ -66,7 +67,7 @@ Follow = Callable[[_Folder], set[str]]
 
 
 def current_files(paths: list[str], pattern: str) -> list[str]:
-    """Those of a folder's or a wildcard's files that no list leaves out. A file named in full stays."""
+    """The files of a folder or wildcard, less those that a table's list omits. One named in full stays."""
     if paths == [pattern]:
         return paths
     wild = "*" in pattern if is_url(pattern) else glob.has_magic(pattern) and not os.path.exists(pattern)

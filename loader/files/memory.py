@@ -22,18 +22,16 @@ def to_arrow(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
     """An array of any rank as one column; further axes become lists of fixed size. `missing` marks nulls."""
     flat = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1)
     mask = None if missing is None else missing.reshape(-1)
-    column = _viewed(flat) if flat.dtype.kind in "iuf" and mask is None else pa.array(flat, mask=mask)
+    if flat.dtype.kind in "iuf" and mask is None:  # pa.array would import pandas, and take ten times as long.
+        column = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
+    else:
+        column = pa.array(flat, mask=mask)
     if flat.dtype.kind == "S":
         column = column.cast(pa.string())
     for axis in range(values.ndim - 1, 0, -1):
         kind = pa.list_(column.type, values.shape[axis])
         column = pa.Array.from_buffers(kind, math.prod(values.shape[:axis]), [None], children=[column])
     return column
-
-
-def _viewed(flat: np.ndarray) -> pa.Array:
-    """`pa.array` would import pandas, and take ten times as long."""
-    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
 
 
 def to_lists(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
@@ -44,7 +42,7 @@ def to_lists(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
 class MemoryReader(Reader):
     """Columns that are Arrow or numpy arrays. Numpy's are converted a block at a time.
 
-    An exception in place of a column is the reason why it could not be had.
+    A column that could not be converted is given as the exception that says why.
     """
 
     def __init__(
@@ -89,7 +87,7 @@ class MemoryReader(Reader):
 
 
 class _FrameReader(MemoryReader):
-    """A polars frame. One of numbers alone has the digest of its matrix, which saved states were given."""
+    """A polars frame. If it has only numbers, it is hashed as a matrix, to match earlier releases' states."""
 
     def __init__(self, frame: Any) -> None:
         table = pa.table(frame)
@@ -112,6 +110,7 @@ def no_column(error: Exception) -> str:
 
 
 def _tried(convert: Callable[[Any], Any], values: Any) -> Any:
+    """The converted values, or the exception that says why there are none."""
     try:
         return values if isinstance(values, Exception) else convert(values)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
@@ -209,9 +208,7 @@ def column_of(rows: list[Any]) -> pa.Array:
     """One value for each example as a column. An array or tensor becomes a list along its first dimension."""
     if all(hasattr(row, "__array__") and np.ndim(row) for row in rows):
         arrays = [np.asarray(row) for row in rows]
-        filled = [
-            array for array in arrays if len(array)
-        ]  # An empty array's type and shape are often arbitrary.
+        filled = [array for array in arrays if len(array)]  # An empty one's type and shape may be anything.
         if len({array.shape[1:] for array in filled}) == 1 and all(a.dtype.kind in "biuf" for a in filled):
             return to_lists(np.concatenate(filled), offsets_of(list(map(len, arrays))))
     return pa.array(list(map(_as_python, rows)))

@@ -62,7 +62,7 @@ class Reader(ABC):
     def settle(
         self, types: Mapping[str, pa.DataType], faults: Mapping[str, str], lengths: Mapping[str, int]
     ) -> None:
-        """Set the columns of a file that is one segment of separate arrays."""
+        """Set the schema and the row count of a file whose columns are separate arrays, as one segment."""
         self.faults = faults
         self.lengths = {name: rows for name, rows in lengths.items() if name not in faults}
         if not self.lengths:
@@ -72,7 +72,10 @@ class Reader(ABC):
         self.schema = pa.schema({**types, **dict.fromkeys(faults, pa.null())})
 
     def narrow(self, named: Sequence[str]) -> None:
-        """Take the row count from the first of these columns that exists. Other lengths become faults."""
+        """Learn which columns are in use, once the file is open.
+
+        Where columns differ in length, the first of these gives the row count, and the others become faults.
+        """
         if len(set(self.lengths.values())) < 2:
             return
         chosen = self.first_of(named)
@@ -131,6 +134,7 @@ class Reader(ABC):
         return bool(found) and (len(found) > 1 or found[0] not in self.unlisted | self.incidental)
 
     def first_of(self, names: Iterable[str]) -> str | None:
+        """The first column in `lengths` that one of these names matches unambiguously."""
         found = (self.fitting(name) for name in names)
         return next(
             (columns[0] for columns in found if len(columns) == 1 and columns[0] in self.lengths), None
@@ -190,7 +194,7 @@ class Reader(ABC):
     def _variable_width_columns(self) -> int:
         return sum(_width(kind) is None for kind in self.schema.types)
 
-    # The rest.
+    # Hints about the values, and help for error messages.
 
     def likeness(self, column: str) -> list[Hashable]:
         """For each segment, a summary of a column's values, such as their range. `None` if unknown."""
@@ -209,6 +213,7 @@ class Reader(ABC):
         return ""
 
     def digest(self) -> str:
+        """A hash of the data, by which a saved state knows its dataset."""
         return self.file.digest() if self.file else ""
 
     def reading(self) -> AbstractContextManager[None]:

@@ -64,7 +64,8 @@ def test_a_file_reads_the_same_however_it_was_saved(opened, header, form):
 
 def test_a_first_row_of_numbers_is_a_header_only_on_request(opened):
     assert whole(opened(BODY, True)).to_pydict() == {"1": [4, 7], "2.5": [0.25, 8], "-3": [6, 9]}
-    assert opened("name,2020\nx,1\n").schema.names == ["name", "2020"]
+    with pytest.warns(UserWarning, match="looks like data"):
+        assert opened("name,2020\nx,1\n").schema.names == ["name", "2020"]
     for text in (BODY, "x,0.5\ny,1.5\n"):
         with pytest.raises(DataError, match="line 1: expected column names, found numbers"):
             opened(text)
@@ -127,7 +128,8 @@ def test_rows_are_named_by_their_line(opened, small_segments):
 
 
 def test_mixed_decimal_marks_are_not_guessed_at(opened):
-    reader = opened("a;b\n0,5;1.500\n")
+    with pytest.warns(UserWarning, match="may mark thousands"):
+        reader = opened("a;b\n0,5;1.500\n")
     assert reader.schema.field("a").type == pa.string()
     assert reader.first_text("a") == "line 2 has '0,5', in a file whose decimal mark is '.'"
 
