@@ -112,6 +112,7 @@ class Builder:
         numbers, seconds = chunk.load.chunk.batches, list[float]()
         make = self._maker(chunk, seconds)
         for start in range(0, len(numbers), size):
+            pool.pace(start / len(numbers))
             yield from (pool.map if self._slow else map)(make, numbers[start : start + size])
             self._slow = min(seconds) > _SECONDS_WORTH_SHARING
             seconds.clear()

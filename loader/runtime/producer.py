@@ -54,6 +54,8 @@ class Producer:
             while ahead is not None:
                 # The previous chunk has been freed, so the next may start loading: two are held at most.
                 current, ahead = ahead, next(chunks, None)
+                if not current.done():
+                    self._pool.pace(1)
                 chunk = wait(current)
                 yield from self._builder.batches(chunk, size, self._pool)
                 del chunk, current
