@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from loader.columns.names import name_list, one_name
-from loader.errors import missing_name, whole_number
+from loader.errors import layout_name, missing_name, whole_number
 from loader.fields.batch import Batch
 from loader.fields.block import Block
 from loader.fields.scaling import Scaling
@@ -272,7 +272,7 @@ class Dataset:
 
     def _check_layout(self, layout: str) -> None:
         if layout not in (layouts := self._selection.kind.layouts):
-            raise ValueError(f"{type(self).__name__} has the layouts {layouts}, not {layout!r}")
+            raise ValueError(f"{type(self).__name__} has the layouts {layouts}, not {layout_name(layout)}")
 
     def _has_sizes(self) -> bool:
         """Whether examples have sizes that a budget can count."""

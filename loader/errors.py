@@ -44,6 +44,11 @@ def listing(items: Iterable[str]) -> str:
     return ", ".join(found[:shown]) + rest or "none"
 
 
+def layout_name(layout: object) -> str:
+    """A layout for a message. A user who chose none may not know which was taken."""
+    return f'"{layout}"' + (", which is the default" if layout == "padded" else "")
+
+
 def warn(message: str) -> None:
     """Warn at the user's line, however deep in the package the cause was seen."""
     frame, level = sys._getframe(), 1

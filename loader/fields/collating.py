@@ -99,7 +99,7 @@ class Collator:
         check_batch_bytes(
             len(runs.counts) * slots * slot_bytes,
             lambda: ("" if fixed else f"{culprit()}: ") + f"a batch with {slots:,} slots a {self._example}",
-            f'Use layout="packed", or a smaller {axis.keyword} or batch_size.',
+            f'Use layout="packed" (the default is "padded"), or a smaller {axis.keyword} or batch_size.',
         )
         arrays[axis.mask] = request.empty((len(runs.counts), slots), np.bool_)
         mark(runs.counts, arrays[axis.mask])

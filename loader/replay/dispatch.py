@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from loader.errors import warn
+from loader.errors import layout_name, warn
 from loader.fields.batch import Batch, is_constant, map_leaves
 from loader.ranks import in_group
 from loader.replay.capturing import Capturer
@@ -90,7 +90,9 @@ class _Graphed:
     def __call__(self, batch: Batch) -> Any:
         layout = getattr(batch, "layout", None)
         if layout != "fixed":
-            raise ValueError(f'graphed needs batches of recurring shapes: use layout="fixed", not {layout!r}')
+            raise ValueError(
+                f'graphed needs batches of recurring shapes: use layout="fixed", not {layout_name(layout)}'
+            )
         device = batch.ids.device
         if not is_gpu(device):
             return self._step(batch)

@@ -248,3 +248,17 @@ def test_at_exit_the_threads_stop_before_libraries_that_were_imported_earlier_sh
         next(iter(batches))
     """
     assert run_script(source).split() == ["0"]
+
+
+def test_an_error_about_a_layout_says_whether_it_was_the_default():
+    class Packed(Numbers):
+        layouts = ("packed",)
+
+    dataset = loader.Dataset(Packed([5]))
+    for refused in (loader.BatchLoader, loader.Dataset.batch):
+        with pytest.raises(ValueError, match='not "padded", which is the default'):
+            refused(dataset)
+        with pytest.raises(ValueError, match=r'not "fixed"$'):
+            refused(dataset, layout="fixed")
+    with pytest.raises(ValueError, match='use layout="fixed", not "padded", which is the default'):
+        loader.graphed(print)(numbers(5).batch())
