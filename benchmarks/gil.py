@@ -4,24 +4,27 @@ The GIL is sampled by py-spy, if that is on the path or named in PY_SPY.
 """
 
 import os
+import queue
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 import loader
 from benchmarks import particles, tables
 from benchmarks.jets import BATCH, jet_files
-from benchmarks.measure import ROOT, drain, finish, report
+from benchmarks.measure import ROOT, batch_bytes, drain, finish, report
 from loader.cli.slowdown import slowdown
 
-CHUNKS, SAMPLED_SECONDS = 5, 6
+CHUNKS, SAMPLED_SECONDS, RUN = 5, 6, 4
 SAMPLED = """
 import sys, time
 from benchmarks import gil
@@ -66,6 +69,30 @@ def open_loader(work, folder, **options):
     return loader.BatchLoader(data, batch_size=BATCH, chunk_size=len(data) // CHUNKS, **options)
 
 
+class BareThread:
+    """The least that a loader on a thread can do for a batch: one GIL-free copy, and a tensor a field."""
+
+    def __init__(self, batch, count):
+        self.source = np.ones(batch_bytes(batch), np.uint8)
+        self.fields = sum(isinstance(value, torch.Tensor) for value in vars(batch).values())
+        self.count = count
+
+    def fill(self, runs):
+        for _ in range(self.count // RUN):
+            runs.put([self.batch() for _ in range(RUN)])
+
+    def batch(self):
+        return [
+            torch.from_numpy(array) for array in (self.source.copy(), *map(np.empty, range(1, self.fields)))
+        ]
+
+    def __iter__(self):
+        runs = queue.Queue(1)
+        threading.Thread(target=self.fill, args=(runs,), daemon=True).start()
+        for _ in range(self.count // RUN):
+            yield from runs.get()
+
+
 def gil_share(spy, work, folder):
     """The samples that hold the GIL, over all samples, in two runs of the same length without threads."""
     counts = []
@@ -85,7 +112,11 @@ def main():
             with open_loader(work, folder) as batches:
                 drain(batches)
                 ratio = slowdown(batches, step / 1000)
+                bare = BareThread(next(iter(batches)), round(500 / step))
             report(f"{work}: a step of {step} ms beside the loader, over alone", ratio, "x", at_most=1.15)
+            report(
+                "  beside a bare thread that only copies and makes tensors", slowdown(bare, step / 1000), "x"
+            )
         if spy := os.environ.get("PY_SPY") or shutil.which("py-spy"):
             for work in ("particles", "table", "store", "jets"):
                 report(f"{work}: the time that holds the GIL", gil_share(spy, work, folder), "%", at_most=15)
