@@ -91,7 +91,7 @@ class Batch:
 
         mapped = map_leaves(apply, self)
         if masks := {name: mask for name, mask in mapped._item_masks().items() if not mask.is_cpu}:
-            lengths.remember(masks, lengths.of_masks(self._item_masks()))
+            lengths.carry(self._item_masks(), masks)
         return mapped
 
     def _item_masks(self) -> dict[str, torch.Tensor]:

@@ -31,15 +31,11 @@ def known(mask: np.ndarray | torch.Tensor) -> np.ndarray | None:
     return lengths
 
 
-def of_masks(masks: Mapping[str, Any]) -> dict[str, np.ndarray | None]:
-    return {name: known(mask) for name, mask in masks.items()}
-
-
-def remember(masks: Mapping[str, Any], lengths: Mapping[str, np.ndarray | None]) -> None:
+def carry(originals: Mapping[str, Any], copies: Mapping[str, torch.Tensor]) -> None:
     """Give copies of some masks the lengths of their originals."""
-    for name, mask in masks.items():
-        if lengths[name] is not None:
-            _REMEMBERED[mask] = _version(mask), lengths[name]
+    for name, mask in copies.items():
+        if (lengths := known(originals[name])) is not None:
+            _REMEMBERED[mask] = _version(mask), lengths
 
 
 def _version(mask: torch.Tensor) -> int:

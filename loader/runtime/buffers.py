@@ -2,8 +2,9 @@
 
 import math
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from loader.fields.block import LARGE_BYTES, allocate
 
 
 class Recycler:
-    """Allocators return large arrays to the system, and the page faults of the next one are slow.
+    """A pool of large buffers, which saves the page faults of fresh memory.
 
-    Arrow's keeps them, but gives up the GIL three times for each. A buffer comes back here only when the last
-    array that points into it has gone, so nothing in use is ever overwritten.
+    Arrow's allocator has one too, but gives up the GIL three times for each array. A buffer comes back here
+    only when the last array that points into it has gone, so nothing in use is ever overwritten.
 
     Args:
         most: how many spare buffers to keep under each name.
@@ -23,16 +24,22 @@ class Recycler:
     """
 
     def __init__(self, most: int, largest: float = math.inf) -> None:
-        self._most, self._largest = most, largest
-        self._spare: dict[Any, deque[np.ndarray]] = {}
+        self._largest = largest
+        self._spare: dict[Any, deque[np.ndarray]] = defaultdict(partial(deque, maxlen=most))
 
     def empty(self, shape: tuple[int, ...], dtype: Any, name: Any = None) -> np.ndarray:
-        """Like `np.empty`. With a `name`, the array takes the place of any other of that name."""
+        """Like `np.empty`.
+
+        A batch's arrays have no `name`, and share spare buffers that are up to a quarter too large. An entry
+        of a chunk passes its name, and takes that entry's last buffer whenever it is large enough.
+        """
         dtype = np.dtype(dtype)
         size = math.prod(shape) * dtype.itemsize
-        if not LARGE_BYTES <= size <= self._largest or dtype.hasobject:
+        if size < LARGE_BYTES:
+            return np.empty(shape, dtype)
+        if size > self._largest or dtype.hasobject:
             return allocate(shape, dtype)
-        spare = self._spare.setdefault(name, deque(maxlen=self._most))
+        spare = self._spare[name]
         buffer = _taken(spare, size, math.inf if name else size + size // 4)
         buffer = np.empty(size + size // 8, np.uint8) if buffer is None else buffer
         lent = np.frombuffer(buffer.data, np.uint8, size)
@@ -47,7 +54,7 @@ def _taken(spare: deque[np.ndarray], least: int, most: float) -> np.ndarray | No
             buffer = spare.popleft()
             if least <= len(buffer) <= most:
                 return buffer
-            if spare.maxlen != 1:
+            if spare.maxlen != 1:  # A lone buffer is dropped, to make room for the one that replaces it.
                 spare.append(buffer)
     return None
 

@@ -1,5 +1,6 @@
 """A bounded pool of open cursors, for segments that must be read front to back.
 
+A piece is a stretch of a segment that one lane reads.
 Reads are booked in advance, on the reader thread, and run later, on any worker. The reads of one cursor
 must happen in order, so each waits for the one that was booked before it in the same holder.
 """

@@ -137,7 +137,7 @@ class Transfer:
 
     def _all_moved(self, batch: Any) -> Any:
         moved = map_leaves(self._moved, batch)
-        lengths.remember(_item_masks(moved), lengths.of_masks(_item_masks(batch)))
+        lengths.carry(_item_masks(batch), _item_masks(moved))
         return moved
 
     def _moved(self, value: Any) -> Any:
@@ -281,7 +281,7 @@ class CudaTransfer(Transfer):
         self._steps.append(event)
 
     def send(self, batch: Any, empty: Any) -> Delivery:
-        contents, root, used = _Contents(), {"batch": batch}, lengths.of_masks(_item_masks(batch))
+        contents, root, masks = _Contents(), {"batch": batch}, _item_masks(batch)
         if empty is None:
             contents.add_tree(root, "batch")
         else:
@@ -298,7 +298,7 @@ class CudaTransfer(Transfer):
             if len(self._copies) > _COPIES_IN_FLIGHT:  # Bounds pinned memory when copies lag.
                 self._copies.popleft().synchronize()
         contents.rebuild_trees()
-        lengths.remember(_item_masks(root["batch"]), used)
+        lengths.carry(masks, _item_masks(root["batch"]))
         return Delivery(root["batch"], event, tensors, contents.whole)
 
     def receive(self, delivery: Delivery) -> Any:

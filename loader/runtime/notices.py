@@ -2,6 +2,7 @@
 
 import warnings
 from collections import deque
+from contextlib import suppress
 
 
 class Notices:
@@ -23,5 +24,6 @@ class Notices:
 
     def warn(self) -> None:
         """Warn at the line of the loop that the caller serves."""
-        while self.pending:
-            warnings.warn(self.pending.popleft(), stacklevel=3)
+        with suppress(IndexError):  # A loop in another thread has taken the last one.
+            while self.pending:
+                warnings.warn(self.pending.popleft(), stacklevel=3)

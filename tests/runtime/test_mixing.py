@@ -61,7 +61,7 @@ def test_one_hot_files_on_several_ranks(tmp_path, kind):
     for file in range(20):
         columns = {name: np.full(2000, c == file // 2, kind) for c, name in enumerate(names)}
         pq.write_table(pa.table({"x": np.ones(2000), **columns}), tmp_path / f"{file:02}.parquet")
-    table = loader.Table(tmp_path, label=names)
+    table = loader.Table(tmp_path, label=names, classes=False if kind is np.float32 else None)
     for rank in range(4):
         spread, said = spread_and_warnings(table, 10, chunk_size=2000, rank=rank, world_size=4)
         assert (spread < 1.3, said) == (True, [])
