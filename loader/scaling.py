@@ -5,8 +5,9 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -18,11 +19,17 @@ from loader.jit import kernel
 # A scaler without collections is written in version 2, which earlier releases read.
 _VERSION = 3
 METHODS = {"robust": "RobustScaler", "zscore": "StandardScaler", "maxabs": "MaxAbsScaler"}
+NO_CENTRING = 'centring would make sparse data dense; use fit_scaler(dataset, method="maxabs")'
+_FEATURES_REORDERED = (
+    "The data has the scaler's features in another order. They are scaled by name but not reordered, "
+    "so a model that was trained with this scaler gets them mixed up. Give them in the order of "
+    "scaler.names (for a Table, with columns=), or use scaler.matched(names) if this order is meant."
+)
 _SOME_NODES = "For only some of the nodes, use scaler.matched(targets)."
 
 
 class Part(NamedTuple):
-    """Features that have a scaler of their own: their entry in a block, and their names."""
+    """Features with a scaler of their own, such as a collection's: their block entry and their names."""
 
     entry: str
     names: list[str]
@@ -60,8 +67,8 @@ class Scaler:
     def transform(self, values: Any) -> Any:
         """Scale an array, tensor or scipy sparse matrix of shape (..., F) into a new one of the same sort.
 
-        A data frame's columns are matched by name, and give an array. A scaler for each node takes
-        (..., N, d). It warns of the (..., B * N, d) of a packed batch, since that axis could be time.
+        A data frame's columns are matched by name, and give an array. A per-node scaler takes (..., N, d).
+        It also takes the (..., B * N, d) of a packed batch, with a warning, since that axis could be time.
         """
         if is_sparse(values):
             return self._sparse(values, 1 / self.scale)
@@ -81,13 +88,14 @@ class Scaler:
         restored = values * scale + center
         return restored.astype(np.float32) if values.dtype == np.float32 else restored
 
-    def matched(self, names: Iterable[str | int]) -> Self:
+    def matched(self, names: Iterable[str | int] | int) -> Self:
         """The scaler as a loader applies it to features, or nodes, of these names.
 
-        The same names in another order are matched by name. Other names warn, and go by position.
-        A scaler for each node also takes some of its nodes, as `GraphSeries` takes `targets`.
+        The same names in another order are matched by name. Other names get a warning, and are matched by
+        position. A per-node scaler also takes just some of its nodes, as `GraphSeries` takes `targets`.
         """
-        given = [names] if isinstance(names, str) and self.scale.ndim == 2 else list(names)
+        one_node = self.scale.ndim == 2 and isinstance(names, str | Integral)
+        given = [names] if one_node else list(cast(Iterable[str | int], names))
         theirs, numbers = list(map(str, given)), range(len(self.scale))
         renumbered = self.names is None and set(given) == set(numbers)
         if self.scale.ndim == 2 and (0 < len(theirs) < len(numbers) or renumbered):
@@ -119,7 +127,7 @@ class Scaler:
             if not isinstance(content, dict):
                 raise ValueError('it should be an object with "center" and "scale"')
             version = content.get("version", 1)
-            if version == 1:  # Whatever it has under "names" is its writer's own note.
+            if version == 1:  # It has no "names", so a key of that name is the user's own, and is ignored.
                 return cls(content["center"], content["scale"])
             if version != 2 and not (version == _VERSION and "collections" in content):
                 raise ValueError(f"its format version is {version!r}; upgrade level-loader to read it")
@@ -159,7 +167,7 @@ class Scaler:
             parts = f", collections={self.collections}" if self.collections else ""
             return f"Scaler(center={self.center}, scale={self.scale}{names}{parts})"
 
-    def _check(self, shape: tuple[int, ...]) -> None:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
         if self.scale.ndim == 2:
             nodes, width = self.scale.shape
             if len(shape) < 2 or shape[-1] != width or shape[-2] % nodes:
@@ -180,7 +188,7 @@ class Scaler:
 
     def _operands(self, values: Any) -> tuple[Any, Any, Any]:
         """The values, and a centre and a scale that broadcast to them."""
-        self._check(np.shape(values))
+        self._check_shape(np.shape(values))
         center: Any
         scale: Any
         if isinstance(values, torch.Tensor):
@@ -188,11 +196,11 @@ class Scaler:
             if torch.compiler.is_compiling():
                 center, scale = values.new_tensor(self.center), values.new_tensor(self.scale)
             else:
-                center, scale = self._copies.beside(values, np.array([self.center, self.scale], np.float64))
+                center, scale = self._copies.like(values, np.array([self.center, self.scale], np.float64))
             tile: Any = torch.tile
         else:
             framed = hasattr(values, "iloc") and values.ndim == 2 and self.scale.ndim == 1
-            scaler = _matched_with_warning(self, list(map(str, values.columns))) if framed else self
+            scaler = matched_with_warning(self, list(map(str, values.columns))) if framed else self
             values, center, scale, tile = np.asarray(values), scaler.center, scaler.scale, np.tile
         if center.ndim == 2 and values.shape[-2] != len(center):
             repeats = values.shape[-2] // len(center), 1
@@ -200,7 +208,7 @@ class Scaler:
         return values, center, scale
 
     def _sparse(self, matrix: Any, factors: np.ndarray) -> Any:
-        self._check(matrix.shape)
+        self._check_shape(matrix.shape)
         if self.center.any():
             raise ValueError(NO_CENTRING)
         scaled = matrix.tocsr().astype(np.result_type(matrix.dtype, np.float32))
@@ -209,13 +217,13 @@ class Scaler:
 
 
 class _DeviceCopies:
-    """A scaler's numbers on each device, in each type. A CUDA graph cannot capture a copy from the host."""
+    """Caches a scaler's numbers by device and type. A CUDA graph cannot capture a copy from the host."""
 
     def __init__(self) -> None:
         self._latest: dict[tuple[torch.device, torch.dtype], tuple[np.ndarray, tuple[torch.Tensor, ...]]] = {}
         self._captured: list[tuple[torch.Tensor, ...]] = []
 
-    def beside(self, values: torch.Tensor, numbers: np.ndarray) -> tuple[torch.Tensor, ...]:
+    def like(self, values: torch.Tensor, numbers: np.ndarray) -> tuple[torch.Tensor, ...]:
         """The rows of `numbers` as tensors like `values`. They are copied only if they have changed."""
         key = values.device, values.dtype
         known, rows = self._latest.get(key, (None, ()))
@@ -228,12 +236,9 @@ class _DeviceCopies:
         return rows
 
 
-NO_CENTRING = 'centring would make sparse data dense; use fit_scaler(dataset, method="maxabs")'
-
-
 @kernel
 def _scale(values: np.ndarray, center: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-    """The arithmetic is in float64. Several rows are taken at a time, so that narrow ones vectorise."""
+    """Scale flattened rows, in float64. Several rows are taken at a time, so that narrow ones vectorise."""
     width = len(center)
     step = width * max(512 // width, 1)
     centers, scales = np.empty(step), np.empty(step)
@@ -268,39 +273,34 @@ def _rows_of(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray | None:
     return None
 
 
-def scaler_for(scaler: Any, names: list[str], others: Mapping[str, Part]) -> Scaler | None:
-    """What a user passed as `scaler=`, as a `Scaler` for features of these names, and `others` by field."""
-    if scaler is None:
-        return None
+def scaler_for(scaler: Any, names: list[str], others: Mapping[str, Part]) -> Scaler:
+    """A user's `scaler=` as a `Scaler`, matched to these feature names, and its collections to `others`."""
     if not isinstance(scaler, Scaler):
         scaler = from_sklearn(scaler)
         if scaler.names and scaler.names != names and sorted(scaler.names) == sorted(names):
             # As scikit-learn's own transform does.
             raise ValueError("the scaler has the features in another order; set the order with columns=")
-    scaler = _matched_with_warning(scaler, names)
+    scaler = matched_with_warning(scaler, names)
     if scaler.collections:
         scaler = copy.copy(scaler)
         parts = scaler.collections.items()
         scaler.collections = {
-            name: _matched_with_warning(part, others[name].names) for name, part in parts if name in others
+            name: matched_with_warning(part, others[name].names) for name, part in parts if name in others
         }
     return scaler
 
 
-def _matched_with_warning(scaler: Scaler, names: list[str]) -> Scaler:
-    """`scaler.matched(names)`, with a warning if the order differs, since the features stay in theirs."""
+def matched_with_warning(scaler: Scaler, names: list[str], warning: str = _FEATURES_REORDERED) -> Scaler:
+    """`scaler.matched(names)`, with a warning if the order differs, since the data is not reordered."""
     matched = scaler.matched(names)
     theirs, ours = (list(map(str.casefold, listed)) for listed in (names, scaler.names or ()))
     if matched is not scaler and theirs != ours:
-        warn(
-            "The data has the scaler's features in another order. They are scaled by name but not reordered, "
-            "so a model that was trained with this scaler gets them mixed up. Give them in the order of "
-            "scaler.names (for a Table, with columns=), or use scaler.matched(names) if this order is meant."
-        )
+        warn(warning)
     return matched
 
 
 def from_sklearn(fitted: Any) -> Scaler:
+    """The `Scaler` that does what one of scikit-learn's linear scalers does."""
     from sklearn import preprocessing
     from sklearn.utils.validation import check_is_fitted
 

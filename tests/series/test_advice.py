@@ -68,6 +68,8 @@ CUBE = np.ones((9, 2, 1))
         (FRAME, {"missing": "none"}, 'float("nan")', {"missing": float("nan")}),
         (FRAME.mask(FRAME > 8), {}, 'missing=float("nan")', {"missing": float("nan")}),
         (np.array([[1, np.nan]]), {}, 'missing=float("nan")', {"missing": float("nan")}),
+        (stamped(tags=[[1]] * 6), {}, "with columns=", {"columns": "a"}),
+        ([FRAME, FRAME], {}, "np.stack(tables)", {"source": np.stack([FRAME, FRAME])}),
         (CUBE, {"columns": "a"}, "columns=None", {"columns": None}),
         (clock(4), {"graph": [], "time": "t"}, "leave them out", {"graph": None, "time": None}),
         (CUBE, {"graph": [[0, 1], [1, 1]]}, 'graph={"edges"', {"graph": {"edges": [[0, 1], [1, 1]]}}),

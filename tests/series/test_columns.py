@@ -77,7 +77,13 @@ def test_targets_are_those_nodes_alone_in_the_order_given(tmp_path, layout):
 
 @pytest.mark.parametrize(
     ("source", "targets", "nodes"),
-    [(FRAME, "c", [2]), (FRAME, ["C", "b"], [2, 1]), (VALUES, [1], [1]), (VALUES, [2, 0, 1], [2, 0, 1])],
+    [
+        (FRAME, "c", [2]),
+        (FRAME, ["C", "b"], [2, 1]),
+        (VALUES, [1], [1]),
+        (VALUES, 2, [2]),
+        (VALUES, [2, 0, 1], [2, 0, 1]),
+    ],
 )
 def test_a_scaler_for_each_node_is_matched_to_the_targets(source, targets, nodes):
     series = GraphSeries(source, window=4, horizon=6, targets=targets)

@@ -100,6 +100,12 @@ def test_a_graph_that_a_part_leaves_out_is_named():
     assert times_in(late) == {0: span(80, 100)}
 
 
+def test_a_series_shorter_than_the_horizon_counts_as_no_steps_in_its_part():
+    with pytest.warns(UserWarning, match="leaves out 1 of the graphs"):
+        _, late = GraphSeries([clock(100), clock(10)], horizon=3).split(0.8, 0.2)
+    assert "series of 0 to 17 steps" in repr(late)
+
+
 def test_a_state_resumes_only_on_the_same_stretch_of_the_same_data():
     early, late = GraphSeries(clock(10)).split(0.5, 0.5)
     state = loader.BatchLoader(early).state_dict()

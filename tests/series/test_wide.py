@@ -86,6 +86,33 @@ def test_a_header_is_told_from_a_first_row_of_readings(tmp_path, content, names,
     assert series.node_names == names and series.batch().observations[0].flatten().tolist() == first
 
 
+@pytest.mark.parametrize(
+    ("content", "csv"),
+    [
+        ("1949-01,1112,0\n1949-02,3,4\n", None),
+        ("23:55,1112,0\n23:56,3,4\n", None),
+        ("1112,?\n3,4\n", {"nulls": "?"}),
+        ("1'112,0\n3,4\n", {"thousands": "'"}),
+    ],
+)
+def test_a_first_row_with_a_month_a_time_of_day_or_a_stated_mark_is_no_header(tmp_path, content, csv):
+    series = GraphSeries(write(tmp_path, {"a.csv": content}), time=[], csv=csv, missing=np.nan)
+    assert series.batch().observations.flatten(1).tolist() == [[1112, 0], [3, 4]]
+
+
+def test_the_readings_and_the_graph_may_be_two_keys_of_one_file(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["speed"], file["roads"] = VALUES, MATRIX
+    series = GraphSeries(f"{tmp_path}/a.h5:speed", graph=f"{tmp_path}/a.h5:roads", missing=0)
+    assert_series(series, None)
+    assert series[0]["edges"].tolist() == EDGES
+
+
+def test_a_graph_that_is_a_dict_needs_no_edges():
+    example = GraphSeries(VALUES, graph={"node_attrs": [5, 6, 7, 8]})[0]
+    assert example["node_attrs"].tolist() == [[5], [6], [7], [8]] and not len(example["edges"])
+
+
 def test_a_stated_dialect_settles_what_is_in_doubt(tmp_path):
     write(tmp_path, {"a.csv": "7,8\n1,2\n", "b.txt": "7 -\n1 2\n"})
     assert GraphSeries(tmp_path / "a.csv", csv={"header": True}).node_names == ["7", "8"]
@@ -248,6 +275,13 @@ def test_nodes_in_another_order_are_matched_between_files_and_to_a_scaler(tmp_pa
     np.testing.assert_allclose(scaled.mean(0), 0, atol=1e-6)
     restored = scaler.matched(other.node_names).inverse_transform(scaled)
     np.testing.assert_allclose(restored[:, 0, :, 0], VALUES[:, [1, 2, 3, 0]], atol=1e-6)
+
+
+def test_nodes_in_another_letter_case_match_a_scaler_without_a_warning():
+    frame = FRAME.set_axis(list("abcd"), axis=1)
+    scaler = loader.fit_scaler(GraphSeries(frame), "zscore", per_node=True)
+    scaled = GraphSeries(frame.rename(columns=str.upper)).batch(scaler=scaler).observations
+    np.testing.assert_allclose(scaled.flatten(1), (VALUES - VALUES.mean(0)) / VALUES.std(0), atol=1e-6)
 
 
 def test_folders_and_json_take_gaps_too(tmp_path):

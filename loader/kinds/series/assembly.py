@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from loader.errors import DataError, warn
+from loader.errors import DataError
 from loader.fields.batch import Batch, Request
 from loader.fields.gathering import Empty
 from loader.fields.limits import MAX_BATCH_BYTES, check_batch_bytes
@@ -12,13 +12,18 @@ from loader.kind import Settings
 from loader.kinds.series import kernels
 from loader.kinds.series.batch import SHARED, SeriesBatch
 from loader.kinds.series.store import ATTRIBUTES, Store, Targets
-from loader.scaling import Scaler
+from loader.scaling import Scaler, matched_with_warning
 
 Fields = dict[str, Any]
 
 _UNSCALED = np.zeros((2, 0))
 _FIRST_GRAPH = np.zeros(1, np.int64)
 _SHAREABLE = ("edges", "reverse_edges", "reverse_indices", "edge_attrs")
+_NODES_REORDERED = (
+    "The scaler has the nodes in another order, and is matched by name. To undo it, use "
+    "scaler.matched(series.node_names).inverse_transform. A model that was trained with this scaler "
+    "needs its order: open the series with columns=scaler.names."
+)
 
 
 class Assembler:
@@ -204,11 +209,5 @@ def _scaling(store: Store, scaler: Scaler) -> np.ndarray:
     nodes, names = store.common_nodes()
     if len(scaler.scale) != nodes:
         raise ValueError(f"the scaler is for each of {len(scaler.scale):,} nodes, but the data has {nodes:,}")
-    matched = scaler.matched(names or ())
-    if matched is not scaler:
-        warn(
-            "The scaler has the nodes in another order, and is matched by name. To undo it, use "
-            "scaler.matched(series.node_names).inverse_transform. A model that was trained with this scaler "
-            "needs its order: open the series with columns=scaler.names."
-        )
+    matched = matched_with_warning(scaler, names or [], _NODES_REORDERED)
     return np.stack([matched.center.ravel(), 1 / matched.scale.ravel()])

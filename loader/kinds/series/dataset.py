@@ -162,7 +162,7 @@ class GraphSeries(Dataset):
     def _details(self) -> list[str]:
         kind, store = self._windows, self._windows.store
         if kind.window is None:
-            window = f"series of {_counted(kind.lengths - kind.horizon, 'step')}"
+            window = f"series of {_counted(np.maximum(kind.lengths - kind.horizon, 0), 'step')}"
         else:
             window = f"windows of {_counted(kind.window, 'step')}"
         return [

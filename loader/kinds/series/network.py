@@ -17,7 +17,7 @@ from loader.files.csv.dialect import is_number
 from loader.files.csv.options import CsvOptions
 from loader.files.cursor import whole
 from loader.files.file import File
-from loader.files.finding import find, is_path
+from loader.files.finding import Entry, find, is_path
 from loader.files.formats import FLAT, NESTED, PICKLE_SUFFIXES, open_file
 from loader.files.memory import from_object
 from loader.files.reader import Reader
@@ -36,10 +36,9 @@ _EITHER = 'could be an edge list or a matrix; pass graph={"edges": ...} or graph
 
 
 class Network:
-    """A graph as the user gave it. `file` is its path, if it has one."""
+    """A graph as the user gave it. It is read once for each set of nodes that it is matched to."""
 
     def __init__(self, graph: Any) -> None:
-        self.file: str | None = None
         self._member: str | None = None
         self._graph = graph
         self._matched: dict[tuple[Any, ...], Fields] = {}
@@ -48,17 +47,17 @@ class Network:
             if len(entries) != 1:
                 raise DataError(f"{os.fspath(graph)}: graph= takes one file, not {len(entries)}")
             self._graph, self._member = entries[0].data, entries[0].member
-            self.file = self._graph.name
         elif isinstance(graph, Mapping) and (
             unused := unused_keys(graph) + ["observations"] * ("observations" in graph)
         ):
             raise ValueError(f"graph= has no use for the key {unused[0]!r}")
 
-    def is_in(self, data: Any) -> bool:
-        """Whether this part of a source is the graph's own file."""
-        if self.file is None or not isinstance(data, File):
+    def is_in(self, entry: Entry) -> bool:
+        """Whether this part of a source is the graph's own file. Another tree or key of that file is not."""
+        if not isinstance(self._graph, File) or not isinstance(entry.data, File):
             return False
-        return os.path.realpath(data.name) == os.path.realpath(self.file)
+        same_file = os.path.realpath(entry.data.name) == os.path.realpath(self._graph.name)
+        return same_file and entry.member in (None, self._member)
 
     def fields(self, readings: Readings, origin: str) -> Fields:
         """The edges, and what else the graph has, for the nodes of this series."""
@@ -70,7 +69,7 @@ class Network:
     def _match(self, nodes: "_Nodes") -> Fields:
         graph = self._graph
         if isinstance(graph, Mapping):
-            return dict(graph)
+            return dict(graph) if "adjacency" in graph else {"edges": [], **graph}
         if tabular.is_table(graph):
             return _from_table(from_object(graph), nodes, headed=True)
         if not isinstance(graph, File):

@@ -11,7 +11,7 @@ from loader.columns.catalog import Catalog, distinct
 from loader.columns.derived import Derived
 from loader.columns.formulas import Formula, with_inputs
 from loader.columns.values import fixed_shape, is_list, numeric_field
-from loader.errors import DataError, listing
+from loader.errors import DataError, listing, warn
 from loader.files.csv.dialect import is_number
 from loader.files.csv.options import CsvOptions
 from loader.files.cursor import tables
@@ -30,11 +30,18 @@ from loader.kinds.series.times import read_times
 FORMATS = {suffix: opener for suffix, opener in {**NESTED, **FLAT}.items() if suffix not in PICKLE_SUFFIXES}
 _ARRAY = "data"
 _GAPS = ("", "na", "n/a", "#n/a", "null")
+_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d")
+_MONTH_OR_TIME_OF_DAY = re.compile(r"\d{4}-(0[1-9]|1[0-2])$|\d\d?:\d\d")
 _OWN_GRAPH = (
     "graph=, csv=, columns=, time= and define= are for wide tables; leave them out for dicts, JSON and "
     "CSV folders, which hold their own edges"
 )
 _CUT_WINDOWS = 'Windows that are already cut open as loader.Table(source, columns=["x"], label="y").'
+
+_LIST_OF_TABLES = (
+    "A list of tables is taken for one array (times, nodes, dimensions), so each table is one time. If that "
+    "is meant, pass np.stack(tables). If each is a series, save them as files, and open those."
+)
 
 
 class Options(NamedTuple):
@@ -69,8 +76,10 @@ def read_wide(source: Any, entries: list[Entry], options: Options) -> list[Graph
                 "an array has no named columns: pass a data frame, or columns=None, time=None and define=None"
             )
         readings = by_time(source, f"{IN_MEMORY}: source", options.missing is not None)
+        if isinstance(source, list | tuple) and is_table(source[0]):
+            warn(_LIST_OF_TABLES)
         return [checked({"observations": readings} | network.fields(readings, IN_MEMORY), IN_MEMORY)]
-    entries = [entry for entry in entries if not network.is_in(entry.data)]
+    entries = [entry for entry in entries if not network.is_in(entry)]
     if not entries:
         raise DataError(f"{source}: found no series beside the graph's own file")
     readers = [_open(entry, options) for entry in entries]
@@ -100,7 +109,7 @@ def _open(entry: Entry, options: Options) -> Reader:
         return from_object(file)
     csv = CsvOptions.of({} if options.csv is None else options.csv)
     if file.suffix in CSV_SUFFIXES and csv.header is None:
-        return open_guessing_header(file, partial(_is_header, file), csv)[0]
+        return open_guessing_header(file, partial(_is_header, file, csv), csv)[0]
     named = with_inputs(options.define, options.columns or [_ARRAY])
     try:
         return open_file(file, entry.member, with_csv(FORMATS, options.csv), named)
@@ -110,11 +119,13 @@ def _open(entry: Entry, options: Options) -> Reader:
         raise DataError(f"{error} {_CUT_WINDOWS}") from None
 
 
-def _is_header(file: File, cells: list[str]) -> bool:
-    """Sensors often have numbers for names, so a first row of numbers needs a closer look."""
-    if re.match(r"\d{1,4}[-/.]\d\d?[-/.]\d", cells[0]):  # A date.
+def _is_header(file: File, csv: CsvOptions, cells: list[str]) -> bool:
+    """Whether a first row holds names. Sensors often have numbers for names, so it may be ambiguous."""
+    gaps = {*_GAPS, *(cell.strip().casefold() for cell in csv.nulls or ())}
+    readings = [is_number(cell.replace(csv.thousands or "", "")) or cell.casefold() in gaps for cell in cells]
+    if _DATE.match(cells[0]) or (_MONTH_OR_TIME_OF_DAY.match(cells[0]) and all(readings[1:])):
         return False
-    if not all(is_number(cell) or cell.casefold() in _GAPS for cell in cells):
+    if not all(readings):
         return True
     filled = cells if cells[0] else cells[1:]  # A data frame's index has no name.
     if not all(map(str.isdigit, filled)) or len(set(filled)) < len(filled):
@@ -136,10 +147,12 @@ def _readings(reader: Reader, names: list[str], options: Options, order: list[st
             names = [reader.field(_ARRAY).name] if len(arrays) > 1 and reader.has(_ARRAY) else arrays
         each = fixed_shape(reader.field(names[0]).type)
         if len(names) > 1 or each is None or len(each) > 2:
-            advice = "Name that array, or the nodes, with columns=." * (len(names) > 1)
+            advice = (
+                _CUT_WINDOWS if each and len(each) > 2 else "Name the nodes, or the array, with columns=."
+            )
             raise DataError(
                 f"{reader.name}: expected a column for each node, or one array (times, nodes, dimensions); "
-                f"found {listing(names)}. {_CUT_WINDOWS if each and len(each) > 2 else advice}".rstrip()
+                f"found {listing(names)}. {advice}"
             )
     else:
         names, each = order if order and sorted(order) == sorted(names) else names, (len(names),)
