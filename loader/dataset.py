@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,8 +46,7 @@ class Dataset:
     """
 
     _resampling: Resampling | None = None
-    # The size given to `resampled`.
-    _drawn: int | None = None
+    _drawn: int | None = None  # The size given to `resampled`.
 
     def __init__(self, kind: Kind) -> None:
         if not hasattr(kind, "segment_sizes"):
@@ -94,9 +92,10 @@ class Dataset:
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        """All that opening has settled, as plain JSON data for `reopen`. It is `None` for a kind of your own.
+        """How the dataset was opened, as plain JSON data for `reopen`. It is `None` for a kind of your own.
 
-        It names formulas, functions and cuts on items, but holds none, and no scaler or view.
+        It has the columns, types, classes and vocabularies. It names formulas, functions and cuts on items
+        without storing them, and has no scaler or view.
         """
         recipe = self._recipe()
         return None if recipe is None else recipe.as_json()
@@ -113,7 +112,7 @@ class Dataset:
         return self._view(self._selection.subset(lookup.mask_of(self._choosable(), ids)))
 
     def split(self, *fractions: float, seed: int = 0, by: str | None = None) -> tuple[Self, ...]:
-        """Disjoint random views, one a fraction, which cover this one if the fractions sum to 1.
+        """Disjoint random views, one for each fraction. They cover this view if the fractions sum to 1.
 
         Class shares are kept where labels are classes. Examples with the same value in the column
         `by` stay together; the sizes are then approximate.
@@ -187,10 +186,10 @@ class Dataset:
         return self._view(selection.weighted(weighting.flattening(selection, names, bins)))
 
     def resampled(self, size: int | None = None) -> Self:
-        """A view whose training epochs draw `size` examples, by default `len`, by the size of their weights.
+        """A view whose training epochs draw `size` examples, in proportion to their absolute weights.
 
-        Each comes the floor or the ceiling of its expected number of times, with its weight's sign as its
-        weight. Make it the last view: splitting it would put copies of one example on both sides.
+        `size` is `len` by default. Each example comes its expected number of times, rounded up or down, and
+        its weight becomes its sign. Call this last: a split would put copies of one example on both sides.
         """
         selection = self._choosable()
         count = len(self) if size is None else whole_number("size", size, 1)
@@ -225,11 +224,11 @@ class Dataset:
         return []
 
     def _parts_to_scale(self) -> dict[str, Part]:
-        """The fields beside "features" that can be scaled, by their names in `Scaler.collections`."""
+        """The fields other than "features" that can be scaled, by their names in `Scaler.collections`."""
         return {}
 
     def _matched(self, scaler: Any) -> Scaler | None:
-        """What a user passed as `scaler=`, for this dataset's features."""
+        """A user's `scaler=` as a `Scaler`, matched by name to this dataset's features."""
         return None if scaler is None else scaler_for(scaler, self._column_names(), self._parts_to_scale())
 
     def _rows_by_node(self, blocks: Iterable[Block]) -> tuple[np.ndarray, list[str] | None]:
@@ -238,15 +237,16 @@ class Dataset:
 
     def _source(self, scaler: Scaling | None, training: bool) -> Source:
         """How this view's blocks are read. Only training is resampled or augmented."""
-        scale = None if scaler is None else partial(_scale, self._selection.kind, scaler)
+        kind = self._selection.kind
+        scale = None if scaler is None else lambda block: kind.scale(block, scaler)
         return Source(self._selection, scale=scale, resampled=training and self._resampling is not None)
 
     def _item_places(self) -> dict[str, ItemPlaces]:
-        """For each axis that `predict` takes per-item outputs of."""
+        """The `ItemPlaces` of each axis for which `predict` takes per-item outputs, by its name."""
         return {}
 
     def _with_places(self, source: Source) -> Source:
-        """The same source, whose blocks have the entries of `_item_places`."""
+        """`source`, changed so that its blocks have the entries that `_item_places` names."""
         return source
 
     def _recipe(self) -> Recipe | None:
@@ -257,12 +257,12 @@ class Dataset:
         return Recipe(kind, options, types, numberings, self._conventions())
 
     def _numberings(self) -> list[Numbering]:
-        """All that a model knows by its position."""
+        """The lists whose order a trained model depends on, such as those of features and classes."""
         features = Numbering("features", "columns", self._column_names(), names=True)
         return [features, Numbering("classes", "classes", self.classes or ())]
 
     def _conventions(self) -> dict[str, str]:
-        """What else the files decide of the features' values."""
+        """Other properties of the files that affect the features' values. A change gets a warning."""
         return {}
 
     def _check_validation(self, validation: "Dataset") -> None:
@@ -285,7 +285,7 @@ class Dataset:
                 raise missing_name(repr(self), "per-example column", name, known)
 
     def _choosable(self) -> Selection:
-        """The selection, for making another view of."""
+        """The selection, to make another view from. A resampled dataset refuses."""
         if self._resampling is not None:
             raise ValueError(
                 "a resampled dataset has no further views, since copies of one example could end up on both "
@@ -299,11 +299,12 @@ class Dataset:
         return view
 
     def _set_aside(self, fraction: float, seed: int) -> tuple[Self, Self]:
-        """The rest and a validation part. Only the rest is resampled."""
+        """Split into training and validation views. Only training stays resampled."""
         rest, part = self._view(self._selection).split(1 - fraction, fraction, seed=seed)
         return rest if self._resampling is None else rest.resampled(self._drawn), part
 
     def _parts(self, fractions: Sequence[float], seed: int, by: str | None) -> np.ndarray:
+        """Each example's part in a random split."""
         selection, seed = self._choosable(), whole_number("seed", seed)
 
         def classes() -> np.ndarray:
@@ -322,7 +323,3 @@ class Dataset:
         if classes is None:
             raise ValueError(f"{method} needs class labels (integers or Booleans), and this dataset has none")
         return classes, found
-
-
-def _scale(kind: Kind, scaler: Scaling, block: Block) -> Block:
-    return kind.scale(block, scaler)

@@ -17,16 +17,17 @@ def fit_scaler(
 ) -> Scaler:
     """Fit a `Scaler` on a dataset's features, leaving padding and missing values out.
 
-    `method` is "robust" (median and interquartile range), "zscore" (mean and standard deviation) or
-    "maxabs" (the largest magnitude, with no centring). A constant feature gets scale 1. The result is
-    scikit-learn's for up to the dataset's default `chunk_size` in examples; beyond that it comes from
-    a seeded sample of so many.
+    A constant feature gets scale 1. Each collection is fitted on its real items, and gives
+    `scaler.collections[name]`.
 
-    With `per_node`, each node of a `GraphSeries` gets numbers of its own. A node without a reading
-    gets those of all nodes together.
-
-    Each collection is fitted on its real items, as `scaler.collections[name]`. So are the `jet_features`
-    if that is true, and only then does a loader scale them.
+    Args:
+        dataset: up to its default `chunk_size` in examples, the result equals scikit-learn's. A larger
+            dataset is fitted on a seeded sample of that size.
+        method: "robust" (median and interquartile range), "zscore" (mean and standard deviation) or
+            "maxabs" (the largest magnitude, with no centring).
+        per_node: fit each node of a `GraphSeries` on its own. A node without a reading gets the centre and
+            scale of all nodes together.
+        jet_features: fit the dataset's `jet_features` too. Only then does a loader scale them.
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(
@@ -77,7 +78,7 @@ def _fit(rows: Any, method: str) -> Scaler:
 
 
 def _fit_nodes(steps: np.ndarray, names: list[str] | None, method: str) -> Scaler:
-    """`steps` is float32 (T, N, d)."""
+    """A per-node scaler for the float32 (T, N, d) `steps`."""
     each = _fit(steps.reshape(len(steps), -1), method)
     center, scale = each.center.reshape(steps.shape[1:]), each.scale.reshape(steps.shape[1:])
     silent = np.isnan(steps).all(axis=0)

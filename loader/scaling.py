@@ -127,14 +127,12 @@ class Scaler:
             if not isinstance(content, dict):
                 raise ValueError('it should be an object with "center" and "scale"')
             version = content.get("version", 1)
-            if version == 1:  # It has no "names", so a key of that name is the user's own, and is ignored.
-                return cls(content["center"], content["scale"])
-            if version != 2 and not (version == _VERSION and "collections" in content):
+            if version not in (1, 2) and not (version == _VERSION and "collections" in content):
                 raise ValueError(f"its format version is {version!r}; upgrade level-loader to read it")
-            scaler = cls._from_json(content)
-            if version == _VERSION:
-                parts = dict(content["collections"])
-                scaler.collections = {name: Scaler._from_json(part) for name, part in parts.items()}
+            # Version 1 has no names, so a key called "names" is the user's own.
+            scaler = cls(content["center"], content["scale"], None if version == 1 else content.get("names"))
+            for name, part in dict(content["collections"] if version == _VERSION else {}).items():
+                scaler.collections[name] = Scaler(part["center"], part["scale"], part.get("names"))
             return scaler
         except KeyError as error:
             raise DataError(f"{path}: cannot read the scaler: it has no {error}") from error
@@ -150,10 +148,6 @@ class Scaler:
         content = {"names": self.names, "center": self.center.tolist(), "scale": self.scale.tolist()}
         parts = {name: part._as_json() for name, part in self.collections.items()}
         return {**content, "collections": parts} if parts else content
-
-    @classmethod
-    def _from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(content["center"], content["scale"], content.get("names"))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_copies"}

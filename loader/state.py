@@ -24,15 +24,15 @@ _MEANINGS = {
 }
 # The fields of a schedule that every state has. "block_size" is written only if kept columns lowered it.
 _REQUIRED = [field for field in fields(Schedule) if field.name not in ("block_size", "budget")]
-# The version of a state in which a budget has a part. Its order is that of ORDER_VERSION.
+# The version of a state that involves a budget. Its order is that of ORDER_VERSION.
 _BUDGET_VERSION = 3
 
 
 class States:
     """Writes and reads the states of one loader. `own_chunk_size` is whether the user chose it.
 
-    The default sizes of chunks and reads depend on the release and on the kept columns. A state brings its
-    own, and the loader goes on with those.
+    The default sizes of chunks and reads depend on the release and on the kept columns. So a state records
+    its own, and a loader that resumes from it keeps those.
     """
 
     def __init__(self, epochs: Epochs, schedule: Schedule, own_chunk_size: bool) -> None:
@@ -54,7 +54,7 @@ class States:
         return state | {"earlier": self._earlier(position), "classes": self._classes(position)}
 
     def read(self, state: Mapping[str, Any]) -> Position:
-        """The position in a state, if that is for the same examples in the same order."""
+        """The position in a state. It raises unless the state is for the same examples in the same order."""
         if not isinstance(state, Mapping) or "version" not in state:
             raise ValueError("this is not a loader state: it should be the result of state_dict()")
         if state["version"] not in (1, ORDER_VERSION, _BUDGET_VERSION):
@@ -89,9 +89,9 @@ class States:
         return position.handed_to(mine, sizing.delivered(self._epochs, position) if by_size else ())
 
     def sharing(self, position: Position) -> dict[str, Any]:
-        """All that decides which examples each rank gets from this position on, and in how many batches.
+        """The settings that all ranks must agree on from this position on, by their names in messages.
 
-        What has no effect, such as the seed of a loader that does not shuffle, is `None`.
+        A setting that has no effect, such as the seed of a loader that does not shuffle, is `None`.
         """
         schedule, epochs = position.schedule, self._epochs
         random = schedule.shuffle or epochs.resampling is not None
@@ -119,10 +119,10 @@ class States:
         }
 
     def _earlier(self, position: Position) -> list[dict[str, Any]]:
-        runs = [{"batch": run.batches, **self._fields(run.schedule)} for run in position.earlier]
-        for written, run in zip(runs, position.earlier, strict=True):
-            written |= {"delivered": list(run.delivered)} if run.delivered else {}
-        return runs
+        return [
+            {"batch": batch, **self._fields(schedule), **({"delivered": list(rows)} if rows else {})}
+            for schedule, batch, rows in position.earlier
+        ]
 
     def _fields(self, schedule: Schedule) -> dict[str, Any]:
         found = {field.name: getattr(schedule, field.name) for field in _REQUIRED}
@@ -136,7 +136,7 @@ class States:
 
     def _position(self, state: Mapping[str, Any]) -> Position:
         selection = self._epochs.selection
-        # Release 0.2.0 wrote no "block_size", but its hash of the data shows whether it was this view's.
+        # Release 0.2.0 wrote no "block_size", but its "data" digest shows whether it used this view's.
         unstated = selection.block_size
         if "block_size" in state or state.get("data") != self._data(unstated):
             unstated = selection.kind.block_size
@@ -148,9 +148,8 @@ class States:
             return replace(_schedule(saved), block_size=None if size == selection.block_size else size)
 
         def run(saved: Mapping[str, Any]) -> Run:
-            found = Run(
-                schedule(saved), _count(saved["batch"]), tuple(map(_count, saved.get("delivered", ())))
-            )
+            delivered = tuple(map(_count, saved.get("delivered", ())))
+            found = Run(schedule(saved), _count(saved["batch"]), delivered)
             if len(found.delivered) != (found.schedule.world_size if found.schedule.budget else 0):
                 raise TypeError(f"delivered is {found.delivered!r}")
             return found
@@ -177,6 +176,7 @@ class States:
         return self._epochs.survey(position).digest() if self._epochs.needs_survey(position) else None
 
     def _identity(self, schedule: Schedule) -> dict[str, Any]:
+        """The entries of a state that identify the data and the view."""
         selection = self._epochs.selection
         view = {"selection": self._selection, "examples": len(selection)}
         if schedule.version == 1:
@@ -188,6 +188,7 @@ class States:
 
     @cached_property
     def _contents(self) -> str:
+        """Like `_data`, but without the size of reads, which `sharing` reports separately."""
         selection = self._epochs.selection
         layout = selection.first_ids.tolist(), selection.sequential.tolist(), selection.groups.tolist()
         return _digest(f"{layout} {self._fingerprint or self._probe}".encode())
@@ -225,7 +226,7 @@ class States:
 
 
 def _batching(schedule: Schedule) -> tuple[Any, ...]:
-    """What decides the number of batches. A state with another goes on under the loader's own schedule."""
+    """What decides the number of batches. If a state differs in it, the rest of its epoch is replanned."""
     by_size = schedule.budget and (schedule.budget, schedule.chunk_size)
     return schedule.batch_size, schedule.world_size, by_size
 

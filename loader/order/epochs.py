@@ -16,12 +16,12 @@ from loader.order.survey import NO_SURVEY, Survey, survey_of
 
 # The memory for the open cursors of one pass. It grows with a chunk size above the kind's default.
 CURSOR_BYTES = 2**28
-# Processes may often have no more than 256 files open.
+# A process is often limited to 256 open files.
 MOST_CURSORS = 128
 
 
 class Rows(NamedTuple):
-    """One block: ascending positions of the view, in one segment. With `repeats`, some may be equal."""
+    """One block: ascending positions of the view, in one segment. If resampled, a position may repeat."""
 
     piece: int
     segment: int
@@ -42,7 +42,7 @@ class Load(NamedTuple):
     Attributes:
         position: where the pass through this epoch began.
         rows: how many rows the largest share of that pass has.
-        kept: the examples to keep in memory, which include these blocks, if they are few enough.
+        kept: the examples to keep in memory for later epochs, if they are few. They include `blocks`.
     """
 
     position: Position
@@ -143,6 +143,7 @@ class Epochs:
         return Plan(walks, total, pieces.block_size, schedule, epoch)
 
     def _keeps_the_view(self, schedule: Schedule) -> bool:
+        """Whether the view is resampled, and small enough to draw its copies from memory."""
         return self.resampling is not None and schedule.holds(len(self.selection))
 
     def _kept(self, position: Position, draw: Draw, chunk: Chunk) -> Reused | None:

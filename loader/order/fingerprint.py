@@ -1,4 +1,4 @@
-"""Telling one kind's data from another's."""
+"""Digests that identify a kind's data, so that a state is not resumed on other data."""
 
 import hashlib
 
@@ -13,7 +13,7 @@ _PROBED_ROWS = 16
 
 
 def data_digest(selection: Selection, content: str) -> str:
-    """A hash of `content`, and of all that a kind tells the plan."""
+    """A hash of `content`, and of the kind's segments, groups and block size."""
     data = hashlib.sha256(content.encode())
     for part in (selection.first_ids, selection.sequential, selection.groups, selection.kind.block_size):
         data.update(np.asarray(part, "<i8").tobytes())
@@ -23,7 +23,7 @@ def data_digest(selection: Selection, content: str) -> str:
 def probe(kind: Kind) -> str:
     """For a kind with no fingerprint: a digest of a few examples, or of their labels and columns.
 
-    They are read twice, and what comes out differently, being random, is left out.
+    They are read twice. An entry that differs between the two reads is random, and is left out.
     """
     whole = Selection(kind)
     digests = []

@@ -20,14 +20,14 @@ from loader.order.survey import MIXED, Survey
 
 # The most lanes, unless there are more classes than this.
 _USUAL_LANES = 64
-# A lane without a cursor of its own has to decode its piece from the start for every chunk. These bound the
-# number of chunks that a piece is then spread over: normally, and where mixing the classes calls for more.
+# A lane without a cursor of its own has to decode its piece from the start for every chunk. These limit how
+# many chunks a piece is then spread over: normally, and when it takes more lanes to mix the classes.
 _USUAL_VISITS = 2
 _MOST_VISITS = 8
 
 
 class Pieces(NamedTuple):
-    """A draw, with what its kind says of each piece: whether it cannot seek, and its group."""
+    """A draw, and for each of its pieces whether it must be read front to back, and its group."""
 
     draw: Draw
     sequential: np.ndarray
@@ -78,7 +78,7 @@ def shuffled(pieces: Pieces, survey: Survey, schedule: Schedule, rng_key: int) -
         return in_order(draw.counts)
     # A share of one chunk is read in one sweep, so it can take rows from all over a piece that cannot seek.
     whole = pieces.sequential & (draw.counts > 0) & (not schedule.holds(share))
-    # As many lanes as twice the batch size mix any number of classes.
+    # Twice as many lanes as a batch has rows are enough to mix any number of classes.
     most = min(max(2 * schedule.batch_size, 256), 2048)
     usual = _USUAL_LANES
     if whole.any():
@@ -92,7 +92,7 @@ def shuffled(pieces: Pieces, survey: Survey, schedule: Schedule, rng_key: int) -
             usual = min(usual, max(len(sizes) // (2 * schedule.world_size), 4))
     elif not schedule.holds(share):
         usual = min(max(schedule.chunk_size // min(block_size, 1024), 16), _USUAL_LANES)
-    usual = 1 << (usual.bit_length() - 1)
+    usual = 1 << (usual.bit_length() - 1)  # Round down to a power of two.
     count = max(usual, min(survey.classes, most))
     runs = Runs.cut(draw.counts, whole, max(min(block_size, min(schedule.chunk_size, share) // count), 1))
     classes = survey.class_of(draw.at(runs.starts), draw.at(runs.starts + runs.sizes - 1))
@@ -102,7 +102,10 @@ def shuffled(pieces: Pieces, survey: Survey, schedule: Schedule, rng_key: int) -
 
 
 def _by_group(runs: Runs, groups: np.ndarray, count: int, most: int) -> Iterator[np.ndarray]:
-    """One lane a group, and the rest of `count` by size. Past `most` groups, neighbours share a lane."""
+    """The runs of each lane. Every group gets a lane, and larger groups the rest of `count`.
+
+    If there are more than `most` groups, neighbouring ones share a lane.
+    """
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     if len(members) > most:

@@ -1,7 +1,7 @@
 """The plan of an epoch: which slots are read together, and which make each batch. No threads, no I/O.
 
 Every rank, and then every chunk, takes the next slots of each lane in proportion to the lane's length, so
-all are made up as the dataset is. Chunks are whole batches, so only an epoch's last batch is short. Under a
+each has the dataset's mix. Chunks are whole batches, so only an epoch's last batch is short. Under a
 budget, the plan gives a chunk's number of batches, and their rows are known only once it has been read.
 
 Saved states depend on every choice made here. A change of order needs a new state version that
@@ -34,13 +34,13 @@ class Chunk:
 
     Attributes:
         spans: the blocks, by ascending slot. They are joined in that order.
-        unfinished: the pieces that a later chunk reads on in.
+        unfinished: the pieces that a later chunk continues to read.
         batches: the numbers of the batches.
-        planned: those, and any of the chunk's that were delivered before them.
+        planned: all of the chunk's batches, including any that were delivered before a resume.
         before: the rank's rows in earlier chunks.
         rng_key: the seed of the shuffle, or `None` to keep the order.
         used: the stretch of the shuffled rows that `batches` hold. Under a budget, all of them.
-        picks: the rows of those batches, once `trimmed` has dropped all others. It overrides the two above.
+        picks: the rows of `batches`, once `trimmed` has dropped all others. It overrides the two above.
     """
 
     spans: list[Span]
@@ -80,14 +80,14 @@ class Chunk:
 
 
 class Lane(NamedTuple):
-    """Runs of slots in walking order: each one's piece, first slot, and first step of the walk."""
+    """Runs of slots in the order they are read: each run's piece, first slot, and offset along the lane."""
 
     pieces: np.ndarray
     starts: np.ndarray
     steps: np.ndarray
 
     def spans(self, begin: int, end: int, block_size: int) -> Iterator[Span]:
-        """The blocks of the walk's steps from `begin` to `end`."""
+        """The blocks that hold the lane's slots from offset `begin` to `end`."""
         run = owner(self.steps, begin)
         while begin < end:
             run_end = int(self.steps[run + 1])
@@ -118,7 +118,7 @@ class _Share(NamedTuple):
 
 
 def lane_key(schedule: Schedule, total: int, epoch: int) -> int:
-    """The seed of an epoch's lanes. Shares that fit one chunk stay the same, so that they can be kept."""
+    """The seed of an epoch's lanes. A share that fits one chunk never changes, so it can be cached."""
     return key(schedule.seed, "blocks", 0 if schedule.holds(schedule.share(total)) else epoch)
 
 
@@ -152,6 +152,7 @@ class Plan:
 
     @property
     def _rotation(self) -> int:
+        """Rank r takes share r + `_rotation`, modulo the number of ranks."""
         return lane_key(self.schedule, self.total, self.epoch) if self.schedule.shuffle else 0
 
     def _shares(self) -> Iterator[_Share]:
@@ -186,7 +187,7 @@ class Plan:
             )
 
     def _any_slot(self) -> Span:
-        """An example for a rank that has none of its own to copy its filler row from."""
+        """A slot to copy the filler row from, for a rank that has no example of its own."""
         return next(
             Span(int(piece), range(1)) for lane in self.lanes for piece in lane.pieces[lane.starts == 0]
         )
@@ -209,7 +210,5 @@ class Plan:
         assert schedule.budget is not None
         share, count = schedule.share(self.total), schedule.chunks(self.total)
         marks = [share * i // count for i in range(count + 1)]
-        batches = accumulate(
-            (schedule.budget.batches(high - low) for low, high in pairwise(marks)), initial=0
-        )
-        return list(zip([*marks[:-1], rows], batches, strict=True))
+        batches = (schedule.budget.batches(high - low) for low, high in pairwise(marks))
+        return list(zip([*marks[:-1], rows], accumulate(batches, initial=0), strict=True))

@@ -14,9 +14,9 @@ class Schedule:
 
     Attributes:
         cursors: how many segments that cannot seek may be open at once.
-        version: that of the saved states that follow this order.
-        block_size: the most examples in one read, if a saved state had another than the view has now.
-        budget: if batches are filled by size. `batch_size` is then the rows of a typical one.
+        version: the version of the order, as saved states record it.
+        block_size: the most examples in one read, if a saved state's differs from the view's.
+        budget: set if batches are filled by size. `batch_size` is then the rows of a typical one.
     """
 
     batch_size: int
@@ -49,7 +49,7 @@ class Schedule:
         return max(-(-self.share(total) // max(self.chunk_size, self.batch_size)), 1)
 
     def holds(self, rows: int) -> bool:
-        """Whether so many rows make one chunk."""
+        """Whether so many rows fit one chunk."""
         return rows <= max(self.chunk_size, self.batch_size)
 
 
@@ -65,7 +65,7 @@ class Run(NamedTuple):
     delivered: tuple[int, ...] = ()
 
     def rows_of(self, rank: int) -> int:
-        """With a batch size every batch was full, since only the last is short and the run stopped before."""
+        """The rows that a rank delivered. Without a budget, all batches before an epoch's last are full."""
         return self.delivered[rank] if self.delivered else self.batches * self.schedule.batch_size
 
     @property

@@ -13,7 +13,11 @@ _STEP = 2**20
 
 
 class Selection:
-    """Ascending, distinct ids, at four bytes each and none when all are selected, with optional weights."""
+    """Ascending, distinct ids, with optional weights. An id takes four bytes, or none if all are selected.
+
+    Attributes:
+        first_ids, first_positions: where each segment starts in the kind and in the view, and then the end.
+    """
 
     def __init__(self, kind: Kind, ids: np.ndarray | None = None, weights: np.ndarray | None = None) -> None:
         self.kind = kind
@@ -44,7 +48,7 @@ class Selection:
 
     @property
     def block_size(self) -> int:
-        """The most examples in one read. Our kinds lower it by `read_size` to keep wide columns."""
+        """The most examples in one read. A built-in kind with wide kept columns has a lower `read_size`."""
         return getattr(self.kind, "read_size", self.kind.block_size)
 
     def ids(self, positions: range | np.ndarray) -> np.ndarray:
@@ -98,7 +102,11 @@ class Selection:
         return hashlib.sha256(np.ascontiguousarray(self._ids).data).hexdigest()[:16]
 
     def _parts(self) -> Iterator[tuple[range, int, np.ndarray]]:
-        """Parts that are small beside the view, yet few: each starts from its segment's first row."""
+        """The positions, segment and rows of each part of the view.
+
+        Parts are small, to save memory. But they are few, since a segment that cannot seek is read from its
+        first row for each.
+        """
         size = max(len(self) // 32, 2 * _STEP)
         for segment in np.flatnonzero(np.diff(self.first_positions)).tolist():
             first, end = self.first_positions[segment : segment + 2].tolist()
@@ -118,7 +126,7 @@ def steps(count: int) -> Iterator[slice]:
 
 
 def true_places(mask: np.ndarray) -> np.ndarray:
-    """`np.flatnonzero`, at four bytes a place where that is enough."""
+    """`np.flatnonzero`, as uint32 where that is wide enough."""
     places: np.ndarray = np.empty(np.count_nonzero(mask), _id_type(len(mask)))
     filled = 0
     for step in steps(len(mask)):

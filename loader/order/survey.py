@@ -1,6 +1,6 @@
 """Where the classes lie in a view, from a seeded sample of its labels.
 
-It asks the kind for nothing but labels, so it is the same for every format, label and cut.
+It asks the kind for nothing but labels, so it works alike for every format, label and cut.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ _COSTLY_SAMPLES = 2**12
 _SAMPLES_A_SEGMENT = 32
 _MOST_SEGMENTS = 2**13
 _WIDEST_LABEL = 1024
-# A run of equal labels counts as one class if shuffled data would show it in only one survey of so many.
+# A run of equal labels counts as a stretch of one class if chance would give it in one survey of so many.
 _SIGNIFICANCE = 1000
 
 
@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     """The sample, and the stretches of the view that it shows.
 
     Attributes:
-        positions, keys, weights: each sampled example, its `label_keys`, and the examples that it stands for.
+        positions, keys, weights: each sampled example, its `label_keys`, and how many examples it stands for.
         starts, labels: each stretch's first position, and its class number or `MIXED`.
         classes: how many classes have stretches of their own.
     """
@@ -58,14 +58,14 @@ _surveys: WeakKeyDictionary[Selection, Survey] = WeakKeyDictionary()
 
 
 def survey_of(selection: Selection) -> Survey:
-    """It is taken once for each view."""
+    """A view's survey, which is taken only once."""
     if selection not in _surveys:
         _surveys[selection] = _survey(selection)
     return _surveys[selection]
 
 
 def label_keys(labels: np.ndarray) -> np.ndarray:
-    """One uint64 an example, which is equal for equal labels of any type and shape."""
+    """A uint64 hash of each example's label. It does not depend on the labels' numeric type."""
     keys = np.zeros(len(labels), np.uint64)
     for column in labels.reshape(len(labels), -1).T:
         keys ^= column.astype(np.float64).view(np.uint64)
@@ -106,7 +106,7 @@ def _could_be_classes(labels: Any) -> bool:
 
 
 def _pure_classes(keys: np.ndarray) -> np.ndarray:
-    """Each sample's class number if it lies in a run of its class that is too long to be chance."""
+    """Each sample's class number if it lies in a run of its class too long to be chance, or else `MIXED`."""
     _, classes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     starts = np.flatnonzero(np.diff(classes, prepend=-1))
     lengths = np.diff(starts, append=len(keys))

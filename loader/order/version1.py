@@ -1,4 +1,4 @@
-"""What only the loader states of version 1 need: the lanes of their order."""
+"""The lanes of release 0.1.0, so that its saved states (version 1) go on in their own order."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""From the ids that a user gives to their examples: in a view, in their files, and as dicts."""
+"""Looking examples up: their places in a view or in their files, and their contents as a dict."""
 
 import copy
 import operator

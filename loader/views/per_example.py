@@ -1,8 +1,9 @@
 """A view's labels, weights and columns as numpy arrays, read part by part to keep the peak memory down."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,14 @@ from loader.views import lookup, splitting
 
 
 class Targets(NamedTuple):
-    """Each example's int32 class number and float32 weight, or `None` where all are alike."""
+    """Each example's int32 class number and float32 weight. Either is `None` if absent or not asked for."""
 
     classes: np.ndarray | None
     weights: np.ndarray | None
 
 
 def labels(selection: Selection) -> np.ndarray | None:
-    """Whole numbers become int64, as in a batch."""
+    """Every example's label. Whole numbers become int64, as in a batch."""
     parts = []
     for positions, part in selection.targets():
         if (found := part.get(LABELS)) is None:
@@ -33,7 +34,7 @@ def labels(selection: Selection) -> np.ndarray | None:
 
 
 def targets(selection: Selection, classes: bool = True, weights: bool = False) -> Targets:
-    """What is asked for, in one pass. The weights include the view's own."""
+    """The classes, the weights or both, in one pass. The weights include the view's factors."""
     parts = selection.targets()
     first = next(parts, None)
     if first is None:
@@ -41,21 +42,21 @@ def targets(selection: Selection, classes: bool = True, weights: bool = False) -
     classes = classes and LABELS in first[1] and first[1][LABELS].dtype.kind in "biu"
     found = np.ones(len(selection), np.float32) if weights and WEIGHTS in first[1] else None
 
-    def labels_in_turn() -> Iterator[np.ndarray]:
+    def labels_in_turn() -> Iterator[Any]:
+        """Fills in the weights on the way."""
         for positions, part in chain([first], parts):
             if found is not None and WEIGHTS in part:
                 found[as_index(positions)] = part[WEIGHTS]
-            if classes:
-                yield part[LABELS]
+            yield part.get(LABELS)
 
-    numbers = (
-        splitting.numbered(labels_in_turn(), len(selection) * classes)
-        if classes or found is not None
-        else None
-    )
-    if found is not None and selection.weights is not None:
+    numbers = splitting.numbered(labels_in_turn(), len(selection)) if classes else None
+    if found is None:
+        return Targets(numbers, selection.weights if weights else None)
+    if not classes:
+        deque(labels_in_turn(), maxlen=0)
+    if selection.weights is not None:
         found *= selection.weights
-    return Targets(numbers if classes else None, selection.weights if found is None and weights else found)
+    return Targets(numbers, found)
 
 
 def columns(
@@ -63,7 +64,7 @@ def columns(
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """Per-example columns with the positions that they cover. Nulls are refused.
 
-    With `finite` they come as float64, and all that is no finite number is refused too.
+    With `finite` they come as float64, and anything but a finite number is refused too.
     """
     for positions, table in selection.tables(list(dict.fromkeys(names))):
         found = []

@@ -1,6 +1,6 @@
-"""The arithmetic of choosing examples by class and group, on plain arrays with an entry an example.
+"""Stratified splits and samples, on plain arrays that have an entry for each example.
 
-They may have 100 million entries, so whatever would widen one to 8 bytes goes through it in `steps`.
+The arrays may have 100 million entries. So an operation that would copy one as int64 works in `steps`.
 """
 
 import math
@@ -23,13 +23,12 @@ def check_fractions(fractions: Sequence[float]) -> None:
 
 def cut_points(total: int, fractions: Sequence[float]) -> list[int]:
     """Where each part starts and the last one ends. That is `total` if the fractions sum to 1."""
-    check_fractions(fractions)
     reached = accumulate(fractions, initial=0.0)
     return [total if share > 1 - 1e-6 else math.floor(share * total + 0.5) for share in reached]
 
 
 def numbered(parts: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """Number the distinct values, or rows, of these parts from 0, in ascending order."""
+    """The inverse that `np.unique` would give for these parts joined, as int32. They have `count` rows."""
     numbers, found, first = np.empty(count, np.int32), [], 0
     for part in parts:
         distinct = _distinct(part)
@@ -76,7 +75,7 @@ def looked_up(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 def parts_of(classes: np.ndarray, fractions: Sequence[float], seed: int) -> np.ndarray:
-    """Each example's part. Those that the fractions leave over get the part `len(fractions)`."""
+    """A stratified split: each example's part. Any that are left over get the part `len(fractions)`."""
     sizes = np.diff([*cut_points(len(classes), fractions), len(classes)])
     return deal(classes, apportion(totals(classes), sizes, key(seed, "quota")), key(seed, "split"))
 
@@ -84,7 +83,11 @@ def parts_of(classes: np.ndarray, fractions: Sequence[float], seed: int) -> np.n
 def parts_by_group(
     groups: np.ndarray, classes: Callable[[], np.ndarray], fractions: Sequence[float], seed: int
 ) -> np.ndarray:
-    """As `parts_of`, for whole numbered groups. Each part gets its share of those of each class and size."""
+    """As `parts_of`, but examples with the same number in `groups` stay together.
+
+    Groups are stratified by their first member's class, and by their size in bins of a quarter octave.
+    `classes` is a function, so that its large result can be freed early.
+    """
     count = int(groups.max()) + 1
     first_classes = _of_first_member(groups, classes(), count)
     sizes = totals(groups)

@@ -12,7 +12,7 @@ from loader.order.selection import Selection
 from loader.views import per_example, splitting
 
 _MOST_CELLS = 2**27
-# The rules that ask for any number of bins if there is one outlier.
+# numpy's rules that can ask for any number of bins, given a single outlier.
 _UNBOUNDED_RULES = ("fd", "auto") if np.lib.NumpyVersion(np.__version__) < "2.3.0" else ("fd",)
 
 
@@ -58,7 +58,7 @@ def flattening(selection: Selection, names: Sequence[str], bins: Sequence[Any]) 
 def _cells_of(
     classes: np.ndarray, values: Sequence[np.ndarray], edges: Sequence[np.ndarray], outside: int
 ) -> np.ndarray:
-    """Each example's class and bin as one number. As in `np.histogram`, the last bin has its upper edge."""
+    """Each example's class and bins as one number. As in `np.histogram`, the last bin is closed."""
     cells, inside = classes.astype(np.int64), np.ones(len(classes), bool)
     for column, bounds in zip(values, edges, strict=True):
         inside &= (column >= bounds[0]) & (column <= bounds[-1])
@@ -91,11 +91,10 @@ def _number_or_edges(selection: Selection, name: str, bins: Any) -> Any:
 
 
 def _edges(selection: Selection, name: str, bins: Any) -> np.ndarray:
+    """The given edges, checked, or those of so many equal bins over the column's range."""
     ends = [(part.min(), part.max()) for part in _parts(selection, name)] if isinstance(bins, int) else []
     try:
-        return np.histogram_bin_edges(
-            np.array(ends), bins if isinstance(bins, int) else np.asarray(bins, float)
-        )
+        return np.histogram_bin_edges(np.array(ends), bins if ends else np.asarray(bins, float))
     except (TypeError, ValueError) as error:
         raise ValueError(f"the bins of {name!r} must be a number, or edges that ascend: {error}") from None
 

@@ -149,7 +149,8 @@ def test_folders_globs_lists_and_mappings_give_their_graphs_in_order(tmp_path):
         return dataset.locate(dataset.ids)
 
     assert places(tmp_path) == places(tmp_path / "*") == [(a, 0), (a, 1), (b, 0), (b, 1)]
-    assert [file for file, _ in places([b, a, b])[::2]] == [b, a, b]
+    with pytest.warns(UserWarning, match="more than once"):
+        assert [file for file, _ in places([b, a, b])[::2]] == [b, a, b]
     assert epoch(GraphSeries({b: 1, a: 0}), shuffle=False)[0].labels.tolist() == [1, 0]
 
 

@@ -21,7 +21,7 @@ def spoiled(value, dtype=float):
 )
 def test_any_form_of_array_gives_the_same_batch(convert):
     graph = random_graph(np.random.default_rng(0), 4, 5, 6)
-    (batch,) = epoch(GraphSeries({"name": "ignored", **{name: convert(v) for name, v in graph.items()}}))
+    (batch,) = epoch(GraphSeries({name: convert(values) for name, values in graph.items()}))
     assert_fields(batch, slow_batch([(graph, 0)], 5, 1, 4, 6))
 
 

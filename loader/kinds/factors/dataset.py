@@ -29,7 +29,7 @@ _NO_SCALING = "a FactorGraph has no features to scale, so it takes no scaler"
 
 
 class _Variables(Kind):
-    """A block is only ids and labels. Neighbours may be anywhere, so batches come from the whole graph."""
+    """A block holds only ids and labels. Neighbours may be anywhere, so batches are built from the graph."""
 
     layouts = ("padded", "packed")
     block_size = 4096
@@ -104,7 +104,7 @@ class FactorGraph(Dataset):
     `id`, `value`, `data_type`, `cardinality` and `degree`.
 
     The whole graph is read and checked here, and stays in memory. Its arrays are read-only, and views
-    share them whole. The layouts are "padded" and "packed"; `FactorBatch` lists the fields.
+    share them. The layouts are "padded" and "packed"; `FactorBatch` lists the fields.
 
     Args:
         source: the graph's folder or its `graph.meta`, as a path or URL.
@@ -122,12 +122,12 @@ class FactorGraph(Dataset):
 
     @property
     def weights(self) -> np.ndarray:
-        """One record a weight, by id: `isFixed` bool, `initialValue` float64."""
+        """A record for each weight, by id: `isFixed` bool, `initialValue` float64."""
         return self._graph.weights.view()
 
     @property
     def variables(self) -> np.ndarray:
-        """One record a variable, by id.
+        """A record for each variable, by id.
 
         `isEvidence` int8, `dataType` int16, and int64 `initialValue` (a position in the domain),
         `cardinality` and `vtf_offset` (its first row of `vmap`).
@@ -136,7 +136,7 @@ class FactorGraph(Dataset):
 
     @property
     def factors(self) -> np.ndarray:
-        """One record a factor, in file order.
+        """A record for each factor, in file order.
 
         `factorFunction` int16, `featureValue` float64, and int64 `weightId`, `arity` and `ftv_offset`
         (its first row of `fmap`).
@@ -145,12 +145,12 @@ class FactorGraph(Dataset):
 
     @property
     def fmap(self) -> np.ndarray:
-        """One record an edge, factor after factor: int64 `vid` and `dense_equal_to`."""
+        """A record for each edge, factor after factor: int64 `vid` and `dense_equal_to`."""
         return self._graph.fmap.view()
 
     @property
     def vmap(self) -> np.ndarray:
-        """One record for a Boolean variable, and one for each value of a categorical one.
+        """A record for each Boolean variable, and for each value of a categorical one.
 
         int64 `value` (raw; 0 for a Boolean variable), `factor_index_offset` and `factor_index_length`.
         """

@@ -1,4 +1,8 @@
-"""`graph.domains` in both its forms, and the map from a variable's raw values to their positions."""
+"""`graph.domains`, and the map from a variable's raw values to their positions.
+
+A record is a variable's id, a count, and that many values. In one form of the file, a float64 called the
+truthiness follows each value. The file does not say which form it has, so it is parsed as both.
+"""
 
 from typing import NamedTuple
 
@@ -52,9 +56,7 @@ class Domains(NamedTuple):
     def outside(self, variable: int, value: int) -> str:
         """The message for a value that is not in a variable's domain."""
         size, start = self.spans[variable]
-        listed = ", ".join(map(str, self.values[start : start + min(size, 8)])) + (
-            ", ..." if size > 8 else ""
-        )
+        listed = ", ".join(map(str, self.values[start : start + min(size, 8)])) + ", ..." * int(size > 8)
         domain = f"0 to {size - 1}" if start == _UNLISTED else listed
         return f"value {value} is outside the domain of variable {variable} ({domain})"
 
@@ -107,6 +109,7 @@ def _read_as(stride: int, words: np.ndarray, size: int, variables: np.ndarray) -
 
 
 def _choose(file: File, words: np.ndarray, plain: _Reading, truthy: _Reading) -> _Reading:
+    """The reading that is valid. If neither is, the error blames the one that got further."""
     if plain.cause and truthy.cause:
         best, other = (truthy, plain) if len(truthy.heads) > len(plain.heads) else (plain, truthy)
         cause = f"{best.cause} (read {best.form}; {other.form}, record {len(other.heads)}: {other.cause})"
@@ -184,10 +187,8 @@ def _collect(words: np.ndarray, heads: np.ndarray, stride: int, domains: Domains
                 if table[slot]:
                     return record, value
                 table[slot] = position + 1
-                continue
-            for earlier in range(start, start + position):
-                if values[earlier] == value:
-                    return record, value
+            elif _scan(values, start, position, value) >= 0:
+                return record, value
         start += size
     return -1, 0
 

@@ -24,7 +24,7 @@ _EARLIER_LAYOUTS = {35: "the 2015 layout", 19: "an earlier layout"}
 # memory. Above these allowances, cardinalities are limited in proportion to the size of the files.
 _FREE_CARDINALITY = 2**20
 _FREE_VALUES = 2**26
-_VALUES_AN_ENTRY = 16
+_VALUES_PER_ENTRY = 16
 
 
 def read_weights(file: File, count: int) -> np.ndarray:
@@ -52,11 +52,8 @@ def read_variables(file: File, count: int, entries: int) -> tuple[np.ndarray, np
     stored = _records(file, _STORED_VARIABLE, count, "variables")
     evidence, types = stored["isEvidence"], stored["dataType"].astype(np.int16)
     _refuse(file, evidence > 2, lambda r: f"isEvidence is {evidence[r]}, not 0, 1 or 2")
-    _refuse(
-        file,
-        (types != BOOLEAN) & (types != CATEGORICAL),
-        lambda r: f"dataType is {types[r]}, not 0 (Boolean) or 1 (categorical)",
-    )
+    unknown = (types != BOOLEAN) & (types != CATEGORICAL)
+    _refuse(file, unknown, lambda r: f"dataType is {types[r]}, not 0 (Boolean) or 1 (categorical)")
     _check_cardinalities(file, stored["cardinality"].astype(np.int64), types == BOOLEAN, entries)
     variables, records = _by_id(file, stored, VARIABLE)
     rows = np.where(variables["dataType"] == BOOLEAN, 1, variables["cardinality"])
@@ -67,27 +64,18 @@ def read_variables(file: File, count: int, entries: int) -> tuple[np.ndarray, np
 def _check_cardinalities(file: File, sizes: np.ndarray, boolean: np.ndarray, entries: int) -> None:
     _refuse(file, boolean & (sizes != 2), lambda r: f"a Boolean variable has cardinality {sizes[r]}, not 2")
     most = max(_FREE_CARDINALITY, entries)
-    _refuse(
-        file,
-        (sizes < 1) | (sizes > most),
-        lambda r: f"cardinality {sizes[r]} is outside 1 to {most}, the limit for a graph of this size",
-    )
-    total = _FREE_VALUES + _VALUES_AN_ENTRY * (len(sizes) + entries)
-    _refuse(
-        file,
-        np.cumsum(sizes) > total,
-        lambda r: f"cardinality {sizes[r]} takes their sum past {total}, the limit for a graph of this size",
-    )
+    total = _FREE_VALUES + _VALUES_PER_ENTRY * (len(sizes) + entries)
+    limit = "the limit for a graph of this size"
+    outside, too_many = (sizes < 1) | (sizes > most), np.cumsum(sizes) > total
+    _refuse(file, outside, lambda r: f"cardinality {sizes[r]} is outside 1 to {most}, {limit}")
+    _refuse(file, too_many, lambda r: f"cardinality {sizes[r]} takes their sum past {total}, {limit}")
 
 
 def _records(file: File, stored: np.dtype, count: int, what: str) -> np.ndarray:
     whole, rest = divmod(file.size, stored.itemsize)
     if rest:
-        raise fault(
-            file,
-            whole,
-            f"truncated after {rest} of its {stored.itemsize} bytes; {META} counts {count} {what}",
-        )
+        cause = f"truncated after {rest} of its {stored.itemsize} bytes; {META} counts {count} {what}"
+        raise fault(file, whole, cause)
     if whole != count:
         raise fault(file, min(whole, count), f"the file holds {whole} {what}, but {META} counts {count}")
     return np.frombuffer(read_bytes(file), stored)
@@ -98,11 +86,8 @@ def _by_id(file: File, stored: np.ndarray, native: np.dtype) -> tuple[np.ndarray
     ids = stored["id"].astype(np.int64)
     records = np.arange(len(ids))
     if (ids != records).any():
-        _refuse(
-            file,
-            (ids < 0) | (ids >= len(ids)),
-            lambda r: f"id {ids[r]} is out of range: {META} counts {len(ids)}",
-        )
+        outside = (ids < 0) | (ids >= len(ids))
+        _refuse(file, outside, lambda r: f"id {ids[r]} is out of range: {META} counts {len(ids)}")
         first = np.full(len(ids), len(ids))
         np.minimum.at(first, ids, records)
         _refuse(file, first[ids] != records, lambda r: f"id {ids[r]} is repeated from record {first[ids[r]]}")

@@ -62,7 +62,7 @@ def _member(place: str, name: str) -> str:
 
 
 def _exists(name: str) -> bool:
-    """False only for a file that is known to be absent: without its domains a graph means something else."""
+    """False only if the file is known to be absent, since a graph would be misread without its domains."""
     if not is_url(name):
         return os.path.lexists(name)
     with blamed_on(name):

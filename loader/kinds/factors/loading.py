@@ -39,9 +39,8 @@ def load(folder: Folder, skip_factors: Iterable[int]) -> Graph:
 
 
 def _factor_numbers(given: Iterable[int], file: File, count: int) -> np.ndarray:
-    numbers = np.asarray(
-        list(given) if isinstance(given, Iterable) and not hasattr(given, "shape") else given
-    )
+    is_array = hasattr(given, "shape")
+    numbers = np.asarray(list(given) if isinstance(given, Iterable) and not is_array else given)
     if numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
         hint = "; for a mask, pass np.flatnonzero(mask)" if numbers.dtype == bool else ""
         raise TypeError(f"skip_factors must be a list or array of factor numbers{hint}")
@@ -54,6 +53,7 @@ def _factor_numbers(given: Iterable[int], file: File, count: int) -> np.ndarray:
 def _make_initial_values_dense(
     file: File, variables: np.ndarray, records: np.ndarray, domains: Domains
 ) -> None:
+    """Replace each raw initial value by its position in the variable's domain."""
     pairs = np.stack([np.arange(len(variables)), variables["initialValue"]], axis=1)
     outside = domains.make_dense(pairs)
     # DeepDive writes 0 for a query variable whatever its domain. That stands for the first value.
@@ -65,6 +65,7 @@ def _make_initial_values_dense(
 
 
 def _make_edges_dense(file: File, factors: np.ndarray, fmap: np.ndarray, domains: Domains) -> None:
+    """The same for the value that each edge names."""
     pairs = fmap.view(np.int64).reshape(-1, 2)
     outside = domains.make_dense(pairs)
     if len(outside):

@@ -102,6 +102,7 @@ class Assembler:
         return out
 
     def _union(self, graphs: np.ndarray, size: int, empty: Empty) -> Fields:
+        """The packed fields that do not depend on time."""
         store = self._store
         nodes, edges = int(store.nodes[graphs].sum()), int(store.edges[graphs].sum())
         out = kernels.Union(
@@ -118,6 +119,7 @@ class Assembler:
         return out._asdict()
 
     def _padded(self, graphs: np.ndarray, real: np.ndarray, steps: int, empty: Empty) -> Fields:
+        """The padded fields that do not depend on time. `real` is `graphs` without the filler rows."""
         store, size = self._store, len(graphs)
         nodes, edges = self._extent or (int(store.nodes[graphs].max()), int(store.edges[graphs].max()))
         if self._like_steps is not None:
@@ -168,16 +170,13 @@ class Assembler:
         widths = [0 if values is None else values.shape[-1] for values in attributes]
         room = like.node_mask.shape[1]
         forecast = len(self._forecast.nodes) if self._forecast else room
+        own_widths = [self._node_width, self._edge_width, self._time_width]
         for what, theirs, ours in [
             ("number of dimensions", like.observations.shape[-1], store.dimensions),
             ("horizon", 0 if like.targets is None else len(like.targets), self._horizon),
             ("number of targets=", room if like.targets is None else like.targets.shape[2], forecast),
             ("use of missing=", like.observed is not None, store.missing is not None),
-            (
-                f"widths of {', '.join(ATTRIBUTES)}",
-                widths,
-                [self._node_width, self._edge_width, self._time_width],
-            ),
+            (f"widths of {', '.join(ATTRIBUTES)}", widths, own_widths),
         ]:
             if theirs != ours:
                 raise DataError(f"the data does not fit like= in its {what}: {ours}, against {theirs}")

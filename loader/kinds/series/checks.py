@@ -34,14 +34,15 @@ def as_numbers(values: Any, what: str, gaps: bool = False) -> np.ndarray:
     return array
 
 
-def reals(values: Any, what: str) -> np.ndarray:
+def checked_numbers(values: Any, what: str) -> np.ndarray:
     """An array of numbers that float32 can hold. It is neither converted nor copied."""
     array = as_numbers(values, what)
-    check_reals(array, indexed(what))
+    check_float32(array, indexed(what))
     return array
 
 
-def check_reals(values: np.ndarray, place: Place, advice: str = "") -> None:
+def check_float32(values: np.ndarray, place: Place, advice: str = "") -> None:
+    """Refuse NaN, with this `advice`, and whatever float32 cannot hold."""
     if values.dtype.kind != "f":
         cause = "is an integer that float32 would round; give floats if that is acceptable"
         refuse(inexact(values), place, cause)

@@ -17,17 +17,19 @@ from loader.files.csv.options import CsvOptions
 from loader.kinds.series.kind import Windows
 from loader.kinds.series.sources import read_graphs
 from loader.kinds.series.splitting import split_in_time
-from loader.kinds.series.store import Store
+from loader.kinds.series.store import ATTRIBUTES, Store
 from loader.kinds.series.wide import Options
 from loader.recipe import Code, Numbering, Recipe
 from loader.views.splitting import check_fractions
 
-_WITH_WIDTHS = ("observations", "node_attrs", "edge_attrs", "time_attrs")
 Names = str | int | Iterable[str | int]
 
 
 class GraphSeries(Dataset):
     """Time series, alone or on the nodes of graphs. An example is a time window of one series or graph.
+
+    Ids count the windows of each graph in turn. The per-example columns are `graph` and `start`.
+    The data is read when the dataset is opened, and held once, as float32.
 
     Args:
         source: a wide table (time by node) or an array (T, N, d), in memory or in files. Or a dict, or a
@@ -48,9 +50,6 @@ class GraphSeries(Dataset):
         graph: for a wide table or an array, its edge list or adjacency matrix, in memory or in a file;
             or a dict with the keys of a source but `observations`. Without it there are no edges.
         csv: how a wide table's CSV files are written, as for `Table`.
-
-    Ids count the windows of each graph in turn. The per-example columns are `graph` and `start`.
-    The data is read when the dataset is opened, and held once, as float32.
     """
 
     def __init__(
@@ -83,7 +82,8 @@ class GraphSeries(Dataset):
             )
         options = Options(graph, csv, _names(columns, "columns"), times, parse(define), _marker(missing))
         store = Store(read_graphs(source, options), options.missing)
-        # Shared edges are an expanded view. Code that uses none of these options may write to its edges.
+        # Shared edges are an expanded view. Programs for release 0.1.0, which lacked these options, may
+        # write to their edges, so they get copies.
         may_share = bool(ahead) or missing is not None or graph is not None
         forecast = store.targets(wanted) if wanted else None
         super().__init__(Windows(store, bounds, stride, ahead, forecast, may_share))
@@ -102,10 +102,11 @@ class GraphSeries(Dataset):
         return list(first) if first and all(names == first for names in others) else None
 
     def split(self, *fractions: float, seed: int = 0, by: str | None = None) -> tuple[Self, ...]:
-        """Cut each graph's time into one view a fraction, earliest first. `seed` plays no part in that.
+        """Split each graph in time: one view for each fraction, earliest first.
 
         A window that would cross a cut, or whose targets would, is in no part. With `window=None`, each
-        part holds every graph's stretch of time. `by="graph"` deals out whole graphs at random instead.
+        part holds its stretch of every graph. `by="graph"` assigns whole graphs at random instead, and only
+        then does `seed` matter.
         """
         selection = self._choosable()
         check_fractions(fractions)
@@ -114,10 +115,10 @@ class GraphSeries(Dataset):
         return tuple(map(self._view, split_in_time(self._windows, selection, fractions)))
 
     def folds(self, k: int, seed: int = 0, by: str | None = None) -> list[tuple[Self, Self]]:
-        """k `(train, validation)` pairs that fold forward in time. `seed` plays no part in that.
+        """k `(train, validation)` pairs for forward-chaining cross-validation.
 
         Each graph's time is cut into k + 1 equal stretches. Pair i trains on the first i + 1 and
-        validates on the next. `by="graph"` deals out whole graphs at random instead.
+        validates on the next. `by="graph"` assigns whole graphs at random instead, by `seed`.
         """
         selection = self._choosable()
         if by is not None or not len(self):
@@ -146,8 +147,9 @@ class GraphSeries(Dataset):
 
     def _numberings(self) -> list[Numbering]:
         store = self._windows.store
-        widths = {name: getattr(store.arrays, name).shape[1] for name in _WITH_WIDTHS}
-        sizes = [f"{width} in {name}" for name, width in widths.items()]
+        sizes = [
+            f"{getattr(store.arrays, name).shape[1]} in {name}" for name in ("observations", *ATTRIBUTES)
+        ]
         return [
             *super()._numberings(),
             Numbering("nodes", "columns", self.node_names or (), names=True),
@@ -177,6 +179,7 @@ class GraphSeries(Dataset):
 
 
 def _bounds(window: Any) -> tuple[int, int] | None:
+    """`window=` as the least and the greatest length."""
     if window is None:
         return None
     pair = window if isinstance(window, tuple | list) else (window, window)
@@ -189,7 +192,7 @@ def _bounds(window: Any) -> tuple[int, int] | None:
 
 
 def _names(given: Any, keyword: str) -> list[str] | None:
-    """Names as text. A data frame's columns may be numbered, and so are nodes without names."""
+    """One name or several, as a list of text. Integers name numbered columns, or nodes without names."""
     if given is None:
         return None
     if isinstance(given, set | frozenset | Mapping):
@@ -202,7 +205,7 @@ def _names(given: Any, keyword: str) -> list[str] | None:
 
 
 def _marker(missing: Any) -> float | None:
-    """JSON has no number for NaN or infinity, so their names serve too."""
+    """`missing=` as a float. A recipe stores NaN and infinity as text, since JSON has no such numbers."""
     named = isinstance(missing, str) and missing in ("nan", "inf", "-inf")
     if missing is not None and not named and (isinstance(missing, bool) or not isinstance(missing, Real)):
         raise TypeError(f'missing must be the number that marks a gap, or float("nan"), not {missing!r}')

@@ -22,7 +22,7 @@ _ENDS = ("FROM", "TO")
 
 
 def read_folder(folder: str, files: Mapping[str, File], missing: float | None) -> dict[str, Any]:
-    """The graph's dict. `files` are those of `FILES` that the folder has."""
+    """The graph as a dict for `checked`. `files` are those of `FILES` that the folder has."""
     for name in FILES[:2]:
         if name not in files:
             raise DataError(
@@ -46,6 +46,7 @@ def read_folder(folder: str, files: Mapping[str, File], missing: float | None) -
 
 
 def _properties(file: File) -> tuple[int, int]:
+    """The numbers of nodes and of dimensions."""
     parser = configparser.ConfigParser(
         interpolation=None, inline_comment_prefixes=("#", ";"), allow_no_value=True
     )
@@ -87,10 +88,8 @@ def _read_nodes(reader: Reader, names: Sequence[str], nodes: int) -> np.ndarray:
 
 def _observations(file: File, nodes: int, dimensions: int, missing: float | None) -> Readings:
     reader = _open(file, header=False)
-    values, place = (
-        read_matrix(reader, reader.names, missing, ", with no header"),
-        cell_place(reader, reader.names),
-    )
+    values = read_matrix(reader, reader.names, missing, ", with no header")
+    place = cell_place(reader, reader.names)
     _expect_rows(reader, nodes * dimensions, f"NumNodes {nodes} times NumDims {dimensions}, and no header")
     steps = values.reshape(nodes, dimensions, -1).transpose(2, 0, 1)
     return in_blocks(steps, lambda at: place((at[1] * dimensions + at[2], at[0])))

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.errors import DataError, missing_name
-from loader.kinds.series.checks import as_numbers, check_reals, indexed, node_numbers, reals, refuse
+from loader.kinds.series.checks import (
+    as_numbers,
+    check_float32,
+    checked_numbers,
+    indexed,
+    node_numbers,
+    refuse,
+)
 from loader.kinds.series.readings import Readings, by_node
 
 _KEYS = ("observations", "edges", "node_attrs", "edge_attrs", "time_attrs", "center_mask", "label")
@@ -15,7 +22,7 @@ TIME_FIRST = "Give an array of (times, nodes, dimensions) as the source itself, 
 
 
 class Graph(NamedTuple):
-    """The arrays may be the user's own, in any numeric type. `origin` names the graph in messages."""
+    """A checked graph. Its arrays may be the user's own, in any numeric type. `origin` names it in errors."""
 
     origin: str
     file: str | None
@@ -49,7 +56,7 @@ def checked(fields: Mapping[str, Any], origin: str, file: str | None = None, gap
     def attributes(name: str, count: int, unit: str) -> np.ndarray | None:
         if fields.get(name) is None:
             return None
-        values = reals(fields[name], f"{origin}: {name}")
+        values = checked_numbers(fields[name], f"{origin}: {name}")
         if values.ndim not in (1, 2) or len(values) != count:
             raise DataError(
                 f"{origin}: {name} must have one row for each of {count} {unit}, not the shape {values.shape}"
@@ -83,7 +90,7 @@ def looks_time_first(graph: Graph) -> bool:
 
 
 def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
-    """Other keys are refused only if they look like one of ours misspelled."""
+    """Require the observations and edges. An unknown key is refused only if it looks like a misspelling."""
     for name in _KEYS[:2]:
         if name not in fields and (name != "edges" or "adjacency" not in fields):
             raise missing_name(origin, "key", name, map(str, fields))
@@ -109,14 +116,14 @@ def from_adjacency(matrix: Any, nodes: int, what: str) -> tuple[np.ndarray, np.n
     """The edges from row to column where a dense or sparse matrix is not zero, row by row, and its values."""
     import scipy.sparse
 
-    matrix = matrix if scipy.sparse.issparse(matrix) else reals(matrix, what)
+    matrix = matrix if scipy.sparse.issparse(matrix) else checked_numbers(matrix, what)
     if matrix.shape != (nodes, nodes):
         raise DataError(
             f"{what} must have the shape ({nodes}, {nodes}), for {nodes} nodes, not {matrix.shape}"
         )
     if scipy.sparse.issparse(matrix):
         rows, columns, weights = scipy.sparse.find(matrix)
-        check_reals(weights, lambda index: f"{what}[{rows[index]}, {columns[index]}]")
+        check_float32(weights, lambda index: f"{what}[{rows[index]}, {columns[index]}]")
     else:
         rows, columns = matrix.nonzero()
         weights = matrix[rows, columns]
@@ -139,7 +146,7 @@ def _label(value: Any, what: str) -> np.ndarray | None:
         return None
     label = as_numbers(value, what)
     if label.dtype.kind == "f":
-        return reals(label, what).astype(np.float32)
+        return checked_numbers(label, what).astype(np.float32)
     if label.dtype == np.uint64:
         refuse(label >= 2**63, indexed(what), "is too large for int64")
     return label.astype(np.int64)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from loader.kinds.series.store import TIMES, Store, Targets
 from loader.order.random import key
 
 
+@dataclass(eq=False)
 class Windows(Kind):
     """The windows of every graph in turn, as one segment.
 
@@ -26,33 +28,25 @@ class Windows(Kind):
         window: the least and the greatest length, or `None` for one window a graph.
         horizon: the steps of targets after a window, or 0.
         forecast: the nodes that have targets, or `None` for all.
+        may_share: whether a padded batch may hold one row of edges, if all graphs have the same.
         begins, lengths: int64 (graphs,), where each graph's first window starts, and the length of
             its windows together with their targets.
-        may_share: whether padded batches of one graph may hold its edges once.
     """
 
-    begins: np.ndarray
-    lengths: np.ndarray
+    store: Store
+    window: tuple[int, int] | None
+    stride: int
+    horizon: int
+    forecast: Targets | None
+    may_share: bool
+
     layouts = ("padded", "packed", "fixed")
     block_size = 2**20
     chunk_size = 2**22
     schema = pa.schema({"graph": pa.int64(), "start": pa.int64()})
 
-    def __init__(
-        self,
-        store: Store,
-        window: tuple[int, int] | None,
-        stride: int,
-        horizon: int,
-        forecast: Targets | None,
-        may_share: bool,
-    ) -> None:
-        self.store = store
-        self.window = window
-        self.stride = stride
-        self.horizon = horizon
-        self.forecast = forecast
-        self.may_share = may_share
+    def __post_init__(self) -> None:
+        store, window, horizon = self.store, self.window, self.horizon
         steps = 1 if window is None else window[1]
         shortest = int(store.times.argmin())
         if steps + horizon > int(store.times[shortest]):
@@ -63,12 +57,11 @@ class Windows(Kind):
             )
         self.begins = np.zeros_like(store.times)
         self.lengths = store.times if window is None else np.full_like(store.times, steps + horizon)
-        counts = (store.times - self.lengths) // stride + 1
-        self._first_rows = offsets_of(counts)
+        self._first_rows = offsets_of((store.times - self.lengths) // self.stride + 1)
         self.segment_sizes = self._first_rows[-1:]
 
     def stretches(self, low: np.ndarray, high: np.ndarray) -> Self:
-        """Whole series, each cut down to its steps from `low` to `high`."""
+        """For `window=None`: a copy in which graph g has only its steps from `low[g]` to `high[g]`."""
         part = copy.copy(self)
         part.begins, part.lengths = self.begins + low, high - low
         return part
@@ -99,7 +92,7 @@ class Windows(Kind):
         return block
 
     def scaler_rows(self, blocks: Iterable[Block]) -> np.ndarray:
-        """Every node at every time that some window or its targets cover, once. A gap is NaN."""
+        """A row for each node at each time that some window or its targets cover. A gap is NaN."""
         store = self.store
         first_times = store.firsts[TIMES]
         depth = np.zeros(first_times[-1] + 1, np.int64)  # A difference array of the windows over each step.
@@ -138,9 +131,8 @@ class Windows(Kind):
         """With a seed, the length is random. It depends only on the epoch and the batch's number."""
         graphs = chunk["graph"][request.rows]
         if self.window is None:
-            steps = (
-                self._common_length(graphs, "one batch", "give a window, or use batch_size=1") - self.horizon
-            )
+            length = self._common_length(graphs, "one batch", "give a window, or use batch_size=1")
+            steps = length - self.horizon
         else:
             low, steps = self.window
             if seed is not None:

@@ -86,7 +86,12 @@ class Network:
 
 
 class _Nodes:
-    """The nodes of a series. `rows` maps each id to its position, and is empty if the ids are 0, 1, 2, ..."""
+    """The nodes of a series.
+
+    Attributes:
+        numbers, keys: each node's position as text, and its id as `_key` spells it.
+        rows: the position of each id. It is empty if the ids are just the positions.
+    """
 
     def __init__(self, readings: Readings, origin: str) -> None:
         self.count, self.origin = readings.shape[1], origin
@@ -111,7 +116,7 @@ class _Nodes:
         raise DataError(f"{what}: it lacks {len(lost):,} of the nodes in {self.origin}, such as {lost[0]!r}")
 
     def find(self, ends: np.ndarray, what: str, place: Place) -> np.ndarray:
-        """The position of each edge's nodes, found by id or else given as such. -1 is an unknown id."""
+        """An (E, 2) edge list of ids, or else of positions, as positions. An unknown id becomes -1."""
         if self.rows and ends.size:
             distinct, which = np.unique(ends, return_inverse=True)
             keys = list(map(_key, distinct.tolist()))
@@ -133,7 +138,7 @@ class _Nodes:
         return node_numbers(ends if ends.size else np.zeros((0, 2)), self.count, place)
 
     def warn_of_lost(self, lost: int, total: int, ids: Sequence[Any], what: str) -> None:
-        """Say that `lost` edges are left out. `ids` are all that the graph has."""
+        """Warn that `lost` of `total` edges are left out. `ids` are all the ids in the graph."""
         if not lost:
             return
         keys = dict.fromkeys(map(_key, ids))
@@ -158,6 +163,7 @@ def _key(name: Any) -> str:
 
 
 def _is_header(nodes: _Nodes, cells: list[str]) -> bool:
+    """Whether the first row of a graph's CSV file holds names, and not an edge or a row of a matrix."""
     keys = list(map(_key, cells))
     numeric = list(map(is_number, cells))
     if sorted(keys) == sorted(nodes.keys) and len(cells) > (3 if all(numeric) else 2):
@@ -169,19 +175,17 @@ def _is_header(nodes: _Nodes, cells: list[str]) -> bool:
 
 def _from_dcrnn(found: Sequence[Any], nodes: _Nodes, what: str) -> Fields:
     """The pickle that DCRNN distributes with METR-LA and PEMS-BAY."""
-    if (
-        len(found) != 3
-        or not isinstance(found[1], dict)
-        or sorted(found[1].values()) != list(range(len(found[1])))
-    ):
+    rows = found[1] if len(found) == 3 else None
+    if not isinstance(rows, dict) or sorted(rows.values()) != list(range(len(rows))):
         raise DataError(f"{what}: expected [ids, {{id: row}}, matrix], with each row once")
-    ids = sorted(found[1], key=found[1].__getitem__)
+    ids = sorted(rows, key=rows.__getitem__)
     return _from_labelled(as_numbers(found[2], what), ids, ids, nodes, what)
 
 
 def _from_labelled(
     matrix: np.ndarray, rows: Sequence[Any], columns: Sequence[Any], nodes: _Nodes, what: str
 ) -> Fields:
+    """An adjacency matrix whose rows and columns have these ids."""
     if matrix.shape != (len(rows), len(columns)):
         raise DataError(f"{what}: it has {len(rows):,} ids, but a matrix of the shape {matrix.shape}")
     fields = _from_matrix(matrix[np.ix_(nodes.among(rows, what), nodes.among(columns, what))], nodes, what)
@@ -242,19 +246,18 @@ def _from_table(reader: Reader, nodes: _Nodes, headed: bool) -> Fields:
 
         table = whole(reader)
         (values, offsets), (columns, _) = (ragged(table[name], name) for name in ("values", "indices"))
-        return _from_matrix(
-            scipy.sparse.csr_array((values, columns, offsets), (rows, reader.sparse_width)), nodes, what
-        )
+        matrix = scipy.sparse.csr_array((values, columns, offsets), (rows, reader.sparse_width))
+        return _from_matrix(matrix, nodes, what)
     if len(names) == 1 and is_list(reader.field(names[0]).type):
         return _from_array(numbers(whole(reader, names).column(0), names[0]), nodes, what)
     if ends := _named_ends(reader, nodes):
         return _from_edges(reader, ends, nodes)
-    if headed:
+    if headed:  # A matrix whose header is repeated in a column of ids.
         for label in reader.names[:1] + sorted(reader.incidental & set(reader.names)):
             ids, rest = tabular.read_cells(reader, label), [name for name in names if name != label]
             if len(ids) == len(rest) and sorted(map(_key, ids)) == sorted(map(_key, rest)):
                 return _from_labelled(tabular.read_floats(reader, rest), ids, rest, nodes, what)
-    if rows == len(names):
+    if rows == len(names):  # A square table is a matrix, unless it is narrow enough to be an edge list.
         if headed and (len(names) > 3 or (len(names) == nodes.count and nodes.include(np.array(names)))):
             return _from_labelled(tabular.read_floats(reader, names), names, names, nodes, what)
         if not headed and len(names) == nodes.count <= 3 and nodes.include(_ends(reader, names[:2])):
@@ -285,7 +288,7 @@ def _named_ends(reader: Reader, nodes: _Nodes) -> list[str] | None:
 
 
 def _from_edges(reader: Reader, ends: list[str], nodes: _Nodes) -> Fields:
-    """The further columns of numbers are the edges' attributes."""
+    """An edge list with these two columns as its ends. The other columns of numbers are its attributes."""
     edges = nodes.find(_ends(reader, ends), reader.name, tabular.cell_place(reader, ends))
     known = (edges >= 0).all(axis=1)
     others = [name for name in tabular.data_columns(reader) if name not in ends]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loader.errors import DataError
-from loader.kinds.series.checks import Place, as_numbers, check_reals, indexed
+from loader.kinds.series.checks import Place, as_numbers, check_float32, indexed
 
 BLOCK_VALUES = 2**17
 GAP_ADVICE = '; pass missing=float("nan") to take it for a gap'
@@ -15,8 +15,10 @@ GAP_ADVICE = '; pass missing=float("nan") to take it for a gap'
 class Readings(NamedTuple):
     """A series of `shape` (T, N, d), as blocks (t, N, d) of any numeric type that are not yet checked.
 
-    `place` names the value at (time, node, dimension), and `names` are those of the nodes.
-    `time` is the `time=` that a table was read with, whether the user gave it or not.
+    Attributes:
+        place: describes the value at (time, node, dimension), for error messages.
+        names: those of the nodes, if they have any.
+        time: the columns that a table's times came from, for the recipe's `time=`.
     """
 
     shape: tuple[int, ...]
@@ -39,14 +41,14 @@ class Readings(NamedTuple):
                 marked = (values == missing) | (values == np.float32(missing)) & (abs(missing) < 1e38)
             gaps = marked | np.isnan(values) | np.ma.getmask(block)
             values = np.where(gaps, values.dtype.type(0), values)
-        check_reals(values, lambda at: self.place((start + at[0], *at[1:])), GAP_ADVICE)
+        check_float32(values, lambda at: self.place((start + at[0], *at[1:])), GAP_ADVICE)
         out[:] = values
         if missing is not None:
             out[gaps] = np.nan
 
 
 def by_node(values: Any, what: str, gaps: bool) -> Readings:
-    """From an array (N, T, d)."""
+    """The readings in an array (N, T, d). `what` names it in errors, and `gaps` allows missing values."""
     array = as_numbers(values, what, gaps)
     if array.ndim != 3 or not array.size:
         raise DataError(
@@ -56,7 +58,7 @@ def by_node(values: Any, what: str, gaps: bool) -> Readings:
 
 
 def by_time(values: Any, what: str, gaps: bool) -> Readings:
-    """From an array (T, N) or (T, N, d)."""
+    """The same for an array (T, N) or (T, N, d)."""
     array = as_numbers(values, what, gaps)
     check_time_first(array.shape, what)
     rank = array.ndim
@@ -71,6 +73,6 @@ def check_time_first(shape: tuple[int, ...], what: str) -> None:
 
 
 def in_blocks(steps: np.ndarray, place: Place) -> Readings:
-    """From an array (T, N, d) that is known to hold numbers."""
+    """The readings in an array (T, N, d) that is known to hold numbers."""
     size = max(BLOCK_VALUES // steps[0].size, 16)
     return Readings(steps.shape, [steps[start : start + size] for start in range(0, len(steps), size)], place)

@@ -12,7 +12,7 @@ from loader.files.cursor import first_rows
 from loader.files.hdf5.reader import Hdf5Reader
 from loader.files.reader import Reader
 
-# Columns of these names are no nodes by default.
+# By default, columns of these names are not nodes.
 _TIME_NAMES = ("time", "times", "timestamp", "timestamps", "date", "datetime", "step")
 _ROW_LABELS = ("index", "unnamed: 0")
 # A name with one of these words only suggests a time. Its column stays a node, with a warning.
@@ -21,17 +21,17 @@ _TIME_WORDS = re.compile(
 )
 _SAMPLE_ROWS = 64
 _LEAST_STEPS = 4
-_STEADY_SHARE = 0.75  # Working days have four usual steps in five.
+_STEADY_SHARE = 0.75  # Low enough for working days, where one step in five is a weekend.
 
 
 class Roles(NamedTuple):
     """Columns by what they hold.
 
     Attributes:
-        nodes: the columns of readings, or else the arrays.
-        time: none, one, or a date and a time of day.
-        stated: whether the user gave `time`.
-        time_of_day: a further column that may complete a date.
+        nodes: the columns of readings. In a file of arrays, the arrays that could be the series.
+        time: no column, one, or two: a date and a time of day.
+        stated: whether the user gave `time=`.
+        time_of_day: another column that looks like a time of day, to suggest if dates repeat.
     """
 
     nodes: list[str]
@@ -41,7 +41,7 @@ class Roles(NamedTuple):
 
 
 def find_roles(reader: Reader, columns: list[str] | None, time: list[str] | None) -> Roles:
-    """What the user did not state is told from the columns' types and names."""
+    """Follow `columns=` and `time=`, and where they are `None`, guess from the columns' types and names."""
     types = dict(zip(reader.schema.names, reader.schema.types, strict=True))
     types |= {name: reader.field(name).type for name in reader.names if reader.is_computed(name)}
     dated = _dated(reader, types)
@@ -73,7 +73,7 @@ def find_roles(reader: Reader, columns: list[str] | None, time: list[str] | None
 
 
 def warn_of_times(reader: Reader, nodes: list[str], timed: bool) -> None:
-    """Warn of default nodes that look like times: by name or, unless the table is `timed`, by their steps."""
+    """Warn of nodes that look like times: by name or, unless the table has times already, by even steps."""
     sample = first_rows(reader, [name for name in nodes if not timed or _has_time_word(name)], _SAMPLE_ROWS)
     steps = {name: _steps(sample[name]) for name in sample.column_names}
     steady = [name for name in steps if _is_steady(steps[name])]
@@ -97,7 +97,7 @@ def is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def is_number(kind: pa.DataType) -> bool:
+def is_int_or_float(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
@@ -120,18 +120,18 @@ def _dated(reader: Reader, types: dict[str, pa.DataType]) -> list[str]:
 def _likeliest_time(
     reader: Reader, rest: dict[str, pa.DataType], dated: list[str], times: set[str]
 ) -> list[str]:
-    """At most one of the `rest`. It is none if the index of a frame in HDF5 is likelier."""
+    """The likeliest column of times among `rest`, or none if an HDF5 data frame's index is likelier."""
     dates = [name for name in dated if name in rest]
     if isinstance(reader.stored, Hdf5Reader) and not any(is_date(rest[name]) for name in dates):
         index, _ = reader.stored.time_index()
         if index is not None and is_date(index.type):
             return []
-    index_columns = () if isinstance(reader.stored, Hdf5Reader) else reader.incidental  # There, other groups.
+    # In HDF5 the incidental columns are those of other groups, and not an index.
+    index_columns = () if isinstance(reader.stored, Hdf5Reader) else reader.incidental
     named = [name for name in rest if name in times or name in index_columns]
     hinted = [name for name in rest if _starts_as_time(name) and name not in reader.incidental]
-    likely = sorted(
-        named + hinted * (len(hinted) == 1), key=lambda name: (is_number(rest[name]), is_row_label(name))
-    )
+    likely = named + hinted if len(hinted) == 1 else named
+    likely.sort(key=lambda name: (is_int_or_float(rest[name]), is_row_label(name)))
     return [*dates, *likely][:1]
 
 
@@ -156,14 +156,14 @@ def _is_period(field: pa.Field) -> bool:
 
 
 def _steps(column: pa.ChunkedArray) -> np.ndarray:
-    if not is_number(column.type):
+    if not is_int_or_float(column.type):
         return np.full(1, np.nan)
     with np.errstate(all="ignore"):
         return np.diff(column.to_numpy().astype(np.float64))
 
 
 def _is_steady(steps: np.ndarray) -> bool:
-    """Whether most steps are one and the same step up."""
+    """Whether most of these differences are equal and positive."""
     if len(steps) < _LEAST_STEPS or np.count_nonzero(steps > 0) < _STEADY_SHARE * len(steps):
         return False
     usual = np.sort(steps)[len(steps) // 2]

@@ -9,7 +9,7 @@ from loader.errors import DataError, missing_name, warn
 from loader.files.file import File
 from loader.files.finding import Entry, find, labelled
 from loader.files.reader import IN_MEMORY
-from loader.kinds.series.checks import reals
+from loader.kinds.series.checks import checked_numbers
 from loader.kinds.series.folder import FILES, read_folder
 from loader.kinds.series.graph import TIME_FIRST, Graph, checked, looks_time_first, unused_keys
 from loader.kinds.series.readings import by_time
@@ -20,22 +20,20 @@ SUFFIXES = {*FORMATS, ".json", ".ini"}
 
 def read_graphs(source: Any, options: Options) -> list[Graph]:
     """Every graph of a source, in order: at least one."""
-    if options.graph is not None or options.csv is not None or options.name_columns:
-        # Only a graph's CSV folder has an .ini file.
+    if options.graph is not None or options.csv is not None or options.names_columns:
+        # An .ini file is looked for so that a graph's CSV folder is recognised, and refused.
         return read_wide(source, find(source, {*FORMATS, ".ini"}), options)
     if isinstance(source, list | tuple) and not source:
         raise DataError(f"{IN_MEMORY}: the list has no graph")
-    gaps = options.missing is not None
+    missing, gaps = options.missing, options.missing is not None
     entries = find(source, SUFFIXES)
     if not isinstance(entries[0].data, File):
         return _from_memory(source, gaps) if holds_dicts(source) else read_wide(source, entries, options)
     if are_wide(source, entries):
         return read_wide(source, entries, options)
-    graphs, named = [], {path for path, _ in labelled(source)}
-    for path, label, files in _grouped(entries, named):
-        fields = (
-            _read_json(files, gaps) if isinstance(files, File) else read_folder(path, files, options.missing)
-        )
+    graphs = []
+    for path, label, found in _grouped(source, entries):
+        fields = _read_json(found, gaps) if isinstance(found, File) else read_folder(path, found, missing)
         graphs.append(checked({**fields, "label": label}, path, path))
     if not graphs:
         raise DataError(f"{source}: found no JSON file, and no folder with properties.ini and data.csv")
@@ -45,15 +43,14 @@ def read_graphs(source: Any, options: Options) -> list[Graph]:
 def are_wide(source: Any, entries: list[Entry]) -> bool:
     """Whether the names of a source's files show them all to be tables or arrays."""
     named = {path for path, _ in labelled(source)}
-    return all(_is_wide(entry.data, named) for entry in entries)
 
+    def is_wide(file: File) -> bool:
+        if _role(file) == "data.csv":  # It is a table only if the user names it, outside a graph's folder.
+            properties = os.path.join(os.path.dirname(file.name), "properties.ini")
+            return file.name in named and not os.path.exists(properties)
+        return file.suffix in FORMATS and _role(file) not in FILES
 
-def _is_wide(file: File, named: set[str]) -> bool:
-    """Whether a file is a table or an array, and no part of a graph's CSV folder. `named` are as typed."""
-    if _role(file) == "data.csv":
-        properties = os.path.join(os.path.dirname(file.name), "properties.ini")
-        return file.name in named and not os.path.exists(properties)
-    return file.suffix in FORMATS and _role(file) not in FILES
+    return all(is_wide(entry.data) for entry in entries)
 
 
 def _from_memory(source: Any, gaps: bool) -> list[Graph]:
@@ -83,8 +80,9 @@ def _role(file: File) -> str:
     return os.path.basename(file.name).lower().replace("_", "-").removesuffix(".gz")
 
 
-def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File | dict[str, File]]]:
-    """Each graph's path, label, and JSON file or folder's files by role. `named` are the paths as typed."""
+def _grouped(source: Any, entries: list[Entry]) -> list[tuple[str, Any, File | dict[str, File]]]:
+    """For each graph: its path, its label, and either its JSON file or its folder's files by role."""
+    named = {path for path, _ in labelled(source)}
     folders = {os.path.dirname(file.name) for file, _, _ in entries if _role(file) in FILES}
     by_folder: dict[str, dict[str, File]] = {}
     graphs: list[tuple[str, Any, File | dict[str, File]]] = []
@@ -109,7 +107,7 @@ def _grouped(entries: list[Entry], named: set[str]) -> list[tuple[str, Any, File
 
 
 def _read_json(file: File, gaps: bool) -> dict[str, Any]:
-    """PyTorch Geometric Temporal's layout."""
+    """A graph's dict, from a file in PyTorch Geometric Temporal's layout."""
     import orjson
 
     with file.reading(), file.contents() as handle:
@@ -130,5 +128,5 @@ def _read_json(file: File, gaps: bool) -> dict[str, Any]:
     return {
         "observations": by_time(folded[signals[0]], f"{file.name}: {signals[0]}", gaps),
         "edges": folded["EDGES"],
-        "edge_attrs": None if weights is None else reals(weights, f"{file.name}: weights"),
+        "edge_attrs": None if weights is None else checked_numbers(weights, f"{file.name}: weights"),
     }

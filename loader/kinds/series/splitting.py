@@ -12,12 +12,10 @@ from loader.views.splitting import cut_points
 
 
 def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float]) -> list[Selection]:
-    """One selection a fraction, earliest first, from a selection that is not empty."""
-    ids = selection.ids(range(len(selection)))
-    graphs, starts = kind.find(ids)
+    """A selection for each fraction, earliest first. `selection` must not be empty."""
+    graphs, starts = kind.find(selection.ids(range(len(selection))))
     if kind.window is None:
-        parts = []
-        spans = kind.lengths
+        parts, spans = [], kind.lengths
         for low, high in pairwise(_cuts(spans, fractions)):
             part = selection.subset((high - low > kind.horizon)[graphs])
             part.kind = kind.stretches(low, high)
@@ -45,7 +43,7 @@ def split_in_time(kind: Windows, selection: Selection, fractions: Sequence[float
 
 
 def _advice(kind: Windows, spans: np.ndarray, parts: int) -> str:
-    """The ways out that these graphs leave open."""
+    """What the user can do about an empty part, given graphs of these lengths."""
     ways = []
     if spans.max() >= parts * (1 + kind.horizon):
         ways.append("use a larger fraction" + ("" if kind.window is None else " or a shorter window"))

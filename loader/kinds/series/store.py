@@ -32,7 +32,7 @@ class Arrays(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """The `nodes` that are forecast, and `Store`'s arrays and firsts as if the series had no others."""
+    """The `nodes` that are forecast, with `Store.arrays` and `Store.firsts` for a series of only those."""
 
     nodes: list[int]
     arrays: Arrays
@@ -128,7 +128,7 @@ class Store:
 
     @cached_property
     def checksums(self) -> list[int]:
-        """One for each array."""
+        """A CRC-32 of each array."""
         labels = [] if self.labels is None else [self.labels]
         return [zlib.crc32(array.reshape(-1).data) for array in (*self.arrays, self.firsts, *labels)]
 

@@ -15,7 +15,7 @@ from loader.files.csv.reader import CsvReader
 from loader.files.cursor import whole
 from loader.files.file import File
 from loader.files.reader import INDEX_COLUMN, Reader
-from loader.kinds.series.checks import Place, check_reals
+from loader.kinds.series.checks import Place, check_float32
 
 CSV_SUFFIXES = frozenset([".csv", ".tsv"])
 _ID_NAME = re.compile(r"(?i)(.*[ _]|edge|link)?(id|idx|index)|unnamed: 0")
@@ -52,12 +52,15 @@ def cell_place(reader: Reader, names: Sequence[str]) -> Place:
 def stack(
     reader: Reader, table: pa.Table, first_row: int, missing: float | None, advice: str = ""
 ) -> np.ndarray:
-    """Rows of a reader as (rows, columns, ...). A null is NaN if `missing` is given, and else an error."""
+    """A table as an array (rows, columns, ...). It holds the reader's rows from `first_row` on.
+
+    A null becomes NaN if `missing` is given. Otherwise it is an error, which ends with `advice`.
+    """
     gaps = missing is not None
     columns, rounded = [], []
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks  # `numbers` is quicker on an array.
-        # Each is judged alone, since beside a column of floats it would be rounded unseen.
+        # Integers are checked here, since stacking them with a column of floats would hide the rounding.
         if pa.types.is_integer(column.type):
             values = numbers(column.drop_null() if column.null_count else column, name)
             if inexact(values).any():
@@ -89,7 +92,7 @@ def read_matrix(
 def read_floats(reader: Reader, names: Sequence[str]) -> np.ndarray:
     """`read_matrix` as float32, which must be able to hold every value."""
     values = read_matrix(reader, names)
-    check_reals(values, cell_place(reader, names))
+    check_float32(values, cell_place(reader, names))
     return values.astype(np.float32)
 
 
@@ -114,7 +117,7 @@ def read_cells(reader: Reader, name: str) -> list[Any]:
 
 
 def _is_meant_for_numbers(reader: Reader, name: str) -> bool:
-    """Text counts if at least half of it is numbers, so that `read_matrix` reports the rest as mistakes."""
+    """True for text too if at least half of its cells are numbers, so that the others raise as typos."""
     kind = _scalar_type(reader, name)
     if not is_text(kind):
         return is_numeric(kind) or kind == pa.null()

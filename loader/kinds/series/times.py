@@ -11,7 +11,7 @@ from loader.errors import DataError, warn
 from loader.files.cursor import whole
 from loader.files.hdf5.reader import Hdf5Reader
 from loader.files.reader import INDEX_COLUMN, Reader
-from loader.kinds.series.roles import Roles, find_roles, is_date, is_number, is_row_label
+from loader.kinds.series.roles import Roles, find_roles, is_date, is_int_or_float, is_row_label
 
 _A_MONDAY = np.datetime64("1970-01-05")
 _ISO_TYPES = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("s", "us", "ns")]
@@ -19,15 +19,15 @@ _LEAST_CODED_DATE = 10**7  # 20240301 and Unix times are above it, and few count
 
 
 def time_features(reader: Reader) -> np.ndarray | None:
-    """The attributes of the times that a table has by default."""
+    """The `time_attrs` that `GraphSeries` would find in this table by default."""
     return read_times(reader, find_roles(reader, None, None))[0]
 
 
 def read_times(reader: Reader, roles: Roles) -> tuple[np.ndarray | None, list[str] | None]:
-    """Check the times. Returns their attributes, and the `time=` that finds them in another table.
+    """Read and check the times. Returns `time_attrs`, and the `time=` to store in the recipe.
 
-    The attributes are float32 (T, 2), or `None` unless the times are dates. `time=` is `None` for a data
-    frame's index, which each format names in its own way.
+    `time_attrs` is float32 (T, 2) if the times are dates, and otherwise `None`. `time=` is `None` for a
+    data frame's index, since its name differs from format to format.
     """
     names, times = roles.time, _stored_times(reader, roles)
     if times is None or not len(times):
@@ -39,7 +39,7 @@ def read_times(reader: Reader, roles: Roles) -> tuple[np.ndarray | None, list[st
     if is_date(times.type):
         _check_order(times, reader, roles, strict=typed)
         attributes = _shares_of_day_and_week(times)
-    elif is_number(times.type):
+    elif is_int_or_float(times.type):
         coded = (times[0].as_py() or 0) >= _LEAST_CODED_DATE or name.casefold().startswith("date")
         if is_row_label(name) and not coded and not roles.stated:
             return None, []
@@ -79,8 +79,8 @@ def _from_iso(text: pa.Array) -> pa.Array:
     return text
 
 
-def _first_unread(text: pa.Array) -> str | None:
-    """The first cell that is no date, found by halving."""
+def _first_non_date(text: pa.Array) -> str | None:
+    """The first cell that is not an ISO date, found by bisection."""
     while len(text) > 1:
         half = len(text) // 2
         text = text[half:] if is_date(_from_iso(text[:half]).type) else text[:half]
@@ -98,7 +98,7 @@ def _shares_of_day_and_week(stamps: pa.Array) -> np.ndarray | None:
 
 
 def _warn_undated(times: pa.Array, reader: Reader, roles: Roles) -> None:
-    held = f"has {_first_unread(times)!r:.40}" if is_text(times.type) else f"holds {times.type}"
+    held = f"has {_first_non_date(times)!r:.40}" if is_text(times.type) else f"holds {times.type}"
     where, cure = "the index", "Store it as dates"
     if roles.time:
         name = roles.time[0]
@@ -107,7 +107,7 @@ def _warn_undated(times: pa.Array, reader: Reader, roles: Roles) -> None:
             cure += f"{{{name!r}: pc.strptime(pc.field({name!r}), '%d/%m/%Y', 's')}}, in their own format"
         elif times.type == pa.int64() and times[0].as_py() >= 10 * _LEAST_CODED_DATE:
             cure += f"{{{name!r}: pc.field({name!r}).cast(pa.timestamp('s'))}}, in their own unit"
-    unchecked = "" if is_number(times.type) else ", and their order is not checked"
+    unchecked = "" if is_int_or_float(times.type) else ", and their order is not checked"
     warn(
         f"{reader.name}: the times are not dates like 2024-03-01 08:05 ({where} {held}), so there are no "
         f"time_attrs{unchecked}. {cure}{'' if roles.stated else '; or pass time=[] to do without'}."
@@ -117,7 +117,7 @@ def _warn_undated(times: pa.Array, reader: Reader, roles: Roles) -> None:
 def _check_order(column: pa.Array, reader: Reader, roles: Roles, strict: bool) -> bool:
     """Whether the times ascend. If not, that is an error if `strict`, and otherwise a warning.
 
-    Only a column of dates is certainly the time: numbers that start again may be hours of the day.
+    Only a column with a date type is checked strictly: numbers that start again may be hours of the day.
     """
     times = column.to_numpy(zero_copy_only=False)
     subject = "the time" if strict or len(roles.time) != 1 else repr(roles.time[0])

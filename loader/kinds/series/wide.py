@@ -55,7 +55,7 @@ class Options(NamedTuple):
     missing: float | None
 
     @property
-    def name_columns(self) -> bool:
+    def names_columns(self) -> bool:
         return bool(self.columns or self.time or self.define)
 
 
@@ -71,7 +71,7 @@ def read_wide(source: Any, entries: list[Entry], options: Options) -> list[Graph
             raise ValueError(_OWN_GRAPH)
     network = Network([] if options.graph is None else options.graph)
     if not isinstance(entries[0].data, File) and not is_table(source):
-        if options.name_columns:
+        if options.names_columns:
             raise ValueError(
                 "an array has no named columns: pass a data frame, or columns=None, time=None and define=None"
             )
@@ -93,13 +93,9 @@ def read_wide(source: Any, entries: list[Entry], options: Options) -> list[Graph
         attributes, time = read_times(reader, roles)
         if readings.names and options.columns is None:
             warn_of_times(reader, readings.names, timed=time != [])
-        fields = {
-            "observations": readings._replace(time=time),
-            "time_attrs": attributes,
-            "label": entry.label,
-        }
-        file = reader.name if reader.file else None
-        graphs.append(checked(fields | network.fields(readings, reader.name), reader.name, file))
+        fields = {"observations": readings._replace(time=time), "time_attrs": attributes}
+        fields |= {"label": entry.label, **network.fields(readings, reader.name)}
+        graphs.append(checked(fields, reader.name, reader.name if reader.file else None))
     return graphs
 
 
@@ -139,7 +135,7 @@ def _is_header(file: File, csv: CsvOptions, cells: list[str]) -> bool:
 
 
 def _readings(reader: Reader, names: list[str], options: Options, order: list[str] | None) -> Readings:
-    """A table's series, still unread. If its nodes are those in `order`, they are put in that order."""
+    """The series in these columns, to be read later. If `order` has the same names, it sets their order."""
     arrays = [name for name in names if is_list(reader.field(name).type)]
     steps = sum(reader.segments)
     if arrays:
@@ -172,7 +168,7 @@ def _readings(reader: Reader, names: list[str], options: Options, order: list[st
 def _blocks(
     reader: Reader, names: list[str], shape: tuple[int, ...], missing: float | None
 ) -> Iterator[np.ndarray]:
-    """The series in blocks of steps. Each costs a call per column, so there are at most a few dozen."""
+    """The series in blocks of steps. A block costs a call for each column, so there are about 32 at most."""
     step = max(BLOCK_VALUES // (shape[1] * shape[2]), shape[0] // 32, 1)
     done = 0
     for table in tables(reader, names, step):
