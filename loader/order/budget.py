@@ -27,7 +27,7 @@ class Budget(NamedTuple):
 
     Attributes:
         rate: the batches that one example takes up on average.
-        variance: that of the number of batches, for each example.
+        variance: what one example adds to the variance of the number of batches.
         sampled: how many examples those were estimated from; 0 if from all.
     """
 

@@ -63,8 +63,8 @@ def each_once(selection: Selection) -> Draw:
 def resample(selection: Selection, resampling: Resampling, rng_key: int, spread: bool) -> Draw:
     """Each example comes the floor or the ceiling of its expected number of times.
 
-    With `spread`, a segment that is drawn several times over is gone through as often, so that the copies
-    of one example lie far apart.
+    With `spread`, a segment that is drawn n times over becomes n pieces, each a pass through it. The copies
+    of one example then lie far apart.
     """
     size, chances = resampling
     copies = np.zeros(len(chances), np.int32)
@@ -123,6 +123,7 @@ def _lay_out(
     positions: np.ndarray,
     repeats: np.ndarray,
 ) -> None:
+    """Fill the arrays of a `Draw`. An example's copies go to the passes over its segment in turn."""
     slot = piece = 0
     for segment in range(len(starts)):
         for turn in range(passes[segment]):

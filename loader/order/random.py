@@ -1,6 +1,6 @@
 """Counter-based randomness: a number is a hash of a key and a position, so no generator has a state.
 
-It is our own, so that splits and saved states outlive numpy's generators.
+numpy's generators are not used, since their streams may change, and splits and saved states must not.
 """
 
 import hashlib
@@ -38,7 +38,7 @@ def below(bound: int, rng_key: int, position: int) -> int:
 
 @kernel
 def _shuffle_into(out: np.ndarray, rng_key: int) -> None:
-    """Fisher-Yates, inside out. Each place first holds its draw, so that those can be fetched ahead."""
+    """The inside-out Fisher-Yates shuffle. A tile's draws are made first, so that swaps can prefetch."""
     order, count = pointer(out, 0), len(out)
     for first in range(0, count, _TILE):
         end = min(first + _TILE, count)
@@ -84,7 +84,7 @@ def apportion(class_sizes: np.ndarray, part_sizes: np.ndarray, rng_key: int) -> 
 
 @inline
 def _scaled(a: int, b: int, offset: int, total: int) -> int:
-    """`(a * b + offset) // total`, also where the product is past 64 bits: a guess, and its small error."""
+    """`(a * b + offset) // total`, even past 64 bits: a float estimate, corrected in wrapping integers."""
     guess = int(float(a) * float(b) / total)
     error = np.uint64(a) * np.uint64(b) + np.uint64(offset) - np.uint64(guess) * np.uint64(total)
     return guess + int(np.int64(error) // total)
@@ -94,6 +94,7 @@ def _scaled(a: int, b: int, offset: int, total: int) -> int:
 def _apportion(
     class_sizes: np.ndarray, room: np.ndarray, total: int, rng_key: int, quota: np.ndarray
 ) -> None:
+    """Systematic sampling: each class in turn is spread over the room that the parts have left."""
     for c in range(len(class_sizes)):
         if total == 0:
             break
@@ -116,6 +117,7 @@ def deal(classes: np.ndarray, quota: np.ndarray, rng_key: int) -> np.ndarray:
 
 @kernel
 def _deal(classes: np.ndarray, room: np.ndarray, left: np.ndarray, rng_key: int, parts: np.ndarray) -> None:
+    """Each example draws one of the places that are left for its class, without replacement."""
     for i in range(len(classes)):
         c = classes[i]
         draw = below(left[c], rng_key, i)
