@@ -166,6 +166,12 @@ def loops_alone_before_a_barrier(rank, exchange):
     yield from epoch(make(), exchange)
 
 
+def loops_alone_as_a_world_of_one(rank, exchange):
+    if rank == 1:
+        yield from epoch(make(seed=5, world_size=1), exchange=False)
+    yield from epoch(make(), exchange)
+
+
 def validates_alone_between_epochs(rank, exchange):
     batches = make(validation=numbers(30))
     for _ in range(3):
@@ -204,6 +210,7 @@ def works_ahead_of_the_others(rank, exchange):
         looks_and_sets_the_epoch,
         looks_where_shares_stay_the_same,
         loops_alone_before_a_barrier,
+        loops_alone_as_a_world_of_one,
         validates_alone_between_epochs,
         keeps_a_loop_of_its_own_open,
         breaks_off_and_zips,
@@ -213,6 +220,19 @@ def works_ahead_of_the_others(rank, exchange):
 def test_a_sound_program_gets_no_alarm(run, program, exchange, ahead):
     for seed in range(6):
         assert run(lambda rank: program(rank, exchange), seed, ahead=ahead) is None
+
+
+def test_one_rank_is_refused_and_later_loops_that_agree_go_on(run):
+    def program(rank):
+        try:
+            yield from epoch(make(seed=rank), exchange=False)
+        except ValueError:
+            refused.append(rank)
+        yield from epoch(make(seed=3), exchange=False)
+
+    for seed in range(6):
+        refused = []
+        assert run(program, seed, size=2) is None and len(refused) == 1
 
 
 def test_what_is_let_through_loses_no_example(run):

@@ -1,9 +1,9 @@
 """Saving a position and going on from it."""
 
+import functools
 import itertools
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -27,42 +27,46 @@ print(json.dumps(results))
 """
 
 
+@functools.cache
 def checkpoints(folder, kind):
-    """States saved in the second epoch, each with the two loops that follow it when nothing interrupts."""
+    """States from all over the second epoch, each with the loops that follow it when nothing interrupts."""
     with cut_loader(folder, kind, prefetch=4) as batches:
-        length = len(batches)
+        length, middle = len(batches), len(batches) // 2
         list(batches)
-        saved, epoch = {0: batches.state_dict()}, []
+        saved, epoch = [batches.state_dict()], []
         for step, batch in enumerate(batches, 1):
             epoch += contents([batch])
-            if step == length // 2:
-                wait_until(lambda step=step: batches.stats()["batches_built"] >= length + step + 3)
-            saved[step] = batches.state_dict()
-        after, later = batches.state_dict(), [contents(batches), contents(batches)]
-    inside = [(saved[step], [epoch[step:], later[0]]) for step in (0, length // 2, length - 1)]
-    return [*inside, (saved[length], later), (after, later)]
+            if step == middle:
+                wait_until(lambda: batches.stats()["batches_built"] >= length + middle + 3)
+            saved.append(batches.state_dict())
+        assert batches.state_dict() == saved[-1]
+        later = contents(batches)
+    return {
+        "start": (saved[0], [epoch]),
+        "middle": (saved[middle], [epoch[middle:], later]),
+        "last batch": (saved[-2], [epoch[-1:], later]),
+        "end": (saved[-1], [later]),
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_follows_a_state_equals_the_uninterrupted_run(every_kind, kind):
-    for state, expected in checkpoints(every_kind, kind):
+    for state, loops in checkpoints(every_kind, kind).values():
         with cut_loader(every_kind, kind, threads=0) as batches:
             batches.load_state_dict(json.loads(json.dumps(state)))
             assert batches.state_dict() == state
-            assert [contents(batches), contents(batches)] == expected
-    assert (
-        sorted(i for batch in expected[0] for i in batch["ids"][2] if i >= 0)
-        == open_cut(every_kind, kind)[0].ids.tolist()
-    )
+            assert [contents(batches) for _ in loops] == loops
+    delivered = [i for batch in loops[0] for i in batch["ids"][2] if i >= 0]
+    assert sorted(delivered) == open_cut(every_kind, kind)[0].ids.tolist()
 
 
 @pytest.mark.slow
 def test_so_it_does_in_a_new_process_with_other_threads_and_copied_files(every_kind, tmp_path):
-    cases = [(kind, *case) for kind in KINDS for case in checkpoints(every_kind, kind)]
-    (tmp_path / "states.json").write_text(json.dumps([case[:2] for case in cases]))
+    states, loops = zip(*(checkpoints(every_kind, kind)["middle"] for kind in KINDS), strict=True)
+    (tmp_path / "states.json").write_text(json.dumps(list(zip(KINDS, states, strict=True))))
     shutil.copytree(every_kind, tmp_path / "copy")
     results = json.loads(run_script(RESUME_ALL, tmp_path / "copy", tmp_path / "states.json"))
-    assert results == json.loads(json.dumps([case[2] for case in cases]))
+    assert results == json.loads(json.dumps(loops))
 
 
 def state_after(steps, dataset, **options):
@@ -162,7 +166,7 @@ class Rows(loader.Kind):
         return loader.Batch(x=chunk["x"][request.rows])
 
 
-LABELS = np.arange(400) // 100
+VALUES, LABELS = np.arange(400.0), np.arange(400) // 100
 
 
 @pytest.mark.parametrize(
@@ -170,7 +174,7 @@ LABELS = np.arange(400) // 100
     [
         (loader.Dataset(Rows(np.arange(400))), loader.Dataset(Rows(np.arange(400) + 1)), "the data"),
         (numbers(400), numbers(400, label=lambda ids: ids % 2), "the data"),
-        (loader.Table(LABELS, label=LABELS), loader.Table(LABELS, label=LABELS[::-1]), "the labels"),
+        (loader.Table(VALUES, label=LABELS), loader.Table(VALUES, label=LABELS[::-1]), "the labels"),
         (numbers(400).resampled(), numbers(400), "the resampling"),
         (numbers(400).resampled(300), numbers(400).resampled(), "the resampling"),
         (numbers(400).resampled(), numbers(400).balanced(by="weight").resampled(), "the resampling"),
@@ -199,32 +203,9 @@ def test_a_kind_that_only_inherits_the_fixed_layout_is_warned_about():
     assert len(batch.x) == 128
 
 
-RANKS = """
-import sys, torch.distributed, loader
-from tests.fakes import flat, numbers
-rank = int(sys.argv[1])
-torch.distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
-if rank:
-    list(loader.BatchLoader(numbers(40), world_size=1, seed=7))
-agreeing = [{"seed": 1}, {"seed": 2}, {"seed": rank, "shuffle": False}]
-for options in [*agreeing, {"seed": rank}, {"batch_size": 4 + rank}, {"seed": 3}]:
-    try:
-        print(len(flat(loader.BatchLoader(numbers(40), **options))))
-    except ValueError as error:
-        print(str(error).partition("differ in ")[2].split()[0])
-torch.distributed.barrier()
-"""
-
-
-def test_ranks_whose_loaders_differ_are_refused(tmp_path):
-    with ThreadPoolExecutor() as pool:
-        printed = pool.map(lambda rank: run_script(RANKS, rank, tmp_path / "store").split()[-6:], range(2))
-        lines = [set(pair) for pair in zip(*printed, strict=True)]
-    assert lines == [{"20"}] * 3 + [{"20", "seed"}, {"20", "batch_size"}, {"20"}]
-
-
 def wide_table(**options):
-    columns = {"x": np.arange(3000.0), "y": np.arange(3000) // 1500, "picture": np.zeros((3000, 4000), "f4")}
+    """Keeping its "picture" lowers the sizes of its reads and chunks."""
+    columns = {"x": np.arange(3000.0), "y": np.arange(3000) // 1500, "picture": np.zeros((3000, 100), "f4")}
     return loader.Table(columns, columns="x", label="y", **options)
 
 
