@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 
 import loader
+from tests.fakes import numbers
 
 
 def validation_mean(batches):
@@ -35,10 +36,30 @@ def run(source):
         }
 
 
+def refusals():
+    """Whether any rank refuses an epoch after rank 0 has looped alone, and after it has peeked at a batch."""
+    batches, found = loader.BatchLoader(numbers(120), batch_size=4, chunk_size=16), []
+    if dist.get_rank() == 0:
+        list(loader.BatchLoader(numbers(120), batch_size=7))
+    for peek in (False, True):
+        if peek and dist.get_rank() == 0:
+            next(iter(batches))
+        loop, refused = iter(batches), torch.zeros(1)
+        while not refused:
+            try:
+                if next(loop, None) is None:
+                    break
+            except ValueError:
+                refused += 1
+            dist.all_reduce(refused)
+        found.append(bool(refused))
+    return found
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     gathered = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, [run(source) for source in sys.argv[1:]])
+    dist.all_gather_object(gathered, [*map(run, sys.argv[1:]), refusals()])
     if dist.get_rank() == 0:
         print(json.dumps(gathered))
     dist.destroy_process_group()

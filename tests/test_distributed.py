@@ -12,27 +12,30 @@ import torch
 import torch.distributed as dist
 
 import loader
-from tests.fakes import flat, numbers
+from tests.fakes import ROOT, flat, numbers
 from tests.kinds import KINDS, open_cut
 from tests.launching import example_on_two_ranks, torchrun
 from tests.ranks import validation_mean
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_ranks_take_equal_steps_and_each_id_once_with_unequal_files_or_just_one(tmp_path, ranks):
+def test_ranks_take_equal_steps_and_each_id_once_and_refuse_an_epoch_after_one_has_peeked(tmp_path, ranks):
+    """The data is in unequal files, and then in just one."""
     table = pa.table({"x": np.arange(121), "label": np.arange(121) // 60})
     for name, part in {"a": table[:3], "b": table[3:100], "c": table[100:], "whole": table}.items():
         pq.write_table(part, tmp_path / f"{name}.parquet")
-    gathered = json.loads(torchrun(ranks, "tests.ranks", tmp_path / "?.parquet", tmp_path / "whole.parquet"))
+    sources = tmp_path / "?.parquet", tmp_path / "whole.parquet"
+    gathered = json.loads(torchrun(ranks, ROOT / "tests" / "ranks.py", *sources, fork=True))
+    *by_source, refusals = zip(*gathered, strict=True)
+    assert list(refusals) == [[False, True]] * ranks
     alone = validation_mean(loader.BatchLoader(loader.Table(table), loader.Table(table).head(21)))
-    for results in zip(*gathered, strict=True):
+    for results in by_source:
         assert len(results) == ranks
         for epoch in zip(*(result["epochs"] for result in results), strict=True):
             assert {len(batches) for batches in epoch} == {results[0]["length"]} == {-(-121 // (5 * ranks))}
             assert all(batch for batches in epoch for batch in batches)
-            assert sorted(i for batches in epoch for batch in batches for i in batch if i >= 0) == list(
-                range(121)
-            )
+            ids = [i for batches in epoch for batch in batches for i in batch if i >= 0]
+            assert sorted(ids) == list(range(121))
         assert [result["mean"] for result in results] == pytest.approx([alone] * ranks)
         assert all(result["state"] == results[0]["state"] for result in results)
 

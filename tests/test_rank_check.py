@@ -1,8 +1,7 @@
-"""Ranks that would share out different epochs are refused, and no others."""
+"""Ranks that would share out different epochs are refused, and no others. See test_distributed.py too."""
 
 import itertools
 import random
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +9,11 @@ import pytest
 import torch.distributed as dist
 
 import loader
-from tests.fakes import flat, numbers, run_script
+from tests.fakes import flat, numbers
 
 EXCHANGE = "exchange"
+# How often each of three ranks gets a turn. Rank 0 is the odd one in most of the programs.
+SPEEDS = [(1, 1, 1), (100, 1, 1), (1, 100, 100)]
 
 
 class Group:
@@ -30,17 +31,16 @@ class Group:
 
 @pytest.fixture
 def run(monkeypatch):
-    """Runs a generator for each rank, in turns that a seed chooses, and returns the ranks' errors.
+    """Runs a generator for each rank, in random turns, and returns the first error of any.
 
     A rank that yields `EXCHANGE` waits until the others have done so as often, or with `ahead`, as on a
     GPU, until it is no more than so many exchanges ahead of them. Ranks that wait for ever fail the test.
     """
 
-    def run(program, seed, size=3, ahead=0):
-        store, rng = dist.HashStore(), random.Random(seed)
+    def run(program, speeds=SPEEDS[0], ahead=0):
+        store, rng, size = dist.HashStore(), random.Random(0), len(speeds)
         groups = [Group(store) for _ in range(size)]
         running = {rank: program(rank) for rank in range(size)}
-        speeds = [rng.choice([1, 100]) for _ in range(size)]
         monkeypatch.setattr(dist, "is_initialized", lambda: True)
         monkeypatch.setattr(dist, "get_world_size", lambda: size)
         while running:
@@ -62,8 +62,8 @@ def run(monkeypatch):
 
 
 def make(data=None, validation=None, **options):
-    options = {"batch_size": 4, "chunk_size": 16, "threads": 0} | options
-    return loader.BatchLoader(numbers(120) if data is None else data, validation, **options)
+    options = {"batch_size": 4, "chunk_size": 8, "threads": 0} | options
+    return loader.BatchLoader(numbers(60) if data is None else data, validation, **options)
 
 
 def epoch(batches, exchange=True):
@@ -85,20 +85,20 @@ def looked_at(rank, **options):
 def resumed(rank):
     batches = make()
     if rank == 0:
-        batches.load_state_dict(batches.state_dict() | {"batch": 9})
+        batches.load_state_dict(batches.state_dict() | {"batch": 2})
     return batches
 
 
 DIFFERENT = {
-    "files": lambda rank: make(table(np.arange(120) + (rank == 1))),
-    "number of examples": lambda rank: make(numbers(120 + 30 * (rank == 2))),
-    "cuts or splits": lambda rank: make(numbers(240).split(0.5, seed=rank)[0]),
-    "resampling": lambda rank: make(numbers(120).resampled(90 + 30 * rank)),
-    "places of the classes": lambda rank: make(numbers(120, label=lambda ids: ids > 50 + 10 * rank)),
+    "files": lambda rank: make(table(np.arange(60) + (rank == 1))),
+    "number of examples": lambda rank: make(numbers(60 + 15 * (rank == 2))),
+    "cuts or splits": lambda rank: make(numbers(120).split(0.5, seed=rank)[0]),
+    "resampling": lambda rank: make(numbers(60).resampled(45 + 15 * rank)),
+    "places of the classes": lambda rank: make(numbers(60, label=lambda ids: ids > 25 + 5 * rank)),
     "seed": lambda rank: make(seed=rank),
-    "batch_size": lambda rank: make(batch_size=40 - 30 * (rank == 0)),
+    "batch_size": lambda rank: make(batch_size=20 - 15 * (rank == 0)),
     "drop_last": lambda rank: make(batch_size=7, drop_last=rank == 0),
-    "chunk_size": lambda rank: make(chunk_size=16 + 4 * rank),
+    "chunk_size": lambda rank: make(chunk_size=8 + 4 * rank),
     "epoch": looked_at,
     "batch": resumed,
 }
@@ -111,8 +111,8 @@ def test_ranks_that_differ_are_told_in_what_before_any_of_them_hangs(run, what, 
     def program(rank):
         yield from epoch(DIFFERENT[what](rank), exchange)
 
-    for seed in range(6):
-        assert what in run(program, seed).partition("differ in ")[2]
+    for speeds in SPEEDS:
+        assert what in run(program, speeds).partition("differ in ")[2]
 
 
 def test_a_look_between_two_epochs_is_noticed_too(run):
@@ -123,22 +123,22 @@ def test_a_look_between_two_epochs_is_noticed_too(run):
             next(iter(batches))
         yield from epoch(batches)
 
-    for seed in range(6):
-        assert "set_epoch" in run(program, seed)
+    for speeds in SPEEDS:
+        assert "set_epoch" in run(program, speeds)
 
 
 def test_validation_data_that_differs_is_noticed(run):
     def program(rank):
         yield from epoch(make(validation=table(np.arange(30) + rank)).validation, exchange=False)
 
-    assert "files" in run(program, 0)
+    assert "files" in run(program)
 
 
 def test_a_long_loop_without_exchanges_is_refused_long_before_its_end(run):
     def program(rank):
-        yield from epoch(itertools.islice(make(numbers(3000), seed=rank), 40), exchange=False)
+        yield from epoch(itertools.islice(make(numbers(600), seed=rank), 40), exchange=False)
 
-    assert "seed" in run(program, 0)
+    assert "seed" in run(program)
 
 
 def looks_at_another_loader(rank, exchange):
@@ -155,7 +155,7 @@ def looks_and_sets_the_epoch(rank, exchange):
 
 
 def looks_where_shares_stay_the_same(rank, exchange):
-    yield from epoch(looked_at(rank, chunk_size=40), exchange)
+    yield from epoch(looked_at(rank, chunk_size=20), exchange)
     yield from epoch(looked_at(rank, shuffle=False, seed=rank, chunk_size=8 + 4 * rank), exchange)
 
 
@@ -190,7 +190,7 @@ def keeps_a_loop_of_its_own_open(rank, exchange):
 
 
 def breaks_off_and_zips(rank, exchange):
-    one, other = make(), make(numbers(200))
+    one, other = make(), make(numbers(100))
     for _ in range(3):
         yield from epoch(itertools.islice(one, 3), exchange)
         yield from epoch(zip(one, other, strict=False), exchange)
@@ -218,8 +218,8 @@ def works_ahead_of_the_others(rank, exchange):
     ],
 )
 def test_a_sound_program_gets_no_alarm(run, program, exchange, ahead):
-    for seed in range(6):
-        assert run(lambda rank: program(rank, exchange), seed, ahead=ahead) is None
+    for speeds in SPEEDS:
+        assert run(lambda rank: program(rank, exchange), speeds, ahead=ahead) is None
 
 
 def test_one_rank_is_refused_and_later_loops_that_agree_go_on(run):
@@ -239,11 +239,11 @@ def test_what_is_let_through_loses_no_example(run):
     seen = {}
 
     def program(rank):
-        seen[rank] = flat(looked_at(rank, chunk_size=40))
+        seen[rank] = flat(looked_at(rank, chunk_size=20))
         yield
 
-    assert run(program, 0) is None
-    assert sorted(itertools.chain(*seen.values())) == list(range(120))
+    assert run(program) is None
+    assert sorted(itertools.chain(*seen.values())) == list(range(60))
 
 
 def test_a_group_without_a_store_is_not_checked(run, monkeypatch):
@@ -252,34 +252,4 @@ def test_a_group_without_a_store_is_not_checked(run, monkeypatch):
     def program(rank):
         yield from epoch(make(seed=rank))
 
-    assert run(program, 0) is None
-
-
-REAL = """
-import sys, torch, torch.distributed as dist, loader
-from tests.fakes import numbers
-rank = int(sys.argv[1])
-dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
-batches = loader.BatchLoader(numbers(120), batch_size=4, chunk_size=16)
-if rank == 0:
-    list(loader.BatchLoader(numbers(120), batch_size=7))
-for look in (False, True):
-    if look and rank == 0:
-        next(iter(batches))
-    loop, refused = iter(batches), torch.zeros(1)
-    while not refused:
-        try:
-            if next(loop, None) is None:
-                break
-        except ValueError:
-            refused += 1
-        dist.all_reduce(refused)
-    print(bool(refused))
-"""
-
-
-def test_in_a_real_group_a_loop_of_one_rank_passes_and_a_look_at_the_shared_loader_does_not(tmp_path):
-    options = {"env": {"GLOO_SOCKET_IFNAME": "lo"}}
-    with ThreadPoolExecutor() as pool:
-        printed = list(pool.map(lambda rank: run_script(REAL, rank, tmp_path / "store", **options), range(2)))
-    assert [text.split()[-2:] for text in printed] == [["False", "True"]] * 2
+    assert run(program) is None
