@@ -206,7 +206,8 @@ class Dataset:
     def batch(self, layout: str = "padded", scaler: Any = None, like: Batch | None = None) -> Any:
         """All of a small dataset as one batch on the CPU, by ascending id, made without threads.
 
-        `like` is a batch of the fixed layout whose shape to take. Data that does not fit it raises.
+        `layout` and `scaler` are as for `BatchLoader`. `like` is a batch of the fixed layout whose shape to
+        take, whatever `layout` says. Data that does not fit it raises.
         """
         if like is not None and getattr(like, "layout", None) != "fixed":
             raise ValueError('like must be a batch of the layout "fixed"')

@@ -213,7 +213,7 @@ def wide_table(**options):
 @pytest.mark.parametrize("chunk_size", [None, 1000])
 @pytest.mark.parametrize(("before", "after"), [((), "picture"), ("picture", ()), ((), "y")])
 def test_a_state_goes_on_with_other_kept_columns(before, after, chunk_size, batch_size):
-    options = {"batch_size": 50, "chunk_size": chunk_size, "rank": 1, "world_size": 2}
+    options = {"batch_size": 50, "chunk_size": chunk_size, "rank": 1, "world_size": 2, "threads": 0}
     state = json.loads(json.dumps(state_after(3, wide_table(keep=before), **options)))
     options["batch_size"] = batch_size
     same, changed = (loader.BatchLoader(wide_table(keep=keep), **options) for keep in (before, after))
