@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from loader.columns.names import name_list, one_name
-from loader.errors import layout_name, missing_name, whole_number
+from loader.errors import flag, layout_name, missing_name, whole_number
 from loader.fields.batch import Batch
 from loader.fields.block import Block
 from loader.fields.scaling import Scaling
@@ -137,7 +137,7 @@ class Dataset:
         """A view of the first `n` examples, or of the first `n` of each class."""
         n = whole_number("n", n, 0)
         selection = self._choosable()
-        if per_class:
+        if flag("per_class", per_class):
             return self._view(selection.subset(splitting.first_of_each(self._class_targets("head")[0], n)))
         return self._view(selection.head(n))
 

@@ -84,3 +84,11 @@ def whole_number(name: str, value: Any, least: int | None = None) -> int:
     if least is not None and int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Check a Boolean argument. Anything that has a truth value will do, but an array has none."""
+    try:
+        return bool(value)
+    except (RuntimeError, TypeError, ValueError):
+        raise TypeError(f"{name} must be True or False, not a {type(value).__name__}") from None

@@ -7,6 +7,7 @@ import numpy as np
 
 from loader.columns.jet_features import JET_FEATURES
 from loader.dataset import Dataset
+from loader.errors import flag
 from loader.fields.block import Block, values_of
 from loader.runtime.sampling import sample_blocks
 from loader.scaling import METHODS, NO_CENTRING, Scaler, from_sklearn, is_sparse
@@ -38,12 +39,12 @@ def fit_scaler(
     if not len(dataset):
         raise ValueError("cannot fit a scaler on a dataset with no examples")
     others = dataset._parts_to_scale()
-    if jet_features and JET_FEATURES not in others:
+    if flag("jet_features", jet_features) and JET_FEATURES not in others:
         raise ValueError("jet_features=True needs a dataset that was opened with jet_features=")
     others = {name: part for name, part in others.items() if jet_features or name != JET_FEATURES}
     kind = dataset._selection.kind
     blocks = sample_blocks(dataset._selection, kind.chunk_size)
-    if per_node:
+    if flag("per_node", per_node):
         return _fit_nodes(*dataset._rows_by_node(blocks), method)
     samples: dict[str, list[np.ndarray]] = {name: [] for name in others}
 

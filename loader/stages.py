@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from loader.dataset import Dataset
-from loader.errors import accepts, warn, whole_number
+from loader.errors import accepts, flag, warn, whole_number
 from loader.fields.capacities import Shape
 from loader.kind import Build, Settings, declares_layouts
 from loader.order.budget import MAX_BUDGET
@@ -60,7 +60,7 @@ class Options:
             raise ValueError("budget takes the place of batch_size; give only one of them")
         if budget and budget > MAX_BUDGET:
             raise ValueError(f"budget is {budget:,}, past the limit of {MAX_BUDGET:,}")
-        if budget and self.drop_last:
+        if budget and flag("drop_last", self.drop_last):
             raise ValueError(
                 "under a budget no batch is short, so there is none to drop; leave out drop_last"
             )
@@ -73,9 +73,9 @@ class Options:
             self,
             batch_size=None if budget else batch_size or DEFAULT_BATCH_SIZE,
             budget=budget,
-            shuffle=bool(self.shuffle),
+            shuffle=flag("shuffle", self.shuffle),
             seed=whole_number("seed", self.seed),
-            drop_last=bool(self.drop_last),
+            drop_last=flag("drop_last", self.drop_last),
             chunk_size=_optional("chunk_size", self.chunk_size, 1),
             prefetch=whole_number("prefetch", self.prefetch, 1),
             threads=_optional("threads", self.threads, 0),

@@ -1,11 +1,13 @@
 """Arguments that are wrong in a natural way, or past a limit, get a message of ours that names them."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 import pytest
+import torch
 
 import loader
 
@@ -47,6 +49,22 @@ def table():
 def test_a_wrong_argument_is_named(table, message, call):
     with pytest.raises((TypeError, ValueError), match=message):
         call(table)
+
+
+@pytest.mark.parametrize("array", [np.ones(8, bool), pd.Series(COLUMNS["y"]), torch.ones(8)])
+def test_an_array_given_for_a_flag_is_named(table, tmp_path, array):
+    jets = loader.Particles({name: [[1.0]] for name in ("pt", "eta", "phi", "mass")})
+    for call, names in [
+        (partial(loader.BatchLoader, table), ["shuffle", "drop_last"]),
+        (partial(loader.fit_scaler, table), ["per_node", "jet_features"]),
+        (partial(table.head, 1), ["per_class"]),
+        (partial(table.save, tmp_path), ["overwrite", "progress"]),
+        (partial(loader.utlc, tmp_path, "ule"), ["sparse", "normalize"]),
+        (jets.augmented, ["rotate", "reflect"]),
+    ]:
+        for name in names:
+            with pytest.raises(TypeError, match=f"{name} must be True or False"):
+                call(**{name: array})
 
 
 def test_none_and_an_index_of_names_serve_as_lists():

@@ -12,6 +12,7 @@ from loader.columns.items.members import POSITIONS
 from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind, Decode
 from loader.dataset import Dataset, ItemPlaces
+from loader.errors import flag
 from loader.fields.scaling import Scaling
 from loader.recipe import OPENED, SAVED, Code, Numbering, Recipe, numberings_of, overlaid
 from loader.runtime.source import Source
@@ -42,6 +43,7 @@ class ColumnDataset(Dataset):
         The folder must be new or empty, or hold a store and `overwrite` be true. Whatever interrupts the
         write, the folder has the old store or the whole new one. `progress` shows a bar.
         """
+        overwrite, progress = flag("overwrite", overwrite), flag("progress", progress)
         saving.save(self._kind, self._selection, os.fspath(folder), overwrite, progress, self.recipe)
 
     def _details(self) -> list[str]:

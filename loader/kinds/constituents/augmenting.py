@@ -66,7 +66,7 @@ class JetDataset(ColumnDataset):
                 It comes last. Rows of zeros are left out.
         """
         for name, flag in (("rotate", rotate), ("reflect", reflect)):
-            if flag not in (False, True):
+            if np.ndim(flag) or flag not in (False, True):
                 raise TypeError(f"{name} must be True or False, not {flag!r}")
         for name, number in (("smear", smear), ("drop", drop)):
             if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= float(number) <= 1:

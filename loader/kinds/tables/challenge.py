@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loader.columns import values
-from loader.errors import DataError
+from loader.errors import DataError, flag
 from loader.fields.block import FEATURES
 from loader.files.cursor import whole
 from loader.files.file import File
@@ -46,6 +46,7 @@ def utlc(root: str | os.PathLike[str], name: str, sparse: bool = False, normaliz
     `name` is "ule", "avicenna", "sylvester", "harry" or "rita", or with `sparse` "ule", "harry" or "terry".
     `normalize` applies the set's own normalisation, taken from the training part, to all three parts.
     """
+    sparse, normalize = flag("sparse", sparse), flag("normalize", normalize)
     name, offered = name.lower(), _SPARSE if sparse else _DENSE
     if name not in offered:
         raise ValueError(f"the {'sparse' if sparse else 'dense'} UTLC sets are {offered}, not {name!r}")
