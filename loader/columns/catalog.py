@@ -11,31 +11,33 @@ from loader.files.reader import Reader
 
 
 class Catalog:
-    """`forms` has a reader for each schema among the files."""
+    """Each column's type in the dataset. `forms` has one reader for each schema among the files."""
 
     def __init__(self, forms: Sequence[Reader]) -> None:
         self._forms = forms
         self._types: dict[str, pa.DataType] = {}
+        self._promoted: dict[tuple[str, pa.DataType, bool], pa.DataType] = {}
         self._warned: set[str] = set()
 
     def type_of(self, name: str) -> pa.DataType:
         if name not in self._types:
-            types = [reader.field(name).type for reader in self._forms]
-            kind = _common_type(types)
-            if kind is None:
-                other = next(i for i in range(len(types)) if _common_type(types[: i + 1]) is None)
-                raise DataError(
-                    f"{self._forms[other].name}: files disagree on the type of {name!r}: "
-                    f"{types[other]} here, {types[0]} in {self._forms[0].name}"
-                )
-            self._types[name] = kind
+            self._types[name] = one_type(name, self._forms, self._stored_types(name))
         return self._types[name]
 
-    def promoted(self, name: str, stored: pa.DataType, replaced: bool = False) -> pa.DataType:
+    def promoted(self, name: str, stored: pa.DataType, replaced: bool) -> pa.DataType:
         """The type in which formulas get a column that one file has as `stored`: the dataset's, if any.
 
         A column that is `replaced` by the formula keeps its file's time zone, for the formula to settle.
         """
+        key = name, stored, replaced
+        if key not in self._promoted:
+            self._promoted[key] = self._promote(*key)
+        return self._promoted[key]
+
+    def _stored_types(self, name: str) -> list[pa.DataType]:
+        return [reader.field(name).type for reader in self._forms]
+
+    def _promote(self, name: str, stored: pa.DataType, replaced: bool) -> pa.DataType:
         with suppress(DataError):
             if _is_time(stored) and (kind := self._in_several_zones(name, stored, replaced)):
                 return kind
@@ -48,7 +50,7 @@ class Catalog:
 
     def _in_several_zones(self, name: str, stored: pa.DataType, replaced: bool) -> pa.DataType | None:
         """`promoted` for times whose zone differs between the files, and `None` for others."""
-        types = [reader.field(name).type for reader in self._forms]
+        types = self._stored_types(name)
         zones = dict.fromkeys(map(_zone, filter(_is_time, types)))
         if len(zones) < 2:
             return None
@@ -66,26 +68,38 @@ class Catalog:
 
     def has_scalar(self, name: str) -> bool:
         """Whether a column has just this name, and one value an example in every file."""
-        if list(self._forms[0].fitting(name)) == [name]:
-            with suppress(DataError):
-                return not pa.types.is_nested(values.plain(self.type_of(name)))
+        return list(self._forms[0].fitting(name)) == [name] and self._is_scalar(name)
+
+    def _is_scalar(self, name: str) -> bool:
+        with suppress(DataError):
+            return not pa.types.is_nested(values.plain(self.type_of(name)))
         return False
 
     def scalars(self) -> dict[str, pa.DataType]:
-        """By name, and by full path. Defined columns that nobody has asked for yet get the null type."""
+        """The types of the columns with one value an example, by name and by full path.
+
+        A defined column that nobody has asked for yet gets the null type.
+        """
         first = self._forms[0]
         paths = [alias for alias in first.aliases if "/" in alias]
         found = {}
         for name in [*first.names, *paths]:
             if name not in self._types and first.is_computed(name):
                 found[name] = pa.null()
-                continue
-            if not all(reader.has(name) for reader in self._forms):
-                continue
-            with suppress(DataError):
-                if not pa.types.is_nested(values.plain(kind := self.type_of(name))):
-                    found[name] = kind
+            elif all(reader.has(name) for reader in self._forms) and self._is_scalar(name):
+                found[name] = self.type_of(name)
         return found
+
+
+def one_type(name: str, readers: Sequence[Reader], types: Sequence[pa.DataType]) -> pa.DataType:
+    """The narrowest type that holds a column's values in all these files, given its type in each."""
+    if (kind := _common_type(types)) is not None:
+        return kind
+    other = next(i for i in range(len(types)) if _common_type(types[: i + 1]) is None)
+    raise DataError(
+        f"{readers[other].name}: files disagree on the type of {name!r}: "
+        f"{types[other]} here, {types[0]} in {readers[0].name}"
+    )
 
 
 def _common_type(types: Sequence[pa.DataType]) -> pa.DataType | None:
@@ -93,10 +107,8 @@ def _common_type(types: Sequence[pa.DataType]) -> pa.DataType | None:
     if (kind := values.common_type(types)) is not None:
         return kind
     if all(map(_is_time, types)):
-        zoned = {_zone(kind) is not None for kind in types}
-        return (
-            pa.timestamp(_finest_unit(types), "UTC" if True in zoned else None) if len(zoned) == 1 else None
-        )
+        zones = {"UTC" if _zone(kind) else None for kind in types}
+        return pa.timestamp(_finest_unit(types), *zones) if len(zones) == 1 else None
     return values.common_type(pa.uint8() if kind == pa.bool_() else kind for kind in types)
 
 
@@ -109,9 +121,8 @@ def _zone(kind: pa.DataType) -> str | None:
 
 
 def _finest_unit(types: Sequence[pa.DataType]) -> str:
-    return max(
-        (getattr(values.plain(kind), "unit", "s") for kind in types), key=["s", "ms", "us", "ns"].index
-    )
+    units = [getattr(values.plain(kind), "unit", "s") for kind in types]
+    return max(units, key=["s", "ms", "us", "ns"].index)
 
 
 def distinct(readers: Sequence[Reader]) -> list[Reader]:

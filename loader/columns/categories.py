@@ -44,26 +44,31 @@ def parse(categorical: Any) -> Wanted:
     return {name: None if categorical[name] is None else _checked(name, categorical[name]) for name in names}
 
 
-def _checked(name: str, listed: Any) -> list[Value]:
-    if isinstance(listed, Iterable) and not isinstance(listed, str | bytes | set | frozenset | Mapping):
-        found = [plain_value(item) for item in listed]
+def _checked(name: str, given: Any) -> list[Value]:
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes | set | frozenset | Mapping):
+        found = [plain_value(item) for item in given]
         alike = len({isinstance(item, str) for item in found}) < 2
         if alike and None not in found and len(set(found)) == len(found):
             return [item for item in found if item is not None]
     raise ValueError(
         f"categorical[{name!r}] must be a list of distinct values, all text or all numbers, and none of "
-        f"them missing, not {listed!r:.200}"
+        f"them missing, not {given!r:.200}"
     )
 
 
 def textual(wanted: Wanted) -> dict[str, list[Any] | None]:
     """The columns whose values may be text."""
-    return {name: listed for name, listed in wanted.items() if all(isinstance(v, str) for v in listed or ())}
+    return {name: given for name, given in wanted.items() if all(isinstance(v, str) for v in given or ())}
+
+
+def with_saved(wanted: Wanted, saved: Sequence[Wanted]) -> Wanted:
+    """Where the user lists no values, those that all files were `saved` with, if they agree."""
+    agreed = {name: found for name, found in saved[0].items() if all(s.get(name) == found for s in saved)}
+    return {name: agreed.get(name) if found is None else found for name, found in wanted.items()}
 
 
 def settled(kind: Shards, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, Vocabulary]:
-    """Values that the user has not listed are those that all files were `saved` with, or those present."""
-    listed = dict(wanted)
+    """The vocabularies of a table's categorical columns: as listed, as saved, or as found in the files."""
     for name in wanted:
         for reader in kind.forms:
             if "pandas.interval" in str(reader.field(name).type):
@@ -72,18 +77,17 @@ def settled(kind: Shards, wanted: Wanted, saved: Sequence[Wanted]) -> dict[str, 
                 raise DataError(
                     f"{reader.name}: column {name!r} holds lists or records, but a category is one value"
                 )
-        if listed[name] is None and all(other.get(name) == saved[0].get(name) for other in saved):
-            listed[name] = saved[0].get(name)
     for reader in kind.readers if wanted else ():
         reader.stored.coded = frozenset(map(reader.resolve, wanted))
-    found = vocabularies(listed, kind.readers, lambda file, names: tables(kind.readers[file], names))
+    known = with_saved(wanted, saved)
+    found = vocabularies(known, kind.readers, lambda file, names: tables(kind.readers[file], names))
     for reader in kind.forms:
         _warn_of_unknown(reader, [found[n] for n in wanted if wanted[n] and not reader.is_computed(n)])
     return found
 
 
 def _warn_of_unknown(reader: Reader, given: list[Vocabulary]) -> None:
-    """One new value is to be expected. None that is known suggests another spelling."""
+    """Warn if a vocabulary knows none of a column's first values, which suggests another spelling."""
     if not given:
         return
     with suppress(ValueError):  # A bad row is reported when it is reached.
@@ -91,11 +95,8 @@ def _warn_of_unknown(reader: Reader, given: list[Vocabulary]) -> None:
         for known in given:
             if known.numbers(table[known.name]).any():
                 continue
-            seen = [
-                value
-                for value in plain_values(values.unwrapped(table[known.name]))
-                if value not in (None, "")
-            ]
+            cells = plain_values(values.unwrapped(table[known.name]))
+            seen = [value for value in cells if value not in (None, "")]
             if len(seen) > 1:
                 warn(
                     f"{reader.name}: the first {len(seen):,} values of {known.name!r}, such as {seen[0]!r}, "
@@ -106,7 +107,7 @@ def _warn_of_unknown(reader: Reader, given: list[Vocabulary]) -> None:
 
 def vocabularies(wanted: Wanted, readers: Sequence[Reader], read: Read) -> dict[str, Vocabulary]:
     """Values that are not listed are found in one pass, and sorted."""
-    names = [name for name, listed in wanted.items() if listed is None]
+    names = [name for name, given in wanted.items() if given is None]
     found: dict[str, set[Any]] = {name: set() for name in names}
     for file, reader in enumerate(readers) if names else ():
         for name, distinct in _distinct(reader, names, read(file, names)):
@@ -119,18 +120,24 @@ def vocabularies(wanted: Wanted, readers: Sequence[Reader], read: Read) -> dict[
                     f"count: categorical={{{name!r}: [...]}}"
                 )
     return {
-        name: Vocabulary(name, of_one_type(found[name]) if listed is None else listed)
-        for name, listed in wanted.items()
+        name: Vocabulary(name, of_one_type(found[name]) if given is None else given)
+        for name, given in wanted.items()
     }
 
 
-def encode(categories: Mapping[str, Vocabulary], table: pa.Table) -> np.ndarray:
-    """The numbers as (rows, K), in the smallest type that holds them."""
+def listed(categories: Mapping[str, Vocabulary]) -> dict[str, list[Any]]:
+    """A copy of each column's values."""
+    return {name: list(known.listed) for name, known in categories.items()}
+
+
+def encode(categories: Mapping[str, Vocabulary], table: pa.Table, where: str) -> np.ndarray:
+    """The numbers as (rows, K), in the smallest type that holds them. `where` names the table's file."""
     dtype = np.min_scalar_type(max(len(category.listed) for category in categories.values()))
     stacked = allocate((len(categories), len(table)), dtype)
     out = allocate((len(table), len(categories)), dtype)
-    for category, row in zip(categories.values(), stacked, strict=True):
-        category.encode(table[category.name], row)
+    with blamed_on(where):
+        for category, row in zip(categories.values(), stacked, strict=True):
+            category.encode(table[category.name], row)
     transpose(stacked, out, 0)
     return out
 

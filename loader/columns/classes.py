@@ -1,7 +1,7 @@
 """`classes=`: labels of text, whole numbers or one-hot columns, as class numbers with names."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -43,26 +43,22 @@ def from_one_hot(label: Target) -> Target:
     if len(label.shape) > 1:
         raise DataError(f"labels of shape {label.shape} cannot be classes")
     if label.shape == (1,):
-        return label._replace(read=partial(_read_only, label.read), shape=())
+        return label._replace(read=partial(_read_single, label), shape=())
     if not label.shape:
         return label
     names = label.columns if len(label.columns) > 1 else tuple(range(label.shape[0]))
-    return Target(
-        label.columns, partial(_read_one_hot, label.read, label.columns), True, names=names, positions=True
-    )
+    return Target(label.columns, partial(_read_one_hot, label), whole=True, names=names, positions=True)
 
 
-def _read_only(read: Callable[..., Any], table: pa.Table, ids: np.ndarray) -> np.ndarray:
-    return read(table, ids)[:, 0]
+def _read_single(label: Target, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    return label.read(table, ids)[:, 0]
 
 
-def _read_one_hot(
-    read: Callable[..., Any], names: Sequence[str], table: pa.Table, ids: np.ndarray
-) -> np.ndarray:
-    return position_of_one(read(table, ids), names)
+def _read_one_hot(label: Target, table: pa.Table, ids: np.ndarray) -> np.ndarray:
+    return position_of_one(label.read(table, ids), label.columns)
 
 
-def present(parts: Iterable[Any], where: str) -> list[Any]:
+def distinct_labels(parts: Iterable[Any], where: str) -> list[Any]:
     """The sorted distinct values of these labels. Missing ones are refused later, if no cut removes them."""
     found: set[Any] = set()
     for part in parts:
@@ -77,11 +73,10 @@ def present(parts: Iterable[Any], where: str) -> list[Any]:
                 f"{where}: the label {value} is no class. Leave classes= out for a regression target, "
                 "or list the values in it."
             )
-    plain: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for name in sorted(value for value in found if isinstance(value, str)):
-        if (
-            other := plain.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
-        ) != name:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        if other != name:
             warn(f"{where}: {other!r} and {name!r} are two classes. If they are one, merge them in define=.")
             break
     return of_one_type({int(value) if isinstance(value, float) else value for value in found})
@@ -91,22 +86,21 @@ def numbered(label: Target, classes: list[Any]) -> Target:
     """The label as a position in `classes`, which is found by its name."""
     if label.names is None:
         known = _vocabulary(classes, label.text, label.boolean)
-        return Target(label.columns, partial(_read_class, label, known, classes), True)
+        return Target(label.columns, partial(_read_class, label, known, classes), whole=True)
     if label.positions and not set(label.names) <= set(classes):
         if len(classes) != len(label.names):
             raise ValueError(f"classes must have an entry for each of {listing(map(str, label.names))}")
-        return Target(label.columns, label.read, True)
+        return Target(label.columns, label.read, whole=True)
     names = Vocabulary("label", list(label.names)).decode(np.arange(len(label.names)) + 1)
     order = _vocabulary(classes, values.is_text(names.type), names.type == pa.bool_()).numbers(names) - 1
-    return Target(label.columns, partial(_read_renumbered, label, order, classes), True)
+    return Target(label.columns, partial(_read_renumbered, label, order, classes), whole=True)
 
 
 def _vocabulary(classes: list[Any], for_text: bool, for_booleans: bool) -> Vocabulary:
-    """No number is spelt as a word, so a list of nothing but words names the numbers 0, 1, ..."""
-    words = all(map(is_word, classes)) and not (
-        for_booleans and any(as_number(n) is not None for n in classes)
-    )
-    return Vocabulary("label", list(range(len(classes))) if words and not for_text else classes)
+    """For labels that are numbers, a list of nothing but words names the numbers 0, 1, ..."""
+    spells_booleans = for_booleans and any(is_word(n) and as_number(n) is not None for n in classes)
+    by_position = all(map(is_word, classes)) and not for_text and not spells_booleans
+    return Vocabulary("label", list(range(len(classes))) if by_position else classes)
 
 
 def _read_renumbered(
@@ -132,18 +126,18 @@ def _read_class(
     row = int(numbers.argmin())
     value = column[row].as_py()
     if value in (None, "") or value != value:
-        raise RowError(row, f"the label is missing; {_cut(label, '' if label.text else None)}")
+        raise RowError(row, f"the label is missing; {_how_to_cut(label, '' if label.text else None)}")
     cause = _not_listed(value, classes)
     if known.listed is not classes:
         cause = f"{cause}, whose words name the numbers from 0"
-    raise RowError(row, f"{cause}, or {_cut(label, value)}")
+    raise RowError(row, f"{cause}, or {_how_to_cut(label, value)}")
 
 
 def _not_listed(label: Any, classes: list[Any]) -> str:
     return f"the label {label!r} is not among the classes ({listing(map(repr, classes))}); add it to classes="
 
 
-def _cut(label: Target, value: Any) -> str:
+def _how_to_cut(label: Target, value: Any) -> str:
     """Advice on how to be rid of this value. A null fails any comparison, so the one for "" cuts it too."""
     if len(label.columns) != 1:
         return "leave such examples out with select()"

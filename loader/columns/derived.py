@@ -18,10 +18,11 @@ _TRIAL_ROWS = 16
 
 
 class Derived(Reader):
-    """A formula takes the place of a column of its name, which it alone then sees.
+    """Adds formulas to a reader. One that has a stored column's name hides it from all but itself.
 
-    `schema` has the formulas whose type is plain to see. `field` finds the others' by a trial on a few rows.
-    With a `catalog`, formulas get their inputs in the dataset's types, so every file gives the same results.
+    `schema` has only the formulas whose type is known in advance. `field` finds the types of the others by
+    running them on a few rows. With a `catalog`, formulas get their inputs in the dataset's types, so every
+    file gives the same results.
     """
 
     def __init__(
@@ -33,11 +34,8 @@ class Derived(Reader):
         self._catalog = catalog
         self._inputs: dict[str, list[str]] = {}
         self._types = {name: formula.type for name, formula in formulas.items() if formula.type is not None}
-        self.segments, self.sequential, self.sparse_width = (
-            inner.segments,
-            inner.sequential,
-            inner.sparse_width,
-        )
+        self.segments, self.sequential = inner.segments, inner.sequential
+        self.sparse_width = inner.sparse_width
         self.aliases, self.incidental, self.unlisted = inner.aliases, inner.incidental, inner.unlisted
         self.faults = {name: cause for name, cause in inner.faults.items() if name not in formulas}
         aliases = (alias for alias, columns in inner.aliases.items() if columns[0] in formulas)
@@ -59,15 +57,14 @@ class Derived(Reader):
     def fitting(self, name: str) -> Sequence[str]:
         if name in self._formulas:
             return [name]
-        return self._inner.fitting(name) or [
-            key for key in self._formulas if key.casefold() == name.casefold()
-        ]
+        folded = name.casefold()
+        return self._inner.fitting(name) or [key for key in self._formulas if key.casefold() == folded]
 
     def field(self, name: str) -> pa.Field:
         column = self.resolve(name)
-        return (
-            pa.field(column, self._type(column, ())) if column in self._formulas else self._inner.field(name)
-        )
+        if column in self._formulas:
+            return pa.field(column, self._type(column, ()))
+        return self._inner.field(name)
 
     def is_computed(self, name: str) -> bool:
         return name in self._formulas and self._formulas[name].type is None
@@ -111,13 +108,14 @@ class Derived(Reader):
         return column if column in self._formulas and column != caller else None
 
     def _inputs_of(self, name: str, callers: tuple[str, ...] = ()) -> list[str]:
+        """The columns that a formula names. `callers` are the formulas that have led to it."""
         if name in callers:
             raise ValueError(f"these definitions depend on each other: {' -> '.join([*callers, name])}")
         if name not in self._inputs:
             try:
                 found = self._formulas[name].inputs(partial(self._input_type, (*callers, name)))
                 for column in found:
-                    self._input_type((*callers, name), column)
+                    self._input_type((*callers, name), column)  # Raises for a missing column or a cycle.
             except DataError as error:
                 raise DataError(f"define[{name!r}]: {error}") from error.__cause__
             self._inputs[name] = found
@@ -168,6 +166,7 @@ class Derived(Reader):
     def _column(
         self, name: str, caller: str | None, table: pa.Table, count: int, done: dict[str, Any]
     ) -> Any:
+        """A column as the formula `caller` gets it, or as it is delivered. `done` has the results so far."""
         formula = self._formula_for(name, caller)
         if formula is None:
             return table[name] if caller is None else self._as_input(table[name], name, caller)
@@ -182,7 +181,7 @@ class Derived(Reader):
         return done[formula]
 
     def _as_input(self, column: Any, name: str, caller: str) -> Any:
-        """A column in the type that formulas get. It may have been read as `coded`."""
+        """A column in the type that formulas get. It may have been read as a dictionary array."""
         kind = self._input_type((caller,), name)
         if kind == self._inner.field(name).type and not pa.types.is_dictionary(column.type):
             return column

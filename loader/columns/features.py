@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from loader.columns import values
 from loader.errors import DataError, RowError
-from loader.fields.block import FEATURES, Block, allocate, offsets_of
-from loader.fields.converting import Columns
+from loader.fields.block import FEATURES, Block, allocate, offsets_of, owner
+from loader.fields.converting import Columns, readable
 from loader.fields.gathering import Runs
 from loader.fields.scaling import Scaling, fill_gaps, scaled
 from loader.fields.schema import ALLOW, CENTER, Field, Gaps, Role
@@ -20,7 +20,8 @@ from loader.files.memory import to_arrow, to_lists
 from loader.files.reader import Reader
 
 LENGTHS = "lengths"
-# For each row, which column, from 1, has an integer that float32 has rounded. Only a scaler can mend that.
+# The entry of a block that says for each row which column, counted from 1, has an integer that float32 has
+# rounded. That is an error once the row is delivered, unless a scaler has scaled the column in float64.
 ROUNDED = "rounded"
 
 # float32 blurs features that lie far from zero and close together, such as timestamps, so those are scaled
@@ -32,10 +33,13 @@ _NAN_ADVICE = '; pass nan="allow", nan="center", or a value to fill in such as n
 
 
 class Column(NamedTuple):
-    """A column of the file and the `shape` of its features. `padded` if that is the user's list length.
+    """One feature column.
 
-    `exact` is the type that holds its values where float32 may not: float64, or int64 for single integers.
-    It is `whole` if it has such integers in any file.
+    Attributes:
+        shape: that of one example's features from it.
+        padded: whether it holds lists that are padded or cut to `shape[0]`, the user's `max_lengths`.
+        exact: the type that holds its values where float32 may not: float64, or int64 for single integers.
+        whole: whether any file has it as such single integers.
     """
 
     name: str
@@ -73,7 +77,8 @@ def is_finite(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) <= _LARGEST
 
 
-def survey(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int]) -> list[Column]:
+def columns_in(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int]) -> list[Column]:
+    """These feature columns as one file has them. Raises if one cannot be a feature."""
     columns = []
     for name in names:
         kind = values.numeric_field(reader, name, "features", _advice(reader.field(name).type)).type
@@ -130,6 +135,7 @@ class Features:
     """
 
     normalisation: tuple[float, float] | None = None
+    _nan_advice = _NAN_ADVICE
 
     def __init__(self, columns: Sequence[Column], nan: Gaps) -> None:
         self.columns, self.nan = columns, nan
@@ -141,6 +147,16 @@ class Features:
     def names(self) -> list[str]:
         return [name for column in self.columns for name in column.feature_names()]
 
+    def _first_fault(self, found: np.ndarray) -> tuple[int, str] | None:
+        """The flat position of the first value that is refused, and the end of a sentence about it."""
+        faulty = ~np.isfinite(found) if self.nan is None else np.isinf(found)
+        if not faulty.any():
+            return None
+        position = int(faulty.argmax())
+        if np.isnan(found.flat[position]):
+            return position, f"is NaN{self._nan_advice}"
+        return position, "is infinite, or too large for float32"
+
     def _normalised(self, found: np.ndarray) -> np.ndarray:
         if self.normalisation:
             found[...] = (found.astype(np.float64) - self.normalisation[0]) / self.normalisation[1]
@@ -148,26 +164,51 @@ class Features:
 
 
 class DenseFeatures(Features):
-    """Lists of `max_lengths` are padded with `pad_value`, which is neither scaled nor fitted on."""
+    """Lists of `max_lengths` are padded with `pad_value`, which is neither scaled nor fitted on.
 
-    def __init__(self, columns: Sequence[Column], nan: Gaps, pad_value: float) -> None:
+    `taker` is what takes the keyword `nan=`, for messages, if that is not the dataset.
+
+    Attributes:
+        may_round: whether blocks have the entry `ROUNDED`.
+        has_rounded: whether it has been other than 0 in any block so far.
+    """
+
+    has_rounded = False
+
+    def __init__(self, columns: Sequence[Column], nan: Gaps, pad_value: float = 0.0, taker: str = "") -> None:
         super().__init__(columns, nan)
         self.may_round = any(column.whole for column in columns)
-        self._pad_value = pad_value
-        ends = accumulate(column.width for column in columns)
-        self._spans = [
-            (column, slice(end - column.width, end)) for column, end in zip(columns, ends, strict=True)
-        ]
+        self._pad_value, self._taker = pad_value, taker
+        self._nan_advice += f", to {taker}" if taker else ""
+        edges = [0, *accumulate(column.width for column in columns)]
+        self._spans = [(column, slice(*edges[i : i + 2])) for i, column in enumerate(columns)]
         self._lists = [(column, span) for column, span in self._spans if column.padded]
         self._exact = [(column, span) for column, span in self._spans if column.exact is not None]
+        self._arrays = [(column, span) for column, span in self._spans if column.shape]
+        # Neighbouring columns of single numbers are converted in one call: their names, and where they start.
+        runs = (list(run) for single, run in groupby(self._spans, lambda pair: not pair[0].shape) if single)
+        self._scalar_runs = [([column.name for column, _ in run], run[0][1].start) for run in runs]
         self.fields += [
             Field(_lengths(c), Role.KEPT, np.int64, path=(LENGTHS, c.name)) for c, _ in self._lists
         ]
 
     def decode(self, table: pa.Table, exact: bool = False) -> Block:
         """A gap is NaN. With `exact`, the matrix is float64 if float32 might lose something."""
-        block = _matrix(table, self.columns, self.nan, np.float64 if exact and self._exact else np.float32)
-        self._normalised(block[FEATURES])
+        out = allocate((len(table), self.width), np.float64 if exact and self._exact else np.float32)
+        try:
+            block = self._read(table, out)
+        except values.NullError as error:
+            raise RowError(error.row, f"{error}{self._nan_advice}") from None
+        # One quick pass usually shows that nothing is infinite, NaN or rounded.
+        largest = values.largest_magnitude(out, self.nan is not None) if out.dtype == np.float32 else math.inf
+        if self.may_round:
+            block[ROUNDED] = np.zeros(len(table), np.min_scalar_type(len(self.columns)))
+            if not largest < values.EXACT_IN_FLOAT32:
+                self._mark_rounded(table, block[ROUNDED])
+        if not math.isfinite(largest) and (fault := self._first_fault(out)):
+            row, position = divmod(fault[0], self.width)
+            raise RowError(row, f"feature {self.names()[position]!r} {fault[1]}")
+        self._normalised(out)
         return self._padded(block, self._pad_value) if self._pad_value else block
 
     def finished(self, table: pa.Table, scaler: Scaling | None) -> Block:
@@ -178,7 +219,7 @@ class DenseFeatures(Features):
             return block
         block.pop(ROUNDED, None)
         matrix = block[FEATURES] = scaled(block[FEATURES], scaler)
-        columns, at = self._holding(np.abs(scaler.center) > _FAR * np.abs(scaler.scale))
+        columns, at = self._exact_columns(np.abs(scaler.center) > _FAR * np.abs(scaler.scale))
         if columns:
             matrix[:, at] = (self._in_float64(columns, table) - scaler.center[at]) / scaler.scale[at]
         fill_gaps(matrix, self.nan, scaler)
@@ -192,7 +233,7 @@ class DenseFeatures(Features):
         """The float64 rows to fit on. `read_again` gives some columns of the same examples, in pieces."""
         rows = sample[FEATURES] = sample[FEATURES].astype(np.float64)
         self._padded(sample, np.nan)
-        columns, at = self._holding(_seem_far(rows)) if self._exact else ([], None)
+        columns, at = self._exact_columns(_seem_far(rows)) if self._exact else ([], None)
         if columns:
             tables = read_again([column.name for column in columns])
             rows[:, at] = np.concatenate([self._in_float64(columns, table) for table in tables])
@@ -222,6 +263,33 @@ class DenseFeatures(Features):
                 found[column.name] = to_arrow(part)
         return found
 
+    def _read(self, table: pa.Table, out: np.ndarray) -> Block:
+        """Write the features into `out`, with zeros for padding. The block also has the lists' lengths."""
+        block, gaps = {FEATURES: out}, self.nan is not None
+        for names, start in self._scalar_runs:
+            _place_scalars(table.select(names), names, gaps, out, start)
+        for column, span in self._arrays:
+            if column.padded:
+                found, block[_lengths(column)] = _slots(table[column.name], column, gaps)
+            else:
+                found = values.numbers(table[column.name], column.name, gaps)
+            values.refuse(values.inexact(found), values.too_large(column.name, column.padded))
+            with np.errstate(over="ignore"):
+                out[:, span] = found.reshape(len(table), column.width)
+        return block
+
+    def _mark_rounded(self, table: pa.Table, rounded: np.ndarray) -> None:
+        """Fill in `ROUNDED`. An integer that even float64 may round is refused at once."""
+        for number, column in enumerate(self.columns, 1):
+            stored = values.unwrapped(table[column.name]) if column.whole else None
+            if stored is None or _exact_type(stored.type) != pa.int64():
+                continue
+            found = values.numbers(stored.fill_null(0) if stored.null_count else stored, column.name)
+            if (lost := values.inexact(found)).any():
+                values.refuse(lost & ((found > 2**53) | (found < -(2**53))), values.too_large(column.name))
+                rounded[lost & (rounded == 0)] = number
+                self.has_rounded = True
+
     def _padded(self, block: Block, value: float) -> Block:
         """Write `value` into the slots that lie past each list's length."""
         for column, span in self._lists:
@@ -229,14 +297,15 @@ class DenseFeatures(Features):
             np.copyto(block[FEATURES][:, span], value, where=slots >= block[_lengths(column)][:, None])
         return block
 
-    def _holding(self, far: np.ndarray) -> tuple[list[Column], np.ndarray]:
+    def _exact_columns(self, far: np.ndarray) -> tuple[list[Column], np.ndarray]:
         """The float64 and integer columns that have a `far` feature, and the places of their features."""
         chosen = [(column, span) for column, span in self._exact if far[span].any()] if far.any() else []
         places = [np.arange(span.start, span.stop) for _, span in chosen]
         return [column for column, _ in chosen], np.concatenate([np.zeros(0, np.int64), *places])
 
     def _in_float64(self, columns: list[Column], table: pa.Table) -> np.ndarray:
-        return self._normalised(_matrix(table, columns, self.nan, np.float64)[FEATURES])
+        some = DenseFeatures(columns, self.nan, taker=self._taker)
+        return self._normalised(some.decode(table, exact=True)[FEATURES])
 
 
 def _lengths(column: Column) -> str:
@@ -251,95 +320,37 @@ def _seem_far(rows: np.ndarray) -> np.ndarray:
     return unseen | (np.abs(middle) > _FAR / 4 * (high - low))
 
 
-def _matrix(table: pa.Table, columns: Sequence[Column], nan: Gaps, dtype: Any) -> Block:
-    """The (rows, C) features with zeros for padding, the lengths of lists, and `ROUNDED` if that can be."""
-    out = allocate((len(table), sum(column.width for column in columns)), dtype)
-    block = {FEATURES: out}
-    rounded = np.zeros(len(table), np.min_scalar_type(len(columns)))
-    start = 0
-    for scalar, group in groupby(enumerate(columns, 1), lambda pair: not pair[1].shape):
-        if scalar:
-            numbers = {column.name: number for number, column in group}
-            _place_scalars(table, numbers, nan, out, start, rounded)
-            start += len(numbers)
-            continue
-        for _, column in group:
-            if column.padded:
-                found, block[_lengths(column)] = _slots(table, column, nan)
-            else:
-                found = values.numbers(table[column.name], column.name, nan is not None)
-            values.refuse(values.inexact(found), values.too_large(column.name, column.padded))
-            found = values.as_float32(found) if dtype == np.float32 else found
-            out[:, start : start + column.width] = found.reshape(len(table), column.width)
-            start += column.width
-    if not values.all_finite(out) and (faulty := unacceptable(out, nan)).any():
-        row, position = divmod(int(faulty.argmax()), out.shape[1])
-        name = [name for column in columns for name in column.feature_names()][position]
-        raise RowError(row, cause_of(out[row, position], f"feature {name!r}"))
-    if any(column.whole for column in columns):
-        block[ROUNDED] = rounded
-    return block
-
-
-def unacceptable(found: np.ndarray, nan: Gaps) -> np.ndarray:
-    return ~np.isfinite(found) if nan is None else np.isinf(found)
-
-
-def cause_of(value: float, what: str) -> str:
-    if np.isnan(value):
-        return f"{what} is NaN{_NAN_ADVICE}"
-    return f"{what} is infinite, or too large for float32"
-
-
-def _slots(table: pa.Table, column: Column, nan: Gaps) -> tuple[np.ndarray, np.ndarray]:
-    """The slots and the lengths. Where gaps are allowed, a missing list is an empty one."""
-    lists = values.unwrapped(table[column.name])
-    present = np.ones(len(lists), bool)
-    if nan is not None and lists.null_count:
-        present = lists.is_valid().to_numpy(zero_copy_only=False)
-        lists = lists.drop_null()
+def _slots(lists: pa.ChunkedArray, column: Column, gaps: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The padded lists and their lengths. Where `gaps` are allowed, a missing list is an empty one."""
+    if not gaps:
+        values.require_no_nulls(lists, column.name)
+    items, offsets = values.flattened(lists)
     try:
-        found, offsets = values.ragged(lists, column.name, nan is not None)
+        found = values.numbers(items, column.name, gaps, in_lists=True)
     except RowError as error:
-        cause = str(error).replace(values.too_large(column.name), values.too_large(column.name, True))
-        raise RowError(np.flatnonzero(present)[error.row], cause) from None
-    lengths, firsts = np.zeros((2, len(table)), np.int64)
-    lengths[present], firsts[present] = np.minimum(np.diff(offsets), column.shape[0]), offsets[:-1]
-    slots = Runs(firsts, lengths).padded(found.reshape(-1, *column.shape[1:]), column.shape[0])
+        error.row = owner(offsets, error.row)
+        raise
+    lengths = np.minimum(np.diff(offsets), column.shape[0])
+    slots = Runs(offsets[:-1], lengths).padded(found.reshape(-1, *column.shape[1:]), column.shape[0])
     return slots, lengths.astype(np.int32)
 
 
-def _place_scalars(
-    table: pa.Table, numbers: dict[str, int], nan: Gaps, out: np.ndarray, start: int, rounded: np.ndarray
-) -> None:
+def _place_scalars(table: pa.Table, names: list[str], gaps: bool, out: np.ndarray, start: int) -> None:
+    """Write a table of single numbers into `out`, from its column `start` on."""
     first = 0
-    for batch in filter(len, table.select(list(numbers)).to_batches()):
-        rows = slice(first, first + len(batch))
-        arrays = []
-        for column, (name, number) in zip(batch.columns, numbers.items(), strict=True):
-            try:
-                found, lost = _scalars(column, name, nan)
-            except RowError as error:
-                advice = _NAN_ADVICE if str(error).endswith(values.HAS_NULL) else ""
-                raise RowError(first + error.row, f"{error}{advice}") from None
-            if lost is not None:
-                rounded[rows][lost & (rounded[rows] == 0)] = number
-            arrays.append(found)
-        Columns(arrays).side_by_side(out[rows], start)
+    for batch in filter(len, table.to_batches()):
+        pairs = zip(batch.columns, names, strict=True)
+        try:
+            arrays = [array if readable(array) else _scalars(array, name, gaps) for array, name in pairs]
+        except RowError as error:
+            error.row += first
+            raise
+        Columns(arrays).side_by_side(out[first : first + len(batch)], start)
         first += len(batch)
 
 
-def _scalars(column: pa.Array, name: str, nan: Gaps) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values, and which of them are integers that float32 would round, if that can be."""
-    if pa.types.is_floating(column.type) or not values.is_whole(column.type):
-        return values.numbers(column, name, nan is not None), None
-    column = values.unwrapped(column)
-    gaps = nan is not None and column.null_count
-    zero = False if column.type == pa.bool_() else 0
-    found = values.numbers(column.fill_null(zero) if gaps else column, name)
-    lost = values.inexact(found)
-    if len(lost):
-        values.refuse(lost & ((found > 2**53) | (found < -(2**53))), values.too_large(name))
-    if gaps:
-        found = np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, found)
-    return found, lost if len(lost) else None
+def _scalars(array: pa.Array, name: str, gaps: bool) -> np.ndarray:
+    array = values.unwrapped(array)
+    if gaps and array.null_count and values.is_whole(array.type):
+        array = array.cast(pa.float64(), safe=False)  # `_mark_rounded` checks the integers themselves.
+    return values.numbers(array, name, gaps)

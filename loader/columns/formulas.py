@@ -28,13 +28,13 @@ _ENTRY = re.compile(r"^(\w+): '(.*?)'$", re.MULTILINE | re.DOTALL)
 
 
 class Formula(ABC):
-    """`type` is that of the result, where it is known without computing any."""
+    """Works out one column. `type` is that of the result, where it is known without computing any."""
 
     type: pa.DataType | None = None
     text = ""  # How pyarrow prints it, if it is an expression.
 
     def __init__(self) -> None:
-        self.results: dict[tuple[str, ...], pa.DataType] = {}  # By the types of the inputs, for all files.
+        self.results: dict[tuple[str, ...], pa.DataType] = {}  # The result's type, by those of the inputs.
 
     def mentions(self) -> list[str]:
         """The inputs, or the first few of them, as far as they can be told without their types."""
@@ -53,9 +53,9 @@ class Formula(ABC):
 
 
 class Constant(Formula):
-    def __init__(self, value: Any, kind: pa.DataType | None = None) -> None:
+    def __init__(self, value: Any) -> None:
         super().__init__()
-        self.value = pa.scalar(value, kind)
+        self.value = pa.scalar(value)
         self.type = self.value.type
 
     def compute(self, names: list[str], columns: list[Any], count: int) -> Any:
@@ -128,7 +128,7 @@ class _Function(Formula):
         if np.ma.isMaskedArray(result) and result.ndim == 1:
             return pa.array(result)
         if not hasattr(result, "__len__") or getattr(result, "ndim", 1) == 0:
-            return pa.nulls(count + 1)  # Refused for its length.
+            return pa.nulls(count + 1)  # A single value is refused like a result of the wrong length.
         column = as_column(result)
         return to_arrow(column) if isinstance(column, np.ndarray) else column
 
@@ -158,10 +158,8 @@ def _parsed(name: str, formula: Any) -> Formula:
         function, columns = formula
         return _Function(function, [columns] if isinstance(columns, str) else list(columns))
     try:
-        parameters = (
-            [] if isinstance(formula, np.ufunc) else list(inspect.signature(formula).parameters.values())
-        )
-    except ValueError:
+        parameters = [] if isinstance(formula, np.ufunc) else inspect.signature(formula).parameters.values()
+    except ValueError:  # It has no signature.
         parameters = []
     asked = [
         p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
@@ -231,9 +229,8 @@ def _explained(cause: str, types: Mapping[str, pa.DataType]) -> str:
     sentences = [cause.rstrip(".")]
     for name, kind in types.items():
         if re.search(rf"(?<![\w<]){re.escape(str(values.plain(kind)))}(?![\w>])", cause):
-            sentences.append(
-                f"Column {name!r} holds {_cure(f'pc.field({name!r})', values.plain(kind), cause)}"
-            )
+            cure = _cure(f"pc.field({name!r})", values.plain(kind), cause)
+            sentences.append(f"Column {name!r} holds {cure}")
     return ". ".join(sentences)
 
 
@@ -260,7 +257,7 @@ def _cure(field: str, kind: pa.DataType, cause: str) -> str:
 
 
 def evaluated(table: pa.Table, expression: pc.Expression) -> pa.ChunkedArray:
-    from pyarrow import acero
+    from pyarrow import acero  # It is slow to import, and most datasets have no expression.
 
     table = with_blank_times_null(table, expression)
     steps = [
@@ -286,10 +283,10 @@ def _argument(column: Any, name: str) -> Any:
         return awkward.Array(_layout(awkward, values.unwrapped(column), name))
     array = values.unwrapped(column)
     if array.null_count and pa.types.is_integer(array.type):  # NaN needs floats.
-        cause = (
-            f"column {name!r} has nulls, and integers that float64 would round; cut the nulls with where()"
+        values.refuse(
+            values.inexact(array.fill_null(0).to_numpy(), np.float64),
+            f"column {name!r} has nulls, and integers that float64 would round; cut the nulls with where()",
         )
-        values.refuse(values.inexact(array.fill_null(0).to_numpy(), np.float64), cause)
         return array.to_numpy(zero_copy_only=False)
     if not values.is_numeric(kind):
         return array.to_numpy(zero_copy_only=False)
@@ -297,13 +294,12 @@ def _argument(column: Any, name: str) -> Any:
 
 
 def _layout(awkward: Any, array: pa.Array, name: str) -> Any:
-    """Without awkward's option types where nothing is missing: they make every operation slower."""
+    """An awkward layout, with option types only where values are missing, since they slow everything."""
     if not array.null_count:
         if isinstance(array, pa.ListArray | pa.LargeListArray):
-            offsets = values.numbers(array.offsets, name).astype(np.int64)
-            items = values.unwrapped(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
-            index = awkward.index.Index64(offsets - offsets[0])
-            return awkward.contents.ListOffsetArray(index, _layout(awkward, items, name))
+            items, offsets = values.flattened(array)
+            content = _layout(awkward, values.unwrapped(items), name)
+            return awkward.contents.ListOffsetArray(awkward.index.Index64(offsets), content)
         if values.is_numeric(array.type) and values.fixed_shape(array.type) is not None:
             return awkward.contents.NumpyArray(values.numbers(array, name, nulls_as_nan=True))
     return awkward.from_arrow(array, highlevel=False)
@@ -320,7 +316,7 @@ def as_type(result: Any, kind: pa.DataType) -> Any:
 
 
 def with_inputs(formulas: Mapping[str, Formula], names: Sequence[str]) -> list[str]:
-    """These names, each followed by those that its formula shows before any file is open."""
+    """These names, each followed by the inputs of its formula, as far as `Formula.mentions` can tell."""
     found = []
     for name in names:
         found.append(name)

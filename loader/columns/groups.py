@@ -11,9 +11,13 @@ _MAX_FILE_GROUPS = 16
 _MAX_GROUPS = 48
 
 
-def groups_of(
+def segment_groups(
     readers: Sequence[Reader], labels: Sequence[Target | None], mapped: Sequence[Any]
 ) -> list[int] | None:
+    """`Kind.groups`: by file and class, by class, or by file, whichever first gives a few groups.
+
+    `mapped` has the label that the source's mapping gives each file.
+    """
     hints: list[Hashable] = []
     for reader, label, given in zip(readers, labels, mapped, strict=True):
         if label and label.whole and len(label.columns) == 1:

@@ -9,8 +9,10 @@ import pyarrow as pa
 from loader.columns import values
 from loader.columns.shards import Shards
 from loader.errors import DataError
+from loader.fields.batch import Batch
 from loader.fields.block import Block
-from loader.fields.schema import Field, Role
+from loader.fields.scaling import Scaling, scale_block
+from loader.fields.schema import Field, Role, Schema
 from loader.files.memory import to_arrow
 
 JET_FEATURES = "jet_features"
@@ -22,22 +24,21 @@ class JetFeatures:
 
     def __init__(self, kind: Shards, names: Sequence[str]) -> None:
         self.names = list(names)
-        self.needs = [
-            SAVED_PREFIX + name if kind.readers[0].has(SAVED_PREFIX + name) else name for name in names
-        ]
+        self.needs = [SAVED_PREFIX + n if kind.readers[0].has(SAVED_PREFIX + n) else n for n in names]
         self._shapes = [_shape(kind, name) for name in self.needs]
         width = sum(map(math.prod, self._shapes))
-        self.fields = (
-            (Field(JET_FEATURES, Role.FEATURE, shape=(width,), scaler=JET_FEATURES),) if names else ()
-        )
+        fields = (Field(JET_FEATURES, Role.FEATURE, shape=(width,), scaler=JET_FEATURES),) if names else ()
+        self.schema = Schema(fields, kind.noun, "examples", Batch, optional=(JET_FEATURES,))
 
     def feature_names(self) -> list[str]:
         pairs = zip(self.names, self._shapes, strict=True)
         return [label for name, shape in pairs for label in values.element_names(name, shape)]
 
-    def decode(self, table: pa.Table) -> Block:
-        parts = [_matrix(table, name) for name in self.needs]
-        return {JET_FEATURES: np.concatenate(parts, axis=1)} if parts else {}
+    def decode(self, table: pa.Table, scaler: Scaling | None) -> Block:
+        if not self.needs:
+            return {}
+        block = {JET_FEATURES: np.concatenate([_matrix(table, name) for name in self.needs], axis=1)}
+        return block if scaler is None else scale_block(self.schema, block, scaler)
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         found, start = {}, 0

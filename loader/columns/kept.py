@@ -30,7 +30,7 @@ def with_gaps(readers: Sequence[Reader], types: Mapping[str, pa.DataType]) -> fr
 
 
 def with_gaps_in(selection: Selection, names: Iterable[str]) -> frozenset[str]:
-    """Those that still have nulls in a view. The others are tensors there."""
+    """Which of these columns still have nulls in a view. The others can be tensors there."""
     return frozenset(n for n in names if any(table[n].null_count for _, table in selection.tables([n])))
 
 

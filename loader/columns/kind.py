@@ -12,7 +12,7 @@ import pyarrow as pa
 from loader.columns import categories, labelling, sizes, targets, values
 from loader.columns import classes as class_names
 from loader.columns import kept as kept_columns
-from loader.columns.groups import groups_of
+from loader.columns.groups import segment_groups
 from loader.columns.items.collections import Collections
 from loader.columns.items.description import Collection, check_collections, check_links
 from loader.columns.items.members import PREFIX
@@ -23,8 +23,7 @@ from loader.columns.text_columns import Names, warn_of_spaces
 from loader.fields.batch import Batch, Request
 from loader.fields.block import KEPT, LABELS, WEIGHTS, Block, concatenate
 from loader.fields.collating import Collator
-from loader.fields.scaling import Scaling, check_scaler, scale_block
-from loader.fields.schema import Schema
+from loader.fields.scaling import Scaling, check_scaler
 from loader.files.cursor import Cursor as RowCursor
 from loader.files.file import blamed_on
 from loader.files.formats import Formats, with_csv
@@ -52,7 +51,6 @@ class ColumnKind(Shards):
 
     Attributes:
         holds: what a store of this kind says that it holds.
-        noun: what messages call an example.
         collections, jet_features: the fields that any such kind may have beside its own.
         given: `label`, `weight`, `keep` and `csv` as a recipe has them.
         keep: the type of each kept column.
@@ -60,7 +58,6 @@ class ColumnKind(Shards):
     """
 
     holds: str
-    noun: str
     block_size = 1024
     chunk_size = 50_000
 
@@ -94,17 +91,17 @@ class ColumnKind(Shards):
         for formula in (define or {}).values():
             warn_of_spaces(self.forms, formula)
         self.given = labelling.as_given(label, weight, kept, csv)
-        as_saved = not kept
-        label, weight, kept = labelling.present(self, label, weight, kept)
+        keeps_as_saved = not kept
+        label, weight, kept = labelling.without_absent(self, label, weight, kept)
         label, kept = self.per_example(label, kept, classes)
-        if as_saved and self.saved[0] and all(self.saved):
+        if keeps_as_saved and self.saved[0] and all(self.saved):
             kept = [name for name in self.saved[0].keep if all(reader.has(name) for reader in self.forms)]
         self.keep = kept_columns.types_of(self, kept)
         self.labels, self.classes = labelling.labels(self, label, classes, kept)
         self.weights = labelling.weights(self, weight, kept)
         labelling.warn_of_misspelt_roles(self.entries, self.with_inputs([*named, *self.defined]))
-        self.groups = groups_of(self.readers, self.labels, [entry.label for entry in self.entries])
-        self.collections = Collections(self, collections, links, self.noun)
+        self.groups = segment_groups(self.readers, self.labels, [entry.label for entry in self.entries])
+        self.collections = Collections(self, collections, links)
         self.collections.warn_of_stored_order(self, [*self.target_columns(0), *self.keep])
         self.jet_features = JetFeatures(self, [])
         self._item_bytes = sizes.item_bytes(self.readers, self.collections)
@@ -122,7 +119,7 @@ class ColumnKind(Shards):
 
     @abstractmethod
     def own_builder(self, settings: Settings) -> Build:
-        """As `Kind.builder`, for those entries."""
+        """As `Kind.builder`, for the entries that `decode` gives."""
 
     @abstractmethod
     def recipe(self) -> dict[str, Any]:
@@ -137,6 +134,7 @@ class ColumnKind(Shards):
         return 0
 
     def own_example(self, block: Block) -> dict[str, Any]:
+        """As `Kind.example`, for the entries that `decode` gives."""
         return super().example(block)
 
     def per_example(self, label: Any, kept: list[str], classes: Any) -> tuple[Any, list[str]]:
@@ -144,6 +142,7 @@ class ColumnKind(Shards):
         return label, kept
 
     def decode_for_saving(self, file: int, table: pa.Table) -> Block:
+        """As `decode`, in the form that `saved_columns` takes."""
         return self.decode(file, table)
 
     def description(self, examples: int) -> tuple[dict[str, Any], dict[bytes, str]]:
@@ -151,9 +150,8 @@ class ColumnKind(Shards):
         return self.recipe(), {}
 
     def target_columns(self, file: int) -> list[str]:
-        return [
-            name for target in (self.labels[file], self.weights[file]) if target for name in target.columns
-        ]
+        both = self.labels[file], self.weights[file]
+        return [name for target in both if target for name in target.columns]
 
     @cached_property
     def kept_with_gaps(self) -> frozenset[str]:
@@ -174,9 +172,9 @@ class ColumnKind(Shards):
         beside: Decode | None = None,
         with_gaps: frozenset[str] | None = None,
     ) -> Cursor:
-        """`decode` and `beside` take the place of `decode` and `decode_beside`, to stop at another stage.
+        """A cursor whose blocks may be decoded in another way, such as scaled, or exact for saving.
 
-        `with_gaps` takes that of `kept_with_gaps`, for a view that has fewer.
+        `decode`, `beside` and `with_gaps` then replace `self.decode`, `decode_beside` and `kept_with_gaps`.
         """
         file, part = self._segments[segment]
         cursor = RowCursor(self.readers[file], part, self.in_use(file), self.read_size)
@@ -187,22 +185,23 @@ class ColumnKind(Shards):
     def decode_beside(
         self, file: int, table: pa.Table, finish: bool = False, scaler: Scaling | None = None
     ) -> Block:
-        """The entries of `jet_features` and the collections. With `finish`, they are as batches have them."""
-        block = self.jet_features.decode(table)
-        block = block if scaler is None else scale_block(self._jet_schema, block, scaler)
-        return block | self.collections.decode(file, table, finish, scaler)
+        """The entries beside the kind's own: `jet_features` and the collections.
+
+        With `finish` they are as batches have them. Otherwise they are exact, and gaps are NaN.
+        """
+        return self.jet_features.decode(table, scaler) | self.collections.decode(file, table, finish, scaler)
 
     def builder(self, settings: Settings) -> Build:
         build = self.own_builder(settings)
-        check_scaler(self._jet_schema, settings.scaler)
-        jet_features = Collator(self._jet_schema, settings.layout, settings.like, self.place)
+        check_scaler(self.jet_features.schema, settings.scaler)
+        jet_features = Collator(self.jet_features.schema, settings.layout, settings.like, self.place)
         collections = self.collections.collator(settings)
         if not self.jet_features.names and not self.collections.each:
             return build
 
         def build_all(chunk: Block, request: Request) -> Batch:
             batch = build(chunk, request)
-            vars(batch).update(jet_features.arrays(chunk, request), **collections.arrays(chunk, request))
+            vars(batch).update(jet_features.arrays(chunk, request), **collections(chunk, request))
             return batch
 
         return build_all
@@ -212,7 +211,7 @@ class ColumnKind(Shards):
 
     def size_rules(self) -> str:
         """The options that decide the sizes, as text."""
-        return repr((self.collections.choice(), [self.recipe().get(name) for name in _SIZE_OPTIONS]))
+        return repr((self.collections.size_rules(), [self.recipe().get(name) for name in _SIZE_OPTIONS]))
 
     def example(self, block: Block) -> dict[str, Any]:
         shown = self.own_example({name: entry for name, entry in block.items() if not is_beside(name)})
@@ -259,10 +258,8 @@ class ColumnKind(Shards):
 
         A defined column that has no role yet is listed with the null type, since none is computed unasked.
         """
-        fields = self.catalog.scalars()
-        return pa.schema(
-            {**fields, "label": self.column_type("label")} if self._is_label("label") else fields
-        )
+        label = {"label": self.column_type("label")} if self._is_label("label") else {}
+        return pa.schema(self.catalog.scalars() | label)
 
     def column_type(self, name: str) -> pa.DataType:
         """The type in which `columns` gives any column, lists and defined ones too."""
@@ -273,12 +270,9 @@ class ColumnKind(Shards):
     # Reading.
 
     def in_use(self, file: int) -> list[str]:
+        """All columns that a block needs from a file."""
         beside = [*self.jet_features.needs, *self.collections.needs(file)]
         return [*self.needs(file), *beside, *self.target_columns(file), *self.keep]
-
-    @property
-    def _jet_schema(self) -> Schema:
-        return Schema(self.jet_features.fields, self.noun, "examples", Batch, optional=(JET_FEATURES,))
 
     def _is_label(self, name: str) -> bool:
         label = self.labels[0]
@@ -329,11 +323,7 @@ def _likely_members(collections: Mapping[str, Collection]) -> list[str]:
     """The names that a file may have for the columns of these collections."""
     found = []
     for name, collection in collections.items():
-        prefixes = [
-            prefix + mark
-            for prefix in (collection._prefix or name, collection._index)
-            if prefix
-            for mark in MARKS
-        ]
+        stems = filter(None, [collection._prefix or name, collection._index])
+        prefixes = [stem + mark for stem in stems for mark in MARKS]
         found += [prefix + column for column in collection._named() for prefix in (*prefixes, "")]
     return found

@@ -20,7 +20,7 @@ from loader.files.csv.options import CsvOptions
 from loader.files.finding import Found
 from loader.files.reader import Reader
 
-# In the place of a column that the files lack. Unlike `None`, it lets no other column take the role.
+# Stands for a recipe's column that the new files lack. With `None`, another column could take its role.
 ABSENT = object()
 
 
@@ -34,7 +34,7 @@ def as_given(label: Any, weight: Any, kept: list[str], csv: Any) -> dict[str, An
     }
 
 
-def present(kind: Shards, label: Any, weight: Any, kept: list[str]) -> tuple[Any, Any, list[str]]:
+def without_absent(kind: Shards, label: Any, weight: Any, kept: list[str]) -> tuple[Any, Any, list[str]]:
     """The same arguments, less the columns that a recipe names and these files need not have."""
     lacks = partial(kind.expected.lacks, readers=kind.readers)
 
@@ -46,37 +46,22 @@ def present(kind: Shards, label: Any, weight: Any, kept: list[str]) -> tuple[Any
             return argument
         return None if role in kind.entries[0].constants else ABSENT
 
-    return (
-        taken("label", label),
-        taken("weight", weight),
-        [name for name in kept if not lacks("keep", [name])],
-    )
+    return taken("label", label), taken("weight", weight), [n for n in kept if not lacks("keep", [n])]
 
 
 def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[list[Any], Any]:
     """Each file's labels, and the names of the classes if they have any."""
-    found: list[Any]
     if label is ABSENT:
         return [None] * len(kind.readers), classes
-    entries, label = kind.entries, _or_constant(kind, "label", label, kept)
-    if entries[0].label is not None:
-        if label is not None:
-            raise ValueError("give the labels either in the mapping or as label=, not both")
-        found = [targets.constant(value) for value in np.array([entry.label for entry in entries])]
-    elif label is None:
-        found = [_saved_label(reader) or kind.own_label(reader) for reader in kind.readers]
-    elif isinstance(label, str):
-        found = [targets.label_column(reader, label) for reader in kind.readers]
-    elif columns := targets.names_in(label):
-        found = [kind.several_labels(reader, columns) for reader in kind.readers]
-    else:
-        found = [targets.given(label, "label", sum(kind.segment_sizes))] * len(kind.readers)
+    label = _or_constant(kind, "label", label, kept)
+    found = _stored_labels(kind, label)
     kind.agreed("the labels", [_described(target, bool(classes)) for target in found])
     if found[0] is None:
         if classes and "label" not in kind.expected.optional:
             raise ValueError("classes= needs labels, and this dataset has none; name them with label=")
         return found, classes if isinstance(classes, list) else None
-    if classes or found[0].text:
+    as_classes = classes or found[0].text
+    if as_classes:
         found = [class_names.from_one_hot(target) for target in found]
     if any(target.names for target in found) and not isinstance(classes, list):
         other = next((file for file, target in enumerate(found) if target.names != found[0].names), None)
@@ -87,18 +72,41 @@ def labels(kind: Shards, label: Any, classes: Any, kept: list[str]) -> tuple[lis
                 f"{kind.readers[other].name}: files disagree on the classes: {found[other].names} here, "
                 f"{found[0].names} in {kind.readers[0].name}. To match them by name, pass classes=True."
             )
-    if classes or found[0].text:
-        names = classes
-        if not isinstance(classes, list):
-            names = class_names.present(_all_labels(kind, found), kind.origin())
-        elif not isinstance(classes[0], str) and all(target.text for target in found):
-            _refuse_words(class_names.present(_all_labels(kind, found), kind.origin()), classes)
-        if not classes and isinstance(label, str):
-            _refuse_spoiled_numbers(kind, label, names)
+    if as_classes:
+        names = _class_list(kind, found, label, classes)
         return [class_names.numbered(target, names) for target in found], names
     if not all(target.whole for target in found) and len(_stored_types(kind, found)) > 1:
         found = [targets.as_floats(target) for target in found]
     return found, None
+
+
+def _stored_labels(kind: Shards, label: Any) -> list[Any]:
+    """Each file's labels as it holds them, or `None`."""
+    if kind.entries[0].label is not None:
+        if label is not None:
+            raise ValueError("give the labels either in the mapping or as label=, not both")
+        return [targets.constant(value) for value in np.array([entry.label for entry in kind.entries])]
+    if label is None:
+        files = zip(kind.readers, kind.saved, strict=True)
+        return [_saved_label(reader, saved) or kind.own_label(reader) for reader, saved in files]
+    if isinstance(label, str):
+        return [targets.label_column(reader, label) for reader in kind.readers]
+    if columns := targets.names_in(label):
+        return [kind.several_labels(reader, columns) for reader in kind.readers]
+    return [targets.given(label, "label", sum(kind.segment_sizes))] * len(kind.readers)
+
+
+def _class_list(kind: Shards, found: list[Target], label: Any, classes: Any) -> list[Any]:
+    """The classes that the user has listed, or else all labels that the files have."""
+    is_listed = isinstance(classes, list)
+    if is_listed and (isinstance(classes[0], str) or not all(target.text for target in found)):
+        return list(classes)
+    present = class_names.distinct_labels(_all_labels(kind, found), kind.origin())
+    if is_listed and present and all(as_number(name) is None for name in present):
+        raise ValueError(f"the labels are text, but classes has numbers: {listing(map(str, classes))}")
+    if not classes and isinstance(label, str):
+        _refuse_spoiled_numbers(kind, label, present)
+    return list(classes) if is_listed else present
 
 
 def _stored_types(kind: Shards, found: list[Target]) -> set[tuple[Any, ...]]:
@@ -126,8 +134,7 @@ def weights(kind: Shards, weight: Any, kept: list[str]) -> list[Target | None]:
     return found
 
 
-def _saved_label(reader: Reader) -> Target | None:
-    found = store.saved(reader)
+def _saved_label(reader: Reader, found: store.Saved | None) -> Target | None:
     if not found or not reader.has(store.LABEL):
         return None
     label = targets.column(reader, store.LABEL, "label")
@@ -180,16 +187,11 @@ def _all_labels(kind: Shards, found: list[Target]) -> Iterator[Any]:
 
 
 def _refuse_spoiled_numbers(kind: Shards, label: str, names: list[str]) -> None:
-    """One stray word makes text of a CSV file's column of numbers, which is then no list of classes."""
+    """One stray word makes text of a CSV file's column of numbers. Those must not become classes unasked."""
     if len(names) / 2 < sum(map(is_number, names)):
         for reader in kind.readers:
             if reader.first_text(reader.resolve(label)):
                 values.numeric_field(reader, label, "labels", "; if these are names, pass classes=True")
-
-
-def _refuse_words(present: list[str], classes: list[Any]) -> None:
-    if present and all(as_number(name) is None for name in present):
-        raise ValueError(f"the labels are text, but classes has numbers: {listing(map(str, classes))}")
 
 
 def _described(label: Target | None, as_classes: bool) -> str:

@@ -24,15 +24,14 @@ from loader.runtime.passes import scan
 def save(
     kind: ColumnKind, selection: Selection, folder: str, overwrite: bool, progress: bool, recipe: Any
 ) -> None:
-    """Write the kind's own columns, and labels, weights, kept columns and origins, to `HOLDS.arrow`."""
+    """Write the kind's own columns, and labels, weights, kept columns and origins, to one Arrow file."""
     if not len(selection):
         raise ValueError(f"there are no {'trees' if kind.holds == 'trees' else 'examples'} to save")
     made, metadata = kind.description(len(selection))
     kept = [name for name in kind.keep if name not in store.RESERVED]
     classes = None if kind.classes is None else list(kind.classes)
-    metadata |= store.Saved(
-        kind.holds, made, kept, classes, kind.origins.files, kind.collections.recipe()
-    ).metadata(len(selection))
+    saved = store.Saved(kind.holds, made, kept, classes, kind.origins.files, kind.collections.recipe())
+    metadata |= saved.metadata(len(selection))
     metadata[store.RECIPE_KEY] = json.dumps(recipe)
     writer = None
     with (

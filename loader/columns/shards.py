@@ -32,7 +32,10 @@ class Shards(Kind):
         catalog: the dataset's type for each column.
         defined: the formulas of `define=`.
         expected: what a recipe expects of the source.
+        noun: what messages call an example.
     """
+
+    noun: str
 
     def __init__(
         self,
@@ -65,9 +68,11 @@ class Shards(Kind):
         return None
 
     def own_weight(self, reader: Reader) -> Target | None:
+        """The weight that a file has by its format."""
         return None
 
     def several_labels(self, reader: Reader, names: Sequence[str]) -> Target:
+        """The label that a list of columns makes."""
         return targets.one_hot(reader, names)
 
     # The files together.
@@ -127,8 +132,9 @@ class Shards(Kind):
 
     def place(self, number: int) -> str:
         """The example with this id, as error messages name it."""
-        reader, row = self._row_in_file(number)
-        return reader.place(row)
+        segment = owner(self._first_ids, number)
+        file, part = self._segments[segment]
+        return self.readers[file].place(int(number - self._first_ids[segment - part]))
 
     @contextmanager
     def placing_errors(self, file: int, ids: np.ndarray) -> Iterator[None]:
@@ -142,13 +148,8 @@ class Shards(Kind):
 
     def first_places(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where these examples were before any `save`: positions in `origins.files`, and rows."""
-        return self.origins.of(ids)
+        return self.origins.of(ids, self.tables)
 
     def locate(self, segment: int, row: int) -> tuple[str | None, int]:
         files, rows = self.first_places(self._first_ids[segment : segment + 1] + row)
         return self.origins.files[files[0]], int(rows[0])
-
-    def _row_in_file(self, number: int) -> tuple[Reader, int]:
-        segment = owner(self._first_ids, number)
-        file, part = self._segments[segment]
-        return self.readers[file], int(number - self._first_ids[segment - part])

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from loader.columns import values
 from loader.columns.items.collections import Collections
-from loader.errors import RowError
+from loader.errors import DataError, RowError
 from loader.fields.block import values_of
 from loader.files.cursor import Cursor
 from loader.files.reader import Reader
@@ -29,7 +29,7 @@ class ItemBytes(NamedTuple):
 
 
 def item_bytes(readers: Sequence[Reader], collections: Collections) -> ItemBytes:
-    """The most that a few segments have on average in their first rows."""
+    """Measured on the first rows of a few segments. The largest of their means counts."""
     stored = decoded = 0
     for file, table in _samples(readers, collections.needs) if collections.each else ():
         stored = max(stored, table.nbytes // len(table))
@@ -37,7 +37,7 @@ def item_bytes(readers: Sequence[Reader], collections: Collections) -> ItemBytes
             # Features are read exactly here, which may be in float64. Each entry has offsets too.
             entries = collections.decode(file, table).values()
             decoded = max(decoded, sum(values_of(entry).nbytes // len(table) + 8 for entry in entries))
-        except (RowError, pa.ArrowException):
+        except (DataError, RowError, pa.ArrowException):
             decoded = max(decoded, stored)
     return ItemBytes(stored, decoded)
 
@@ -46,12 +46,7 @@ def _samples(
     readers: Sequence[Reader], names: Callable[[int], Sequence[str]]
 ) -> Iterator[tuple[int, pa.Table]]:
     """The first rows of a few segments, each with its file's number."""
-    places = [
-        (file, part)
-        for file, reader in enumerate(readers)
-        for part, rows in enumerate(reader.segments)
-        if rows
-    ]
+    places = [(file, part) for file, r in enumerate(readers) for part, rows in enumerate(r.segments) if rows]
     for file, part in places[:: len(places) // _SAMPLED_SEGMENTS + 1]:
         rows = np.arange(min(readers[file].segments[part], _SAMPLED_ROWS))
         try:
@@ -83,21 +78,20 @@ def _object_bytes(item: object) -> int:
 
 
 def cursor_bytes(readers: Sequence[Reader], estimate: Callable[[int, int], int]) -> np.ndarray:
-    """`estimate(file, segment)` for every segment, asked once for all of about one length and density."""
+    """`estimate(file, segment)` for every segment, called once for all that have about the same size."""
     found: dict[Hashable, int] = {}
     sizes = []
     for file, reader in enumerate(readers):
-        stored = reader.file
-        form = (
-            (stored.suffix, stored.local, _step(stored.size / max(sum(reader.segments), 1))) if stored else ()
-        )
+        stored, count = reader.file, max(sum(reader.segments), 1)
+        form = (stored.suffix, stored.local, _bucket(stored.size / count)) if stored else ()
         for part, rows in enumerate(reader.segments):
-            key = (form, reader.sequential, _step(rows))
+            key = (form, reader.sequential, _bucket(rows))
             if key not in found:
                 found[key] = estimate(file, part) if rows else 0
             sizes.append(found[key])
     return (np.array(sizes) * _ALLOCATOR).astype(np.int64)
 
 
-def _step(size: float) -> int:
+def _bucket(size: float) -> int:
+    """Sizes within about a quarter of each other get one number."""
     return round(3 * math.log2(size + 1))

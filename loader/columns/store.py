@@ -29,9 +29,14 @@ _FORM = {
 
 
 class Saved(NamedTuple):
-    """What a store says of itself. `made` is the kind's own, and `items` has its collections.
+    """What a store says of itself.
 
-    The column `FILE` indexes `files`.
+    Attributes:
+        holds: the kind of its examples, such as "table".
+        made: that kind's options, from `ColumnKind.description`.
+        keep, classes: the kept columns, and the names of the classes.
+        files: the original files, which the column `FILE` indexes.
+        items: the collections, from `Collections.recipe`.
     """
 
     holds: str
@@ -78,8 +83,10 @@ def recipe_of(reader: Reader) -> Any:
 
 
 def require_form(reader: Reader, description: Mapping[str, Any], forms: Mapping[str, Any]) -> None:
-    """Refuse entries of another form. That is a type, a range, a value, a tuple of choices, or a list or
-    dict around the form of its items. An entry may be absent."""
+    """Refuse a description whose entries do not have these forms. An entry may be absent.
+
+    A form is a type, a range, a value, a tuple of choices, `[form]` for a list, or `{str: form}` for a dict.
+    """
     for name, form in forms.items():
         if name in description and not _fits(description[name], form):
             raise DataError(f"{reader.name}: the store's description of {name!r} is damaged")

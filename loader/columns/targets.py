@@ -19,8 +19,14 @@ class Target(NamedTuple):
     """One file's labels or weights: `read(table, ids)`, where the table has `columns`.
 
     `read` is never a closure, so that datasets can be pickled for `torch.multiprocessing.spawn`.
-    With `text` it gives an Arrow array. `names` are those of the classes that it numbers. If they are the
-    `positions` of one-hot values, a list of other names can replace them.
+
+    Attributes:
+        whole, boolean: whether `read` gives integers or Booleans, and whether it gives Booleans.
+        shape: that of one example's value.
+        text: whether it gives an Arrow array of text.
+        names: if it gives class numbers, the names of those classes.
+        positions: whether those names only stand for the positions of one-hot values, so that a list of
+            other names can replace them.
     """
 
     columns: tuple[str, ...]
@@ -53,20 +59,21 @@ def _repeat(value: np.generic, table: pa.Table, ids: np.ndarray) -> np.ndarray:
 
 def given(array: Any, role: str, count: int) -> Target:
     """An array with an entry for each example of the whole dataset."""
+    if np.ma.is_masked(array):
+        raise DataError(f"the {role} array has masked values; fill them in first")
     array = np.asarray(array)
     if role == "label" and array.shape == (count,) and array.dtype.kind in "OUST":
         with suppress(pa.ArrowException):
             text = pa.array(array.tolist(), pa.large_string(), from_pandas=True)
-            return Target((), partial(_look_up_text, text), False, text=True)
+            return Target((), partial(_look_up_text, text), whole=False, text=True)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{role} must be column names or an array of numbers, not an array of {array.dtype}")
     if not array.ndim:
         raise TypeError(f"{role} must be an array, or a column's name as text, such as {str(array)!r}")
     if array.shape[:1] != (count,):
         raise DataError(f"the {role} array has shape {array.shape}, but there are {count:,} examples")
-    return Target(
-        (), partial(_look_up, array), array.dtype.kind != "f", array.shape[1:], boolean=array.dtype == bool
-    )
+    whole = array.dtype.kind != "f"
+    return Target((), partial(_look_up, array), whole, array.shape[1:], boolean=array.dtype == bool)
 
 
 def _look_up(array: np.ndarray, table: pa.Table, ids: np.ndarray) -> np.ndarray:
@@ -79,7 +86,7 @@ def _look_up_text(array: pa.Array, table: pa.Table, ids: np.ndarray) -> pa.Array
 
 def label_column(reader: Reader, name: str) -> Target:
     if values.is_text(reader.field(name).type):
-        return Target((name,), partial(_read_text, name), False, text=True)
+        return Target((name,), partial(_read_text, name), whole=False, text=True)
     return column(reader, name, "label")
 
 
@@ -116,11 +123,9 @@ def _read_column(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
 def classes(reader: Reader, name: str) -> Target:
     """A column that its format defines to hold classes, even if they are stored as floats."""
     stored = label_column(reader, name)
-    return (
-        stored
-        if stored.whole or stored.text
-        else stored._replace(read=partial(_read_classes, name), whole=True)
-    )
+    if stored.whole or stored.text:
+        return stored
+    return stored._replace(read=partial(_read_classes, name), whole=True)
 
 
 def _read_classes(name: str, table: pa.Table, ids: np.ndarray) -> np.ndarray:
@@ -150,7 +155,7 @@ def _read_matrix(names: Sequence[str], whole: bool, table: pa.Table, ids: np.nda
 def one_hot(reader: Reader, names: Sequence[str]) -> Target:
     """The class is the position of the one column that is set."""
     _all_whole(reader, names)
-    return Target(tuple(names), partial(_read_one_hot, names), True, names=tuple(names), positions=True)
+    return Target(tuple(names), partial(_read_one_hot, names), whole=True, names=tuple(names), positions=True)
 
 
 def _read_one_hot(names: Sequence[str], table: pa.Table, ids: np.ndarray) -> np.ndarray:

@@ -40,6 +40,7 @@ class Names(NamedTuple):
 
 
 def read_as_typed(readers: Sequence[Reader], names: Names, defined: Mapping[str, Formula]) -> None:
+    """Change the guessed types of these CSV columns to text, where their cells would lose something."""
     for name, listed in [*names.categories.items(), *names.labels.items()]:
         if name not in defined:
             _settle_names(readers, name, listed, is_label=name not in names.categories)
@@ -71,7 +72,7 @@ def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
 
 
 def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
-    """No CSV cell equals text that has spaces around it."""
+    """Warn of a comparison with text that has spaces around it, which no CSV cell can equal."""
     if isinstance(formula, pc.Expression) and any(isinstance(r.stored, CsvReader) for r in readers):
         for text in re.findall(r'(?:[=!]= |\n +)"( [^"]*|[^"]* )"', str(formula))[:1]:
             warn(f"CSV cells are read without the spaces around them, so write {text!r} as {text.strip()!r}.")
@@ -80,6 +81,7 @@ def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
 def _settle_names(
     readers: Sequence[Reader], name: str, listed: Collection[str] | None, is_label: bool
 ) -> None:
+    """Decide for a category or label in which files it is text. `listed` has its values, if known."""
     files = {(reader, column): _cells(reader, column) for reader, column in guessed_columns(readers, name)}
     merges = listed is None and _merges({cell: v for cells in files.values() for cell, v in cells.items()})
     for (reader, column), cells in files.items():
@@ -116,6 +118,7 @@ def _differs_as_text(cells: _Cells, listed: set[str]) -> bool:
 
 
 def _respelt(cells: _Cells) -> list[str]:
+    """The cells that differ from the text of their parsed value."""
     return [cell for cell, value in cells.items() if cell and cell != str(value)]
 
 
@@ -130,6 +133,7 @@ def _any_match(pattern: str, cells: Collection[str]) -> bool:
 
 
 def guessed_columns(readers: Sequence[Reader], name: str) -> Iterator[tuple[CsvReader, str]]:
+    """The CSV files in which this column has a type that was guessed, with their spelling of its name."""
     for reader in readers:
         if isinstance(reader, CsvReader) and reader.has(name) and reader.guessed_type(reader.resolve(name)):
             yield reader, reader.resolve(name)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.errors import DataError, RowError
-from loader.fields.block import Ragged, owner
+from loader.fields.block import Ragged, offsets_of, owner
 from loader.files.memory import to_arrow
 from loader.files.reader import Reader
 from loader.jit import brief_kernel, kernel
@@ -18,11 +19,15 @@ HAS_NULL = "has a null (a missing value)"
 KEEP_ITEMS = "make it a kept column of a Collection in collections="
 
 EXACT_IN_FLOAT32 = 2**24
-_BITS_OF_INFINITY = 0x7F800000
+_BITS_OF_INFINITY, _ALL_BUT_THE_SIGN = 0x7F800000, 0x7FFFFFFF
 _NUMPY_TYPES = {
     pa.from_numpy_dtype(code).id: np.dtype(code)
     for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
+
+
+class NullError(RowError):
+    """A null where a value is needed. What the user can do about it depends on the column's role."""
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -97,12 +102,9 @@ def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
         return tuple(kind.shape[axis] for axis in kind.permutation or range(len(kind.shape)))
     if not is_list(kind):
         return ()
-    inner = fixed_shape(plain(kind).value_type)
-    return (
-        (plain(kind).list_size, *inner)
-        if pa.types.is_fixed_size_list(plain(kind)) and inner is not None
-        else None
-    )
+    outer = plain(kind)
+    inner = fixed_shape(outer.value_type)
+    return (outer.list_size, *inner) if pa.types.is_fixed_size_list(outer) and inner is not None else None
 
 
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
@@ -114,17 +116,16 @@ def numeric_field(reader: Reader, name: str, role: str, advice: str = "") -> pa.
     """A column that must hold numbers, or lists of them."""
     field = reader.field(name)
     if not is_numeric(field.type) and item_type(field.type) != pa.null() and any(reader.segments):
-        kind = item_type(field.type)
-        text = is_text(kind)
-        detail = reader.first_text(field.name)
+        held = "text" if is_text(item_type(field.type)) else item_type(field.type)
+        example = f" ({cell})" if (cell := reader.first_text(field.name)) else ""
         raise DataError(
-            f"{reader.name}: column {field.name!r} holds {'text' if text else kind}"
-            f"{f' ({detail})' if detail else ''}, but {role} must be numbers{advice}"
+            f"{reader.name}: column {field.name!r} holds {held}{example}, but {role} must be numbers{advice}"
         )
     return field
 
 
 def unwrapped(column: Any) -> pa.Array:
+    """A column as one array, without its extension or dictionary wrapping."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.ExtensionArray):
@@ -132,35 +133,42 @@ def unwrapped(column: Any) -> pa.Array:
     return column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
 
 
-def numbers(column: Any, name: str, nulls_as_nan: bool = False) -> np.ndarray:
-    """A column of scalars, or of lists of fixed size, as a (rows, ...) array. It may be read-only."""
-    if isinstance(column, pa.Array) and column.type.id in _NUMPY_TYPES and not column.null_count:
+def numbers(column: Any, name: str, nulls_as_nan: bool = False, in_lists: bool = False) -> np.ndarray:
+    """A column of scalars, or of lists of fixed size, as a (rows, ...) array. It may be read-only.
+
+    `in_lists` says that these are the items of a list column, for the advice in `too_large`.
+    """
+    kind, column = column.type, unwrapped(column)
+    if column.type.id in _NUMPY_TYPES and not column.null_count:
         return _view(column)
-    kind, shape = column.type, fixed_shape(column.type)
-    column = unwrapped(column)
-    if shape:
-        if column.null_count:
-            _refuse_nulls(column, name)
-        size = column.type.list_size
+    if shape := fixed_shape(kind):
         try:
-            items = numbers(column.values.slice(column.offset * size, len(column) * size), name, nulls_as_nan)
+            items = numbers(fixed_size_items(column), name, nulls_as_nan, in_lists)
         except RowError as error:
-            raise RowError(error.row // size, str(error)) from None
+            error.row //= column.type.list_size
+            raise
         if isinstance(kind, pa.FixedShapeTensorType) and kind.permutation:
             return items.reshape(len(column), *kind.shape).transpose(0, *np.add(kind.permutation, 1))
         return items.reshape(len(column), *shape)
     if is_decimal(column.type) or column.type == pa.null():
         column = _from_decimal(column, name)
-    if column.null_count:
-        if not nulls_as_nan:
-            _refuse_nulls(column, name)
-        if is_whole(column.type):  # NaN needs floats, which must not round the other values.
-            if pa.types.is_integer(column.type):
-                refuse(inexact(column.fill_null(0).to_numpy()), too_large(name))
-            column = column.cast(pa.float64(), safe=False)
-    return (
-        _view(column) if column.type.id in _NUMPY_TYPES and not column.null_count else column.to_numpy(False)
-    )
+    if not nulls_as_nan:
+        require_no_nulls(column, name)
+    if column.null_count and is_whole(column.type):  # NaN needs floats, which must not round other values.
+        if pa.types.is_integer(column.type):
+            refuse(inexact(column.fill_null(0).to_numpy()), too_large(name, in_lists))
+        column = column.cast(pa.float64(), safe=False)
+    return column.to_numpy(zero_copy_only=False)
+
+
+def fixed_size_items(lists: pa.FixedSizeListArray) -> pa.Array:
+    """The items end to end. A missing list has as many as the others, and they are all null."""
+    size = lists.type.list_size
+    items = lists.values.slice(lists.offset * size, len(lists) * size)
+    if not lists.null_count:
+        return items
+    missing = lists.is_null().to_numpy(zero_copy_only=False).repeat(size)
+    return items.take(to_arrow(np.arange(len(items)), missing))
 
 
 def _from_decimal(column: pa.Array, name: str) -> pa.Array:
@@ -180,21 +188,12 @@ def _view(column: pa.Array) -> np.ndarray:
 
 
 def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
-    """A list column. Items that are lists of one length become a second axis."""
+    """A list column of numbers. Items that are lists of one length become a second axis."""
     column = unwrapped(column)
-    if column.null_count:
-        _refuse_nulls(column, name)
-    if isinstance(column, pa.FixedSizeListArray):
-        first, offsets = (
-            column.offset * column.type.list_size,
-            np.arange(len(column) + 1) * column.type.list_size,
-        )
-    else:
-        stored = _view(column.offsets)
-        first, offsets = stored[0], np.empty(len(stored), np.int64)
-        _from_zero(stored, offsets)
+    require_no_nulls(column, name)
+    items: pa.Array
+    items, offsets = flattened(column)
     try:
-        items = column.values.slice(first, offsets[-1])
         if fixed_shape(items.type) is not None:
             return Ragged(numbers(items, name, nulls_as_nan), offsets)
         inner = ragged(items, name, nulls_as_nan)
@@ -202,7 +201,36 @@ def ragged(column: Any, name: str, nulls_as_nan: bool = False) -> Ragged:
         refuse(widths != widths[:1], f"the inner lists of {name!r} differ in length")
         return Ragged(inner.values.reshape(len(widths), widths[0] if len(widths) else 0), offsets)
     except RowError as error:
-        raise RowError(owner(offsets, error.row), str(error)) from None
+        error.row = owner(offsets, error.row)
+        raise
+
+
+def flattened(column: Any) -> Ragged:
+    """A list column as its Arrow items and their offsets. A missing list is an empty one."""
+    lists = unwrapped(column)
+    if lists.null_count or not len(lists):
+        items = lists if lists.type == pa.null() else lists.flatten()
+        offsets = offsets_of(lengths_of(lists))
+        return Ragged(items[: offsets[-1]], offsets)
+    if isinstance(lists, pa.FixedSizeListArray):
+        return Ragged(fixed_size_items(lists), _even_offsets(len(lists), lists.type.list_size))
+    stored, offsets = _view(lists.offsets), np.empty(len(lists) + 1, np.int64)
+    _from_zero(stored, offsets)
+    return Ragged(lists.values.slice(stored[0], offsets[-1]), offsets)
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    """The length of each list: 0 if it is missing, and for a column that holds no lists."""
+    if not is_list(lists.type):
+        return np.zeros(len(lists), np.int64)
+    lengths = pc.list_value_length(unwrapped(lists))
+    return _view(lengths.fill_null(0) if lengths.null_count else lengths)
+
+
+@lru_cache(4)
+def _even_offsets(count: int, size: int) -> np.ndarray:
+    """Columns of one shape share this array, so their lengths need no comparing. It must not be changed."""
+    return np.arange(count + 1) * size
 
 
 @brief_kernel
@@ -220,17 +248,25 @@ def refuse(faulty: np.ndarray, cause: str, offsets: np.ndarray | None = None) ->
 
 def all_finite(values: np.ndarray) -> bool:
     if values.dtype == np.float32 and values.flags.c_contiguous:
-        bits = values.reshape(-1).view(np.uint32)
-        bits.flags.writeable = False  # One sort of array, so that the kernel is compiled once.
-        return bool(_largest_magnitude(bits) < _BITS_OF_INFINITY)
+        return math.isfinite(largest_magnitude(values))
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
 
+def largest_magnitude(values: np.ndarray, skip_nan: bool = False) -> float:
+    """The largest absolute value in a float32 array. It is NaN if any value is, unless `skip_nan`."""
+    bits = values.reshape(-1).view(np.int32)
+    bits.flags.writeable = False  # The kernel would be compiled again for writable arrays.
+    largest = _largest_bits(bits, _BITS_OF_INFINITY if skip_nan else _ALL_BUT_THE_SIGN)
+    return float(np.int32(largest).view(np.float32))
+
+
 @kernel
-def _largest_magnitude(bits: np.ndarray) -> np.uint32:
-    largest = np.uint32(0)
+def _largest_bits(bits: np.ndarray, ceiling: int) -> np.int32:
+    """Without their sign, floats have the order of their bits, with NaN above infinity."""
+    largest, limit = np.int32(0), np.int32(ceiling)
     for i in range(len(bits)):
-        largest = max(largest, np.uint32(bits[i] & 0x7FFFFFFF))
+        magnitude = np.int32(bits[i] & _ALL_BUT_THE_SIGN)
+        largest = max(largest, magnitude if magnitude <= limit else np.int32(0))
     return largest
 
 
@@ -241,7 +277,7 @@ def require_finite(values: np.ndarray, what: str, offsets: np.ndarray | None = N
 
 
 def inexact(values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
-    """Which integers a float type cannot hold."""
+    """Which integers a float type cannot hold. The result may be empty if there is none."""
     if values.dtype.kind not in "iu" or not values.size:
         return np.zeros(0, bool)
     if int(values.min()) >= -EXACT_IN_FLOAT32 and int(values.max()) <= EXACT_IN_FLOAT32:
@@ -275,7 +311,7 @@ def as_kept(column: pa.ChunkedArray, name: str, kind: pa.DataType) -> np.ndarray
     if not is_numeric(kind) or is_decimal(item_type(kind)):
         return unwrapped(column).to_numpy(zero_copy_only=False)
     found = numbers(column, name, nulls_as_nan=not is_whole(kind))
-    wanted = np.dtype(item_type(kind).to_pandas_dtype())
+    wanted = _NUMPY_TYPES.get(item_type(kind).id, np.dtype(bool))
     if found.dtype != wanted:
         lost = inexact(found, wanted) if wanted.kind == "f" else found.astype(wanted) != found
         refuse(lost, f"column {name!r} does not fit {wanted}, its type in the other files")
@@ -287,5 +323,6 @@ def from_kept(array: np.ndarray, kind: pa.DataType) -> pa.Array:
     return pa.array(array, kind) if array.dtype == object or pa.types.is_timestamp(kind) else to_arrow(array)
 
 
-def _refuse_nulls(column: pa.Array, name: str) -> None:
-    refuse(pc.is_null(column).to_numpy(zero_copy_only=False), f"column {name!r} {HAS_NULL}")
+def require_no_nulls(column: Any, name: str) -> None:
+    if column.null_count:
+        raise NullError(column.is_null().index(True).as_py(), f"column {name!r} {HAS_NULL}")

@@ -60,6 +60,7 @@ def is_word(name: Any) -> bool:
 
 
 def encoded(array: pa.Array) -> pa.DictionaryArray:
+    """The array as a dictionary array whose dictionary is no longer than the array."""
     if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
         return array
     array = values.unwrapped(array)
@@ -83,13 +84,12 @@ class Vocabulary:
         self._latest: tuple[pa.Array, np.ndarray] | None = None
 
     def encode(self, column: pa.ChunkedArray, out: np.ndarray) -> None:
+        """Write each value's number into `out`."""
         first = 0
         for array in filter(len, column.chunks):
             keys, lowest, numbers = self._keyed(array)
-            part = out[first : first + len(array)]
-            _look_up(
-                values.numbers(keys.fill_null(0) if keys.null_count else keys, ""), lowest, numbers, part
-            )
+            part, filled = out[first : first + len(array)], keys.fill_null(0) if keys.null_count else keys
+            _look_up(values.numbers(filled, self.name), lowest, numbers, part)
             if keys.null_count:
                 part *= keys.is_valid().to_numpy(zero_copy_only=False)
             first += len(array)
@@ -116,6 +116,7 @@ class Vocabulary:
         return coded.indices, 0, latest[1]
 
     def _numbers_of(self, distinct: pa.Array) -> np.ndarray:
+        """Text matches exactly if it can, and otherwise without the spaces around it."""
         known = self._array
         if (self._text and values.is_text(distinct.type)) or distinct.type == known.type == pa.int64():
             distinct = distinct.cast(known.type)
@@ -165,6 +166,7 @@ class Vocabulary:
 
     @cached_property
     def _table(self) -> tuple[int, np.ndarray] | None:
+        """For integers that lie close together: the lowest, and the number of each value from there on."""
         if self._array.type != pa.int64():
             return None
         known = values.numbers(self._array, "")

@@ -6,30 +6,29 @@ numpy would give the GIL up and win it back for each column, and every such hand
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from loader.fields.gathering import transpose
 from loader.jit import Pointer, array_at, inline, kernel, pointer
 
 _CODES = {np.dtype(name): code for code, name in enumerate(("f4", "f8", "i4", "i8", "i2", "u2", "i1", "u1"))}
+_ARROW_CODES = {pa.from_numpy_dtype(dtype).id: (code, dtype.itemsize) for dtype, code in _CODES.items()}
 _CODES[np.dtype(bool)] = _CODES[np.dtype("u1")]
 _TILE_VALUES, _FEWEST_ROWS = 2**13, 64
 
 
 class Columns:
-    """One-dimensional arrays of one length, as a kernel takes them.
+    """One-dimensional arrays of one length, as a kernel takes them: numpy's, or Arrow's that are `readable`.
 
     Attributes:
         table: int64 (columns, 2), each one's address and the code of its type. It is valid while this lives.
     """
 
-    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
-        self._arrays = [
-            a if a.dtype in _CODES and a.flags.contiguous else a.astype(np.float64) for a in arrays
-        ]
-        if any(array.shape != (len(arrays[0]),) for array in arrays):
+    def __init__(self, arrays: Sequence[np.ndarray | pa.Array]) -> None:
+        self._arrays = [a if readable(a) else a.astype(np.float64) for a in arrays]
+        if any(len(array) != len(arrays[0]) or getattr(array, "ndim", 1) != 1 for array in arrays):
             raise ValueError("the columns differ in length")
-        found = [(array.__array_interface__["data"][0], _CODES[array.dtype]) for array in self._arrays]
-        self.table = np.array(found, np.int64)
+        self.table = np.array(list(map(_address_and_code, self._arrays)), np.int64)
 
     def side_by_side(self, out: np.ndarray, start: int) -> None:
         """Write them into the matrix `out`, from its column `start` on. Too large a value is infinite."""
@@ -37,6 +36,22 @@ class Columns:
         if len(out) != len(self._arrays[0]):
             raise ValueError("the columns differ in length from the matrix")
         _side_by_side(self.table, np.empty(len(self.table) * rows, out.dtype), out, start)
+
+
+def readable(array: np.ndarray | pa.Array) -> bool:
+    """Whether the kernel can read an array where it lies."""
+    if isinstance(array, np.ndarray):
+        return array.dtype in _CODES and array.flags.contiguous
+    return array.type.id in _ARROW_CODES and not array.null_count
+
+
+def _address_and_code(array: np.ndarray | pa.Array) -> tuple[int, int]:
+    if isinstance(array, np.ndarray):
+        return array.__array_interface__["data"][0], _CODES[array.dtype]
+    (code, size), data, first = _ARROW_CODES[array.type.id], array.buffers()[1], array.offset
+    if data.size < (first + len(array)) * size:
+        raise pa.ArrowInvalid("a column has fewer values than rows")
+    return data.address + first * size, code
 
 
 @kernel

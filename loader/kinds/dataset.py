@@ -13,6 +13,7 @@ from loader.columns.jet_features import JET_FEATURES
 from loader.columns.kind import ColumnKind, Decode
 from loader.dataset import Dataset, ItemPlaces
 from loader.errors import flag
+from loader.fields.block import FEATURES
 from loader.fields.scaling import Scaling
 from loader.recipe import OPENED, SAVED, Code, Numbering, Recipe, numberings_of, overlaid
 from loader.runtime.source import Source
@@ -50,8 +51,8 @@ class ColumnDataset(Dataset):
         return [f"collections={list(self.collections)}"] if self._kind.collections.each else []
 
     def _parts_to_scale(self) -> dict[str, Part]:
-        entries = self._kind.collections.features()
-        parts = {name: Part(entries[name], info.feature_names) for name, info in self.collections.items()}
+        each = self.collections.items()
+        parts = {name: Part(entry(name, FEATURES), info.feature_names) for name, info in each}
         if self._kind.jet_features.names:
             parts[JET_FEATURES] = Part(JET_FEATURES, self._kind.jet_features.feature_names())
         return parts

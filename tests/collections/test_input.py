@@ -120,10 +120,63 @@ def test_a_per_example_link_past_its_collection_is_refused_and_a_null_or_a_pair_
     hits = Collection("x", sort="x")
     with pytest.raises(loader.DataError, match="row 1: 'best' has the position 0, but 'hits' has 0 items"):
         table({"best": [0, 0, 0]}, {"best": "hits"}, hits=hits).batch()
-    columns = {"best": [0, None, 0], "two": np.array([[1, 0], [-1, -1], [-3, 0]])}
-    batch = table(columns, {"best": "hits", "two": "hits"}, hits=hits).batch("packed")
+    two = np.array([[1, 0], [-1, -1], [-3, 0]])
+    columns = {"best": [0, None, 0], "two": two, "unsigned": two.astype(np.uint64)}
+    batch = table(columns, dict.fromkeys(columns, "hits"), hits=hits).batch("packed")
     assert batch.links["best"].tolist() == [1, -1, 2]
-    assert batch.links["two"].tolist() == [[0, 1], [-1, -1], [-1, 2]]
+    assert batch.links["two"].tolist() == batch.links["unsigned"].tolist() == [[0, 1], [-1, -1], [-1, 2]]
+
+
+def test_positions_that_a_store_has_only_kept_are_not_taken_for_links(tmp_path):
+    hits = {"hits": Collection("x", sort="x", keep="to")}
+    loader.Table(HITS | {"best": [0, -1, 0]}, keep="best", collections=hits).save(tmp_path)
+    for own, links in [({"to": "hits"}, None), (None, {"best": "hits"})]:
+        with pytest.raises(loader.DataError, match=r"was not saved as a link.*links= of the dataset that is"):
+            loader.Table(tmp_path, collections={"hits": Collection("x", links=own)}, links=links)
+    first = {"first": lambda best: best.clip(max=0)}
+    assert loader.Table(tmp_path, define=first, links={"first": "hits"})[0]["links"] == {"first": 0}
+
+
+def test_a_store_numbers_its_categories_as_saved_when_its_collection_is_described_again(tmp_path):
+    table({"hits_pid": [[22, 11], [], [13]]}, hits=Collection(categorical="pid", max_length=1)).save(tmp_path)
+    again = loader.Table(tmp_path, collections={"own": Collection(categorical="pid", prefix="hits")})
+    assert again.collections["own"].vocabulary == {"pid": [11, 13, 22]}
+    assert again.batch("packed").own.categories.tolist() == [[3], [2]]
+
+
+def test_a_tensor_column_has_its_items_along_its_first_dimension():
+    x, ends = np.arange(12.0).reshape(2, 3, 2), np.array([[[0, 1], [1, 2]], [[2, 2], [0, 1]]])
+    parts = {"nodes": Collection("x"), "edges": Edges("ends", between="nodes")}
+    tensor = pa.FixedShapeTensorArray.from_numpy_ndarray
+    columns = {"x": tensor(x), "ends": tensor(ends)}
+    batch = loader.Table(columns, collections=parts).batch()
+    assert (batch.nodes.features.tolist(), batch.edges.edge_index.tolist()) == (x.tolist(), ends.tolist())
+    gappy = {name: column.take([None, 1]) for name, column in columns.items()}
+    batch = loader.Table(gappy, collections=parts).batch("packed")
+    assert (batch.nodes.offsets.tolist(), batch.edges.edge_index.tolist()) == ([0, 0, 3], ends[1].tolist())
+
+
+def test_booleans_fit_the_numbers_of_another_file(tmp_path):
+    for name, column in {"a": [[True]], "b": [[2]]}.items():
+        pq.write_table(pa.table({"hits_n": column}), tmp_path / f"{name}.parquet")
+    batch = loader.Table(tmp_path, collections={"hits": Collection("n", keep="n")}).batch("packed")
+    assert batch.hits.features[:, 0].tolist() == batch.hits.columns["n"].tolist() == [1, 2]
+
+
+def test_a_number_that_fits_two_categories_is_refused_with_its_file_once_it_is_read():
+    data = table({"hits_zip": [[99, 1], [], [1]]}, hits=Collection(categorical={"zip": ["099", "0099"]}))
+    with pytest.raises(loader.DataError, match=r"data in memory: .*could be the category"):
+        data.batch()
+
+
+def test_a_missing_item_of_several_values_is_a_gap():
+    columns = {"hits_v": [[[1.0, 2.0], None], [], []]}
+    with pytest.raises(loader.DataError, match=r"row 0: item 1 of 'hits': .*has a null.*nan="):
+        table(columns, hits=Collection("v")).batch()
+    assert table(columns, hits=Collection("v", nan=7)).batch("packed").hits.features.tolist() == [
+        [1, 2],
+        [7, 7],
+    ]
 
 
 @pytest.fixture

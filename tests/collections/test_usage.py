@@ -59,8 +59,9 @@ def test_a_class_in_a_list_of_one_becomes_the_label_as_the_manual_says():
 
 def test_a_gaps_advice_names_the_collection_since_the_datasets_nan_does_not_reach_it():
     gappy = {"hits_x": [[1.0, None], [3.0]]}
-    with pytest.raises(loader.DataError, match="nan=0, to the Collection"):
-        loader.Table(gappy, nan=0, collections={"hits": Collection("x")}).batch()
+    for read in (loader.Table.batch, loader.fit_scaler):
+        with pytest.raises(loader.DataError, match="nan=0, to the Collection"):
+            read(loader.Table(gappy, nan=0, collections={"hits": Collection("x")}))
     batch = loader.Table(gappy, collections={"hits": Collection("x", nan=0)}).batch("packed")
     assert batch.hits.features[:, 0].tolist() == [1, 0, 3]
 

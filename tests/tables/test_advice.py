@@ -68,6 +68,15 @@ def check(source, options, message, cures):
         ([LARGE, 4], {}, "pass it in keep= instead", [{"keep": "c"}]),
         ([1.0, np.nan], {}, 'nan="allow", nan="center", or a value', FILLS),
         ([1, None], {}, 'nan="allow", nan="center", or a value', FILLS),
+        ([[1.0], None], {"max_lengths": {"c": 2}}, "row 1: .*null.*pass nan=", FILLS),
+        ([[1, 2], [None]], {"max_lengths": {"c": 2}}, "row 1: .*null.*pass nan=", FILLS),
+        (pa.array([[1, 2], None], pa.list_(pa.int8(), 2)), {}, "row 1: .*null.*pass nan=", FILLS),
+        (
+            [[3], [LARGE, None]],
+            {"max_lengths": {"c": 3}, "nan": 0},
+            "row 1: .*kept column of a Collection",
+            [],
+        ),
         (
             [0.5, 1.0],
             {"label": "c", "classes": True},

@@ -153,6 +153,33 @@ def test_nan_is_allowed_or_filled_on_request_without_touching_the_source():
     assert np.isnan(values[1])
 
 
+def test_a_missing_list_of_fixed_size_is_a_gap_in_every_slot():
+    pairs = pa.array([[0, 0], [1, 2], None, [3, None]], pa.list_(pa.int32(), 2))[1:]
+    assert loader.Table({"xy": pairs}, nan=-1).batch().features.tolist() == [[1, 2], [-1, -1], [3, -1]]
+
+
+def test_gaps_hide_neither_an_infinity_nor_a_rounded_integer():
+    for value, cause in [(-np.inf, "feature 'b' is infinite"), (-(2**24) - 1, "column 'b' has an integer")]:
+        with pytest.raises(loader.DataError, match=f"row 1: {cause}"):
+            loader.Table({"a": [np.nan, np.nan], "b": [0, value]}, nan="allow").batch()
+
+
+def test_columns_of_every_type_are_read_from_slices_and_uneven_chunks():
+    numbers = np.random.default_rng(0).integers(0, 100, (11, 50))
+    codes = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+    columns = {
+        code: pa.chunked_array([pa.array(row.astype(code))[3 : 5 + k], pa.array(row.astype(code))[5 + k :]])
+        for k, (code, row) in enumerate(zip(codes, numbers, strict=True))
+    }
+    assert loader.Table(pa.table(columns)).batch().features.tolist() == numbers.T[3:].tolist()
+
+
+@pytest.mark.parametrize("role", ["label", "weight"])
+def test_a_masked_label_or_weight_is_refused(role):
+    with pytest.raises(loader.DataError, match=f"the {role} array has masked values"):
+        loader.Table({"x": [1.0, 2.0]}, **{role: np.ma.masked_equal([1, -999], -999)})
+
+
 def test_a_table_sorted_by_label_gives_mixed_batches(tmp_path):
     table = pa.table({"x": np.zeros(200_000, np.float32), "label": np.arange(200_000) < 70_000})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=10_000)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from loader.columns import values
 from loader.columns.formulas import evaluated
-from loader.columns.items.columns import VALID, ItemColumn, as_positions, flattened, two_rows
+from loader.columns.items.columns import VALID, ItemColumn, as_positions, list_column, two_rows
 from loader.columns.items.members import Members
 from loader.errors import RowError
 from loader.fields.block import Ragged, owner
@@ -17,30 +17,28 @@ from loader.files.memory import to_arrow
 
 
 class Choice:
-    """One collection in a block of one file. It starts with the items that are valid and pass the cut."""
+    """The chosen items of one collection in a block. At first, those that are valid and pass the cut."""
 
     def __init__(self, members: Members, file: int, table: pa.Table) -> None:
         self._members, self._file = members, file
         self._in_stored_order = True
-        self._indices: tuple[np.ndarray | None, pa.Array] = None, None  # The chosen rows, also for Arrow.
+        self._indices: tuple[np.ndarray | None, pa.Array] = None, None  # `chosen.items`, and as Arrow.
         lists: dict[str, Ragged] = {}
         for source in members.needs(file):
             if members.pairs and source == members.pairs[file]:
                 rows = (column.sources[file] for column in members.ends)
-                lists.update(zip(rows, two_rows(table[source], source), strict=True))
+                lists.update(zip(rows, two_rows(list_column(table, source), source), strict=True))
             else:
-                lists[source] = flattened(table[source])
+                lists[source] = values.flattened(list_column(table, source))
         first, (_, stored) = next(iter(lists.items()))
         for source, (_, offsets) in lists.items():
-            if offsets is not stored:
-                values.refuse(
-                    offsets[1:] != stored[1:], f"the lists {first!r} and {source!r} differ in length"
-                )
+            if offsets is not stored and offsets.tobytes() != stored.tobytes():
+                cause = f"the lists {first!r} and {source!r} differ in length"
+                values.refuse(offsets[1:] != stored[1:], cause)
         self._items = {source: found.values for source, found in lists.items()}
         mask = members.valid[file]
-        self.chosen = Chosen.of(
-            stored, None if mask is None else values.numbers(self._items[mask], VALID, True) > 0
-        )
+        valid = None if mask is None else values.numbers(self._items[mask], VALID, nulls_as_nan=True) > 0
+        self.chosen = Chosen.of(stored, valid)
         if members.collection._where is not None:
             with self.naming_items():
                 passed = values.unwrapped(evaluated(self.table(members.cut), members.collection._where))
@@ -79,9 +77,8 @@ class Choice:
     def links(self, column: ItemColumn, target: "Choice") -> np.ndarray:
         """A link column's chosen items, as places among the chosen items of `target`."""
         with self.naming_items():
-            return target.follow(
-                as_positions(self.take(column), column.name), self.chosen.examples, column.name
-            )
+            stored = as_positions(self.take(column), column.name)
+            return target.follow(stored, self.chosen.examples, column.name)
 
     def follow(self, links: np.ndarray, examples: np.ndarray, column: str) -> np.ndarray:
         """Stored positions in this collection, a row for each of `examples`, as places among the chosen."""

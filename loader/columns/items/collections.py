@@ -1,23 +1,22 @@
 """All collections of a dataset together, with the per-example links into them."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from loader.columns import store, values
+from loader.columns import categories, store, values
 from loader.columns.items.choosing import Choice
 from loader.columns.items.columns import as_positions
 from loader.columns.items.description import Collection, in_order
 from loader.columns.items.fields import RECIPE, ItemFields, entry, from_recipe
-from loader.columns.items.members import COLUMNS, LINKS, POSITIONS, PREFIX, Members
+from loader.columns.items.members import COLUMNS, LINKS, POSITIONS, PREFIX, Members, refuse_unsaved_link
 from loader.columns.shards import Shards
 from loader.errors import DataError, listing, warn
 from loader.fields.batch import Batch, Request
-from loader.fields.block import FEATURES, Block
+from loader.fields.block import Block
 from loader.fields.collating import Arrays, Collator
 from loader.fields.scaling import Scaling, check_scaler, fill_gaps
 from loader.fields.schema import Field, Role, Schema
@@ -47,37 +46,31 @@ class Collections:
 
     Attributes:
         each: the fields of each collection, in the user's order.
-        links: the per-example links, with any that the files need not have.
+        links: the per-example links as given, with any that are absent from files opened by a recipe.
     """
 
     def __init__(
-        self,
-        kind: Shards,
-        collections: dict[str, Collection] | None,
-        links: dict[str, str] | None,
-        example: str,
+        self, kind: Shards, collections: dict[str, Collection] | None, links: dict[str, str] | None
     ) -> None:
+        recipes = _saved_recipes(kind)
         if collections is None:
-            collections, saved_links = _as_saved(kind)
+            collections, saved_links = _as_saved(kind, kind.agreed("their saved collections", recipes))
             links = saved_links if links is None else links
         self.links, self._place = links or {}, kind.place
         self._links = {
             name: target
             for name, target in self.links.items()
-            if not all(
-                kind.expected.lacks("links", [column], kind.readers) for column in (name, _LINK + name)
-            )
+            if not all(kind.expected.lacks("links", [key], kind.readers) for key in (name, _LINK + name))
         }
-        may_lack = "collections" in kind.expected.optional
         self._order = in_order(collections, self._links)
-        self.each = {
-            name: ItemFields(Members(name, collection, kind.readers, may_lack), example)
-            for name, collection in collections.items()
-        }
-        saved = {name: all(reader.has(_LINK + name) for reader in kind.forms) for name in self._links}
-        self._link_columns = {name: _LINK + name if saved[name] else name for name in self._links}
+        self.each: dict[str, ItemFields] = {}
+        for name, collection in collections.items():
+            members = Members(name, collection, kind.readers, COLLECTIONS in kind.expected.optional)
+            saved = [_saved_vocabulary(recipe, collection._prefix or name) for recipe in recipes]
+            self.each[name] = ItemFields(members, kind.noun, saved)
+        self._link_columns = {name: self._link_column(kind, name) for name in self._links}
         fields = tuple(self._link_field(kind, name, target) for name, target in self._links.items())
-        self._schema = Schema(fields, example, "examples", Batch, optional=(LINKS,))
+        self._schema = Schema(fields, kind.noun, "examples", Batch, optional=(LINKS,))
 
     def warn_of_stored_order(self, kind: Shards, columns: Iterable[str]) -> None:
         """A dataset's own label or kept column does not follow the items that a collection chooses."""
@@ -88,6 +81,13 @@ class Collections:
                         f"{column!r} stays as stored, so it may not line up with the items of {name!r}. "
                         "For a target of each item, put it in the Collection's keep=."
                     )
+
+    def _link_column(self, kind: Shards, name: str) -> str:
+        if all(reader.has(_LINK + name) for reader in kind.forms):
+            return _LINK + name
+        if self.each[self._links[name]].members.saved:
+            refuse_unsaved_link(kind.readers[0], kind.readers[0].resolve(name), name)
+        return name
 
     def _link_field(self, kind: Shards, name: str, target: str) -> Field:
         stored, where = kind.catalog.type_of(self._link_columns[name]), kind.readers[0].name
@@ -100,17 +100,12 @@ class Collections:
             raise DataError(
                 f"{where}: column {name!r} holds {item}, but links must be integers; convert it in define="
             )
-        path = (LINKS, name)
-        return Field(
-            _LINK + name, Role.LINK, np.int64, shape, path=path, fill=-1, target=entry(target, POSITIONS)
-        )
+        path, target = (LINKS, name), entry(target, POSITIONS)
+        return Field(_LINK + name, Role.LINK, np.int64, shape, path=path, fill=-1, target=target)
 
     def info(self) -> dict[str, CollectionInfo]:
         return {
-            name: CollectionInfo(
-                fields.matrix.names(),
-                {column: list(known.listed) for column, known in fields.vocabularies.items()},
-            )
+            name: CollectionInfo(fields.matrix.names(), categories.listed(fields.vocabularies))
             for name, fields in self.each.items()
         }
 
@@ -128,22 +123,21 @@ class Collections:
             choices[name].finish(choices)
         block: Block = {}
         for name, fields in self.each.items():
-            block |= fields.decode(choices, finish, None if scaler is None else scaler.collections.get(name))
+            own_scaler = None if scaler is None else scaler.collections.get(name)
+            block |= fields.decode(file, choices, finish, own_scaler)
         for name, target in self._links.items():
             links = as_positions(table[self._link_columns[name]], name)
             block[_LINK + name] = choices[target].follow(links, np.arange(len(table)), name)
         return block
 
-    def collator(self, settings: Settings) -> "CollectionsCollator":
+    def collator(self, settings: Settings) -> Callable[[Block, Request], Arrays]:
+        """The function that gives the fields `collections` and `links` of one loader's batches."""
         scaler, like = settings.scaler, settings.like
         for fields in self.each.values():
             check_scaler(fields.schema, scaler)
-        if scaler is not None:
-            unscaled = [
-                name for name, own in self.each.items() if own.matrix.width and name not in scaler.collections
-            ]
-            if unscaled:
-                warn(f"The scaler has no numbers for {listing(map(repr, unscaled))}, so they are not scaled.")
+        scalable = [name for name, fields in self.each.items() if fields.matrix.width]
+        if scaler is not None and (unscaled := [name for name in scalable if name not in scaler.collections]):
+            warn(f"The scaler has no numbers for {listing(map(repr, unscaled))}, so they are not scaled.")
         theirs = getattr(like, COLLECTIONS, {})
         if like is not None and theirs.keys() != self.each.keys():
             raise DataError(
@@ -155,7 +149,15 @@ class Collections:
             for name, own in self.each.items()
         }
         links = Collator(self._schema, settings.layout, like, self._place, settings.capacities)
-        return CollectionsCollator(each, links)
+
+        def arrays(chunk: Block, request: Request) -> Arrays:
+            collections = {name: collator(chunk, request) for name, collator in each.items()}
+            for items in collections.values():
+                vars(items).setdefault(COLUMNS, {})
+                vars(items).setdefault(LINKS, {})
+            return {COLLECTIONS: collections, **links.arrays(chunk, request)} if collections else {}
+
+        return arrays
 
     def example(self, block: Block) -> dict[str, Any]:
         """What `dataset[i]` shows: for each collection, a dict of its fields."""
@@ -175,16 +177,10 @@ class Collections:
         """For each collection, the number of items in each example."""
         return [np.diff(block[entry(name, POSITIONS)].offsets) for name in self.each]
 
-    def choice(self) -> str:
-        """What decides how many items each collection has, as text."""
-        described = (fields.members.collection for fields in self.each.values())
-        return repr(
-            [(c._prefix, str(c._where), c._sort, c._max_length, c._index, c._ends) for c in described]
-        )
-
-    def features(self) -> dict[str, str]:
-        """The entry of a block that has each collection's features."""
-        return {name: entry(name, FEATURES) for name in self.each}
+    def size_rules(self) -> str:
+        """What decides how many items each collection has, as text. Saved states hold it."""
+        each = (fields.members.collection for fields in self.each.values())
+        return repr([(c._prefix, str(c._where), c._sort, c._max_length, c._index, c._ends) for c in each])
 
     def recipe(self) -> dict[str, Any] | None:
         each = [fields.recipe() for fields in self.each.values()]
@@ -197,30 +193,26 @@ class Collections:
         return found
 
 
-class CollectionsCollator:
-    """Gives the fields `collections` and `links` of one loader's batches."""
-
-    def __init__(self, each: Mapping[str, Collator], links: Collator) -> None:
-        self._each, self._links = each, links
-
-    def arrays(self, chunk: Block, request: Request) -> Arrays:
-        collections = {}
-        for name, collator in self._each.items():
-            items = collections[name] = collator(chunk, request)
-            vars(items).setdefault(COLUMNS, {})
-            vars(items).setdefault(LINKS, {})
-        return {COLLECTIONS: collections, **self._links.arrays(chunk, request)} if collections else {}
+def _saved_recipes(kind: Shards) -> list[dict[str, Any] | None]:
+    """For each file that is a store with collections, its `Collections.recipe`, checked for its form."""
+    recipes = [saved.items if saved else None for saved in kind.saved]
+    for reader, recipe in zip(kind.readers, recipes, strict=True):
+        if recipe:
+            store.require_form(reader, recipe, {COLLECTIONS: [dict], LINKS: {str: str}})
+            for each in recipe.get(COLLECTIONS, ()):
+                store.require_form(reader, each, RECIPE)
+    return recipes
 
 
-def _as_saved(kind: Shards) -> tuple[dict[str, Collection], dict[str, str]]:
-    recipe = kind.agreed("their saved collections", [saved and saved.items for saved in kind.saved])
+def _saved_vocabulary(recipe: dict[str, Any] | None, name: str) -> categories.Wanted:
+    saved = (recipe or {}).get(COLLECTIONS, ())
+    return next((each.get("vocabulary", {}) for each in saved if each.get("name") == name), {})
+
+
+def _as_saved(kind: Shards, recipe: dict[str, Any] | None) -> tuple[dict[str, Collection], dict[str, str]]:
     if not recipe:
         return {}, {}
-    reader = kind.readers[0]
-    store.require_form(reader, recipe, {COLLECTIONS: [dict], LINKS: {str: str}})
-    for each in recipe.get(COLLECTIONS, ()):
-        store.require_form(reader, each, RECIPE)
-    with reader.reading():
+    with kind.readers[0].reading():  # A missing entry is blamed on the store.
         collections = {each["name"]: from_recipe(each) for each in recipe[COLLECTIONS]}
         in_order(collections, recipe[LINKS])
-        return collections, copy.copy(recipe[LINKS])
+        return collections, dict(recipe[LINKS])

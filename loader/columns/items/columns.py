@@ -1,7 +1,7 @@
 """Columns with a list of items for each example: finding them in each file, and reading their items."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loader.columns import values
+from loader.columns.catalog import one_type
 from loader.columns.names import MARKS, groups_of, is_whole_name, member, members
+from loader.columns.values import flattened, lengths_of
 from loader.errors import DataError, RowError, missing_name
 from loader.fields.block import Ragged, offsets_of
 from loader.files.cursor import tables
-from loader.files.memory import to_lists
+from loader.files.memory import to_arrow, to_lists
 from loader.files.reader import Reader
 
 VALID = "valid"
@@ -38,7 +40,7 @@ class ItemColumn(NamedTuple):
     def of(cls, name: str, readers: Sequence[Reader], sources: Sequence[str]) -> "ItemColumn":
         types = []
         for reader, source in zip(readers, sources, strict=True):
-            kind = values.plain(reader.field(source).type)
+            kind = list_type(reader, source)
             if not values.is_list(kind) and kind != pa.null():
                 raise DataError(
                     f"{reader.name}: column {source!r} has one value for each example, but a collection's "
@@ -47,13 +49,7 @@ class ItemColumn(NamedTuple):
             if values.is_record(kind):
                 raise DataError(f"{reader.name}: column {source!r} holds records; name their fields")
             types.append(values.plain(kind.value_type) if values.is_list(kind) else kind)
-        item = values.common_type(types)
-        if item is None:
-            other = next(i for i in range(len(types)) if values.common_type(types[: i + 1]) is None)
-            raise DataError(
-                f"{readers[other].name}: files disagree on the type of {name!r}: {types[other]} here, "
-                f"{types[0]} in {readers[0].name}"
-            )
+        item = one_type(name, readers, types)
         if values.fixed_shape(item) is None:
             item = pa.list_(item.value_type, _first_width(readers, sources))
         if values.fixed_shape(item) is None:
@@ -69,7 +65,8 @@ class ItemColumn(NamedTuple):
             return items
         if values.is_list(self.type) and values.is_list(items.type):
             cause = f"{self.name!r} must have {self.type.list_size} values for each item, as in the first"
-            values.refuse(lengths_of(items) != self.type.list_size, cause)
+            present = items.is_valid().to_numpy(zero_copy_only=False)
+            values.refuse(present & (lengths_of(items) != self.type.list_size), cause)
         try:
             return items.cast(self.type)
         except pa.ArrowException:
@@ -96,31 +93,21 @@ def _first_width(readers: Sequence[Reader], sources: Sequence[str]) -> int:
     return 0
 
 
-def flattened(column: Any) -> Ragged:
-    """A list column as its Arrow items and their offsets. A missing list is an empty one."""
-    lists = values.unwrapped(column)
-    if lists.type == pa.null():
-        return Ragged(pa.nulls(0), np.zeros(len(lists) + 1, np.int64))
-    if isinstance(lists, pa.FixedSizeListArray) and not lists.null_count:
-        size = lists.type.list_size
-        items = lists.values.slice(lists.offset * size, len(lists) * size)
-        return Ragged(items, _even_offsets(len(lists), size))
-    return Ragged(lists.flatten(), offsets_of(lengths_of(lists)))
+def list_type(reader: Reader, name: str) -> pa.DataType:
+    """A column's type without its wrapping. A tensor has a level of lists for each dimension."""
+    kind = reader.field(name).type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return reduce(pa.list_, reversed(values.fixed_shape(kind) or ()), kind.value_type)
+    return values.plain(kind)
 
 
-@lru_cache(4)
-def _even_offsets(count: int, size: int) -> np.ndarray:
-    """Columns of one shape share this array, so their lengths need no comparing."""
-    return np.arange(count + 1) * size
-
-
-def lengths_of(lists: pa.Array) -> np.ndarray:
-    if isinstance(lists, pa.FixedSizeListArray) and not lists.null_count:
-        return np.full(len(lists), lists.type.list_size)
-    if not values.is_list(lists.type):
-        return np.zeros(len(lists), np.int64)
-    lengths = pc.list_value_length(values.unwrapped(lists))
-    return values.numbers(lengths.fill_null(0) if lengths.null_count else lengths, "")
+def list_column(table: pa.Table, name: str) -> Any:
+    """A column in its `list_type`. Arrow stores a tensor as one flat list."""
+    column = table[name]
+    if not isinstance(column.type, pa.FixedShapeTensorType) or len(column.type.shape) < 2:
+        return column
+    lists = to_arrow(values.numbers(column, name, nulls_as_nan=True))
+    return pc.if_else(column.is_valid(), lists, None) if column.null_count else lists
 
 
 def two_rows(column: Any, name: str) -> tuple[Ragged, Ragged]:
@@ -134,16 +121,12 @@ def two_rows(column: Any, name: str) -> tuple[Ragged, Ragged]:
 
 
 def as_positions(items: pa.Array, name: str) -> np.ndarray:
-    """The int64 values of a link column. A null is -1."""
-    items = values.unwrapped(items)
-    if values.is_list(items.type):
-        size = items.type.list_size
-        flat = items.values.slice(items.offset * size, len(items) * size)
-        found = as_positions(flat, name).reshape(len(items), *values.fixed_shape(items.type) or ())
-        found[items.is_null().to_numpy(False)] = -1
-        return found
+    """A new int64 array of a link column. A null is -1, and so is the -1 that C++ stores in a uint64."""
+    shape, items = values.fixed_shape(items.type) or (), values.unwrapped(items)
+    if shape:
+        return as_positions(values.fixed_size_items(items), name).reshape(len(items), *shape)
     filled = items.cast(pa.int64(), safe=False).fill_null(-1) if items.null_count else items
-    return values.as_int64(values.numbers(filled, name), f"a position in {name!r}").copy()
+    return values.numbers(filled, name).astype(np.int64)
 
 
 def as_two_rows(edges: Ragged) -> pa.Array:
@@ -180,7 +163,7 @@ def valid_member(reader: Reader, prefix: str, first: str) -> str | None:
     """The column called "valid" under the prefix, or else beside the collection's `first` column."""
     beside = [first[:at] for at in reversed(range(1, len(first))) if first[at] in MARKS]
     found = [member(reader, stem, VALID) for stem in [*filter(None, [prefix]), *beside[:1]]]
-    if is_whole_name(reader, VALID):  # At the top level, it is the mask of arrays there that have its slots.
+    if is_whole_name(reader, VALID):  # At the top level, it masks the arrays there that have as many slots.
         slots, flags = (values.fixed_shape(reader.field(name).type) for name in (first, VALID))
         on_top = not groups_of(reader, first) and first not in members(reader, prefix)
         found += [VALID] if not prefix or (on_top and slots and slots[:1] == flags) else []

@@ -107,9 +107,7 @@ def _is_given(value: Any) -> bool:
 
 def check_links(links: Any) -> dict[str, str]:
     links = {} if links is None else links
-    if not isinstance(links, Mapping) or not all(
-        isinstance(name, str) for pair in links.items() for name in pair
-    ):
+    if not isinstance(links, Mapping) or not all(isinstance(name, str) for name in (*links, *links.values())):
         raise TypeError(f"links must be a dict from columns to the names of collections, not {links!r}")
     return dict(links)
 

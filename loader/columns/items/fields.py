@@ -1,6 +1,6 @@
 """One collection's fields: their schema, how they are made of the chosen items, and how they are saved."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,21 +45,22 @@ def entry(collection: str, *path: str) -> str:
 
 
 class ItemFields:
-    """`example` is what messages call one.
+    """The fields of one collection. `noun` is what messages call an example.
+
+    `saved` has the vocabularies that each file was saved with.
 
     Attributes:
         matrix: the feature columns.
         vocabularies: the values of each categorical column.
     """
 
-    def __init__(self, members: Members, example: str) -> None:
+    def __init__(self, members: Members, noun: str, saved: Sequence[categories.Wanted]) -> None:
         self.members, self.name = members, members.name
         columns = [Column.of(column.name, column.type) for column in members.features]
-        self.matrix = DenseFeatures(columns, members.collection._nan, 0.0)
-        self.vocabularies = categories.vocabularies(
-            members.collection._categorical, members.readers, self._passing
-        )
-        self.schema = self._schema(example)
+        self.matrix = DenseFeatures(columns, members.collection._nan, taker="the Collection")
+        wanted = categories.with_saved(members.collection._categorical, saved)
+        self.vocabularies = categories.vocabularies(wanted, members.readers, self._passing)
+        self.schema = self._schema(noun)
 
     def _passing(self, file: int, names: list[str]) -> Iterator[pa.Table]:
         """These categorical columns of the items that are valid and pass the cut."""
@@ -74,7 +75,7 @@ class ItemFields:
             done += len(table)
             yield found
 
-    def _schema(self, example: str) -> Schema:
+    def _schema(self, noun: str) -> Schema:
         members, collection = self.members, self.members.collection
         axis = Axis(
             self.name,
@@ -88,35 +89,23 @@ class ItemFields:
         def field(role: Role, dtype: Any, shape: Any, *path: str, **options: Any) -> Field:
             return Field(entry(self.name, *path), role, dtype, tuple(shape), axis, path=path, **options)
 
-        def link(column: ItemColumn, target: str) -> Field:
-            shape = values.fixed_shape(column.type)
-            return field(
-                Role.LINK, np.int64, shape, LINKS, column.name, fill=-1, target=entry(target, POSITIONS)
-            )
-
+        width, gaps = self.matrix.width, self.matrix.nan
         fields = [
-            field(
-                Role.FEATURE,
-                np.float32,
-                [self.matrix.width],
-                FEATURES,
-                gaps=self.matrix.nan,
-                scaler=self.name,
-            ),
+            field(Role.FEATURE, np.float32, [width], FEATURES, gaps=gaps, scaler=self.name),
             field(Role.KEPT, np.int64, [], POSITIONS, fill=-1),
-            *(
-                field(Role.KEPT, None, values.fixed_shape(kept.type), COLUMNS, kept.name)
-                for kept in members.kept
-            ),
-            *(link(column, target) for column, target in self._links()),
         ]
+        for column in members.kept:
+            fields.append(field(Role.KEPT, None, values.fixed_shape(column.type), COLUMNS, column.name))
+        for column, other in self._links():
+            shape, target = values.fixed_shape(column.type), entry(other, POSITIONS)
+            fields.append(field(Role.LINK, np.int64, shape, LINKS, column.name, fill=-1, target=target))
         if members.categories:
             fields.append(field(Role.CATEGORY, np.int64, [len(members.categories)], CATEGORIES))
         if collection._between:
             target = entry(collection._between, POSITIONS)
             fields.append(field(Role.LINK, np.int64, [2], EDGE_INDEX, target=target, transposed=True))
         optional = (CATEGORIES, COLUMNS, LINKS, EDGE_INDEX)
-        return Schema(tuple(fields), example, "items", Items, PackedItems, optional, f"{self.name}.")
+        return Schema(tuple(fields), noun, "items", Items, PackedItems, optional, f"{self.name}.")
 
     def _links(self) -> list[tuple[ItemColumn, str]]:
         """Those of `links=`, and the ends of edges if they are columns of their own."""
@@ -124,7 +113,7 @@ class ItemFields:
         ends = [(end, between) for end in self.members.ends] if between and not self.members.pairs else []
         return [*self.members.links, *ends]
 
-    def decode(self, choices: Mapping[str, Choice], finish: bool, scaler: Scaling | None) -> Block:
+    def decode(self, file: int, choices: Mapping[str, Choice], finish: bool, scaler: Scaling | None) -> Block:
         """With `finish`, the features are as batches have them. Otherwise they are exact, with gaps."""
         members, choice = self.members, choices[self.name]
         with choice.naming_items():
@@ -136,38 +125,34 @@ class ItemFields:
             for column in members.kept:
                 found[COLUMNS, column.name] = values.as_kept(choice.take(column), column.name, column.type)
             if members.categories:
-                found[(CATEGORIES,)] = categories.encode(self.vocabularies, choice.table(members.categories))
+                table, where = choice.table(members.categories), members.readers[file].name
+                found[(CATEGORIES,)] = categories.encode(self.vocabularies, table, where)
         for column, target in self._links():
             found[LINKS, column.name] = choice.links(column, choices[target])
         if between := members.collection._between:
-            found[(EDGE_INDEX,)] = np.stack(
-                [choice.links(end, choices[between]) for end in members.ends], axis=1
-            )
-        block = {
-            entry(self.name, *path): Ragged(array, choice.chosen.offsets) for path, array in found.items()
-        }
+            ends = [choice.links(end, choices[between]) for end in members.ends]
+            found[(EDGE_INDEX,)] = np.stack(ends, axis=1)
+        offsets = choice.chosen.offsets
+        block = {entry(self.name, *path): Ragged(array, offsets) for path, array in found.items()}
         return {**block, entry(self.name, STORED): np.diff(choice.chosen.stored)}
 
     def _features(self, choice: Choice, finish: bool, scaler: Scaling | None) -> np.ndarray:
         table = choice.table(self.members.features)
         if not finish:
             return self.matrix.decode(table, exact=True)[FEATURES]
-        try:
-            block = self.matrix.finished(table, scaler)
-        except RowError as error:  # The dataset's own nan= does not reach its collections.
-            raise RowError(error.row, f"{error}{', to the Collection' * ('nan=' in str(error))}") from None
+        block = self.matrix.finished(table, scaler)
         if ROUNDED in block and len(rows := np.flatnonzero(block[ROUNDED])):
             raise RowError(rows[0], self.matrix.rounded_cause(block[ROUNDED][rows[0]]))
         return block[FEATURES]
 
     def recipe(self) -> dict[str, Any]:
-        """What opens the saved collection. Its items are cut and sorted already."""
+        """What a store needs to open the collection, in which the items are cut and sorted already."""
         collection = self.members.collection
         return {
             "name": self.name,
             "columns": collection._columns,
             "categorical": list(self.vocabularies),
-            "vocabulary": {name: known.listed for name, known in self.vocabularies.items()},
+            "vocabulary": categories.listed(self.vocabularies),
             "nan": nan_as_json(collection._nan),
             "keep": collection._keep,
             "max_length": collection._max_length,
@@ -187,7 +172,7 @@ class ItemFields:
         }
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
-        """From a block that was decoded without `finish`."""
+        """The collection as list columns of a store, from a block that was decoded without `finish`."""
 
         def held(*path: str) -> np.ndarray:
             return block[entry(self.name, *path)].values

@@ -10,7 +10,7 @@ import pyarrow as pa
 from loader.columns import values
 from loader.columns.expected import is_absent
 from loader.columns.formulas import evaluated, named_by
-from loader.columns.items.columns import ItemColumn, find_member, valid_member
+from loader.columns.items.columns import ItemColumn, find_member, list_type, valid_member
 from loader.columns.items.description import Collection
 from loader.columns.names import MARKS, members
 from loader.errors import DataError
@@ -19,13 +19,8 @@ from loader.files.reader import Reader
 
 # The fields of a collection. In a block, and in a store, their names start with PREFIX and the collection's.
 PREFIX = "collections."
-CATEGORIES, COLUMNS, LINKS, POSITIONS, EDGE_INDEX = (
-    "categories",
-    "columns",
-    "links",
-    "positions",
-    "edge_index",
-)
+CATEGORIES, COLUMNS, LINKS = "categories", "columns", "links"
+POSITIONS, EDGE_INDEX = "positions", "edge_index"
 
 
 class Members:
@@ -34,7 +29,9 @@ class Members:
     With `may_lack`, kept columns and links may be absent.
 
     Attributes:
-        given, collection: as the user has described it, and without what is absent.
+        given: the collection as the user has described it.
+        collection: the same, without the columns that are absent.
+        saved: whether every file is a store that holds it.
         features, categories, kept: the columns in each role.
         links: each link column, with the collection that it points into.
         ends: for edges, the columns of their two ends.
@@ -45,45 +42,35 @@ class Members:
         positions: in a store, the column with each item's position before it was saved.
     """
 
-    def __init__(
-        self, name: str, collection: Collection, readers: Sequence[Reader], may_lack: bool = False
-    ) -> None:
+    def __init__(self, name: str, collection: Collection, readers: Sequence[Reader], may_lack: bool) -> None:
         self.name, self.given, self.readers = name, collection, readers
         for reader in readers:
             if reader.sparse_width is not None:
                 raise ValueError(f"{reader.name}: a sparse matrix has no columns for collections=")
         self._prefix = name if collection._prefix is None else collection._prefix
         self._saved_prefix = PREFIX + self._prefix
-        self._saved = all(reader.has(f"{self._saved_prefix}.{POSITIONS}") for reader in readers)
+        positions = f"{self._saved_prefix}.{POSITIONS}"
+        self.saved = all(reader.has(positions) for reader in readers)
         self.collection = collection = self._without_absent() if may_lack else collection
         self._columns: dict[tuple[str, str], ItemColumn] = {}
         self.features = [self._feature(column) for column in collection._columns]
-        self.categories = [
-            self._scalar(CATEGORIES, column, "one category") for column in collection._categorical
-        ]
+        self.categories = [self._scalar(CATEGORIES, key, "one category") for key in collection._categorical]
         self.kept = [self._column(COLUMNS, column) for column in collection._keep]
         self.links = [(self._link(column), target) for column, target in collection._links.items()]
         self.pairs = self._sources(LINKS, collection._ends[0]) if len(collection._ends) == 1 else None
         self.ends = self._rows_of_pairs(self.pairs) if self.pairs else list(map(self._end, collection._ends))
         self.sort = None if collection._sort is None else self._sort_column(collection._sort)
         first = next(iter(self._columns.values())).sources if self._columns else self.pairs or ()
-        self.valid = [
-            None if self._saved else valid_member(reader, self._prefix, source)
-            for reader, source in zip(readers, first, strict=True)
-        ]
+        firsts = list(zip(readers, first, strict=True))
+        self.valid = [None if self.saved else valid_member(r, self._prefix, source) for r, source in firsts]
         self.cut = self._cut_columns()
         self.keys = self.positions = None
-        if self._saved:
-            self.positions = self._column(
-                POSITIONS, POSITIONS, [f"{self._saved_prefix}.{POSITIONS}"] * len(readers)
-            )
-        keys = [
-            reader.stored.index_of(reader.inputs([source]))
-            for reader, source in zip(readers, first, strict=True)
-        ]
+        if self.saved:
+            self.positions = self._column(POSITIONS, POSITIONS, [positions] * len(readers))
+        keys = [reader.stored.index_of(reader.inputs([source])) for reader, source in firsts]
         if all(keys):
             self.keys = self._column(LINKS, "", list(filter(None, keys)))
-        elif collection._index and not self._saved:
+        elif collection._index and not self.saved:
             raise ValueError(
                 f"index={collection._index!r} ties items to jets: it needs a file of events, and jets="
             )
@@ -104,14 +91,13 @@ class Members:
     def conventions(self) -> dict[str, str]:
         """What the first file has decided, where other files could silently decide otherwise."""
         found: dict[str, str] = {}
-        for column in () if self._saved else (*self.features, *self.categories):
+        for column in () if self.saved else (*self.features, *self.categories):
             source = self.readers[0].resolve(column.sources[0])
             spelling = re.sub(f"[{MARKS}]", "_", source.casefold())
             found[f"the column that {self.name!r} takes {column.name!r} from"] = spelling
             if values.fixed_shape(self.readers[0].field(source).type):
-                found[f"which slots of {self.name!r} are items"] = (
-                    "the valid ones" if self.valid[0] else "all"
-                )
+                used = "the valid ones" if self.valid[0] else "all"
+                found[f"which slots of {self.name!r} are items"] = used
         return found
 
     def owns(self, column: str) -> bool:
@@ -125,8 +111,11 @@ class Members:
     def _find(self, role: str, reader: Reader, name: str) -> str:
         """A store may have saved a column in another role than it is to have now."""
         saved = [f"{self._saved_prefix}.{other}" for other in (role, COLUMNS, FEATURES, CATEGORIES)]
-        prefixes, index = (saved, None) if self._saved else ([self._prefix], self.given._index)
-        return find_member(reader, name, self.name, prefixes, index)
+        prefixes, index = (saved, None) if self.saved else ([self._prefix], self.given._index)
+        found = find_member(reader, name, self.name, prefixes, index)
+        if self.saved and role == LINKS and not found.startswith(saved[0]):
+            refuse_unsaved_link(reader, found, name)
+        return found
 
     def _column(self, role: str, name: str, sources: list[str] | None = None) -> ItemColumn:
         if (role, name) not in self._columns:
@@ -136,20 +125,20 @@ class Members:
             self._columns[role, name] = column
         return self._columns[role, name]
 
-    def _refuse(self, cause: str) -> DataError:
+    def _error(self, cause: str) -> DataError:
         return DataError(f"{self.readers[0].name}, collection {self.name!r}: {cause}")
 
     def _scalar(self, role: str, name: str, what: str) -> ItemColumn:
         column = self._column(role, name)
         if values.is_list(column.type):
-            raise self._refuse(f"column {name!r} must hold {what} for each item, not a list")
+            raise self._error(f"column {name!r} must hold {what} for each item, not a list")
         return column
 
     def _feature(self, name: str) -> ItemColumn:
         column = self._column(FEATURES, name)
         if not values.is_numeric(column.type):
             held = "text" if values.is_text(column.type) else values.item_type(column.type)
-            raise self._refuse(
+            raise self._error(
                 f"column {name!r} holds {held}, but features must be numbers; see keep= and categorical="
             )
         return column
@@ -166,9 +155,9 @@ class Members:
     def _rows_of_pairs(self, sources: list[str]) -> list[ItemColumn]:
         name = self.collection._ends[0]
         for reader, source in zip(self.readers, sources, strict=True):
-            kind = values.plain(reader.field(source).type)
+            kind = list_type(reader, source)
             if not values.is_list(kind) or not values.is_list(kind.value_type):
-                raise self._refuse(
+                raise self._error(
                     f"column {name!r} must hold two lists for each example. If the edges' ends are in two "
                     "columns, name both."
                 )
@@ -178,14 +167,14 @@ class Members:
     def _require_integers(self, name: str, kind: pa.DataType) -> None:
         item = values.item_type(kind)
         if not pa.types.is_integer(item) and item != pa.null():
-            raise self._refuse(
+            raise self._error(
                 f"column {name!r} holds {item}, but links must be integers; convert it in define="
             )
 
     def _sort_column(self, name: str) -> ItemColumn:
         column = self._scalar(COLUMNS, name, "one value to sort by")
         if not values.is_primitive(column.type):
-            raise self._refuse(f"column {name!r} holds {column.type}, but sort takes numbers or times")
+            raise self._error(f"column {name!r} holds {column.type}, but sort takes numbers or times")
         return column
 
     def _cut_columns(self) -> list[ItemColumn]:
@@ -205,3 +194,12 @@ class Members:
         except DataError as error:
             raise DataError(f"cannot cut {self.name!r} on {where}: {error}") from None
         return columns
+
+
+def refuse_unsaved_link(reader: Reader, source: str, name: str) -> None:
+    """In a store, only saved links and the results of formulas refer to the items as they are there."""
+    if not reader.is_computed(source):
+        raise DataError(
+            f"{reader.name}: {name!r} was not saved as a link, so its positions are from before the items "
+            "were cut and sorted. Give it in links= of the dataset that is saved."
+        )

@@ -20,6 +20,8 @@ _DENSE = ("ule", "avicenna", "sylvester", "harry", "rita")
 _SPARSE = ("ule", "harry", "terry")
 _DIVISORS = {"ule": 255.0, "harry": 0.69336046033925791, "terry": 300.0}
 _PARTS = ("train", "valid", "test")
+# The folder of each form, and the endings of its files. Any may be followed by ".gz".
+_ENDINGS = {"filetensor": (".ft", ".tf"), "sparse": (".npy",)}
 
 
 @dataclass(frozen=True)
@@ -41,42 +43,38 @@ class Utlc:
 
 
 def utlc(root: str | os.PathLike[str], name: str, sparse: bool = False, normalize: bool = True) -> Utlc:
-    """Open a UTLC set from `root`, the folder that holds `filetensor/` and `sparse/`.
+    """Open a set of the Unsupervised and Transfer Learning Challenge, as a `Utlc`.
 
-    `name` is "ule", "avicenna", "sylvester", "harry" or "rita", or with `sparse` "ule", "harry" or "terry".
-    `normalize` applies the set's own normalisation, taken from the training part, to all three parts.
+    Args:
+        root: the folder that holds `filetensor/` and `sparse/`.
+        name: "ule", "avicenna", "sylvester", "harry" or "rita", or with `sparse` "ule", "harry" or "terry".
+        sparse: open the set's sparse form.
+        normalize: apply the set's own normalisation, taken from the training part, to all three parts.
     """
     sparse, normalize = flag("sparse", sparse), flag("normalize", normalize)
     name, offered = name.lower(), _SPARSE if sparse else _DENSE
     if name not in offered:
         raise ValueError(f"the {'sparse' if sparse else 'dense'} UTLC sets are {offered}, not {name!r}")
-    stems = {form: os.path.join(os.path.expanduser(root), form, name) for form in ("filetensor", "sparse")}
-    endings = {"filetensor": (".ft", ".tf"), "sparse": (".npy",)}
-    forms = ("sparse", "filetensor") if sparse else ("filetensor",)
+    form = "sparse" if sparse else "filetensor"
 
-    def find(part: str, forms: tuple[str, ...]) -> str | None:
-        paths = [
-            f"{stems[form]}_{part}{end}{gz}" for form in forms for end in endings[form] for gz in ("", ".gz")
-        ]
-        return next(filter(os.path.exists, paths), None)
+    def paths(part: str, form: str) -> list[str]:
+        stem = os.path.join(os.path.expanduser(root), form, f"{name}_{part}")
+        return [stem + ending + gz for ending in _ENDINGS[form] for gz in ("", ".gz")]
 
-    tables = []
+    def find(part: str, *forms: str) -> str | None:
+        return next((path for form in forms for path in paths(part, form) if os.path.exists(path)), None)
+
+    tables: list[Table] = []
     for part in _PARTS:
-        path = find(part, forms[:1])
-        if path is None:
-            raise DataError(
-                f"{stems[forms[0]]}_{part}{endings[forms[0]][0]}: no such file, with or without .gz"
-            )
-        tables.append(Table(path, label=_array(find(f"{part}l", ("filetensor",))) if name == "ule" else None))
-        if tables[-1]._kind.matrix.shape != tables[0]._kind.matrix.shape:
-            raise DataError(
-                f"{path}: its rows have the shape {tables[-1]._kind.matrix.shape}, unlike the training part's"
-            )
-    transfer = _array(find("transfer", forms))
+        if (path := find(part, form)) is None:
+            raise DataError(f"{paths(part, form)[0]}: no such file, with or without .gz")
+        tables.append(Table(path, label=_array(find(f"{part}l", "filetensor")) if name == "ule" else None))
+        if (shape := tables[-1]._kind.matrix.shape) != tables[0]._kind.matrix.shape:
+            raise DataError(f"{path}: its rows have the shape {shape}, unlike the training part's")
+    transfer = _array(path := find("transfer", form, "filetensor"))
     if transfer is not None and len(transfer) != len(tables[0]):
         raise DataError(
-            f"{find('transfer', forms)}: it has {len(transfer):,} rows, "
-            f"but there are {len(tables[0]):,} training examples"
+            f"{path}: it has {len(transfer):,} rows, but there are {len(tables[0]):,} training examples"
         )
     if normalize:
         center, scale = _normalisation(name, tables[0])
@@ -107,8 +105,7 @@ def _normalisation(name: str, train: Table) -> tuple[float, float]:
     blocks = (block[FEATURES] for block in scan(train._selection))
     if name == "rita":
         return 0.0, max(float(block.max()) for block in blocks)
-    sizes, means, variances = np.array(
-        [(b.size, b.mean(dtype=np.float64), b.var(dtype=np.float64)) for b in blocks]
-    ).T
+    moments = [(block.size, block.mean(dtype=np.float64), block.var(dtype=np.float64)) for block in blocks]
+    sizes, means, variances = np.array(moments).T
     mean = float(np.average(means, weights=sizes))
     return mean, math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes))

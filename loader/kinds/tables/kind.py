@@ -17,7 +17,6 @@ from loader.fields.collating import Collator
 from loader.fields.limits import check_batch_bytes
 from loader.fields.scaling import Scaling, check_scaler, fill_gaps
 from loader.fields.schema import ALLOW, CENTER, Field, Gaps, Role, Schema
-from loader.files.file import blamed_on
 from loader.files.formats import FLAT, NESTED
 from loader.files.memory import from_object
 from loader.files.reader import Reader
@@ -77,9 +76,8 @@ class TableKind(ColumnKind):
             names = list(max_lengths)
         if not self.sparse:
             columns = choosing.dense_columns(self, names, max_lengths, list(wanted), made)
-            self.matrix = DenseFeatures(
-                columns, nan, made.get("pad_value", 0.0) if pad_value is None else pad_value
-            )
+            pad_value = made.get("pad_value", 0.0) if pad_value is None else pad_value
+            self.matrix = DenseFeatures(columns, nan, pad_value)
         elif names is not None or max_lengths or wanted:
             raise ValueError(
                 "a sparse matrix has no named columns for columns=, categorical= and max_lengths="
@@ -120,22 +118,17 @@ class TableKind(ColumnKind):
         return self.matrix.decode(table, exact=True) | self._numbered(file, table)
 
     def _numbered(self, file: int, table: pa.Table) -> Block:
-        with blamed_on(self.readers[file].name):
-            return {CATEGORIES: categories.encode(self.categories, table)} if self.categories else {}
+        if not self.categories:
+            return {}
+        return {CATEGORIES: categories.encode(self.categories, table, self.readers[file].name)}
 
     def own_builder(self, settings: Settings) -> Build:
         matrix, like = self.matrix, settings.like
         features, *others = matrix.fields
         if self.categories:
             others.insert(0, Field(CATEGORIES, Role.CATEGORY, np.int64, (len(self.categories),)))
-        schema = Schema(
-            (features, *others),
-            self.noun,
-            "a table",
-            batches.TableBatch,
-            batches.TableBatch,
-            (CATEGORIES, LENGTHS),
-        )
+        batch = batches.TableBatch
+        schema = Schema((features, *others), self.noun, "a table", batch, batch, (CATEGORIES, LENGTHS))
         check_scaler(schema, settings.scaler)
         if isinstance(matrix, SparseFeatures):
             return matrix.builder(schema, settings)
@@ -153,8 +146,9 @@ class TableKind(ColumnKind):
     def _build(
         self, matrix: DenseFeatures, collator: Collator, sparse: bool, chunk: Block, request: Request
     ) -> Batch:
-        if ROUNDED in chunk and np.count_nonzero(found := chunk[ROUNDED].take(request.rows)):
-            row = request.rows[found.nonzero()].min()
+        """Refuse a row with a rounded integer, and make the features sparse if that is asked for."""
+        if matrix.has_rounded and ROUNDED in chunk and (found := chunk[ROUNDED][request.rows]).any():
+            row = request.rows[found > 0].min()
             raise DataError(f"{self.place(chunk[IDS][row])}: {matrix.rounded_cause(chunk[ROUNDED][row])}")
         if not sparse:
             return collator(chunk, request)
@@ -174,9 +168,8 @@ class TableKind(ColumnKind):
     def own_example(self, block: Block) -> dict[str, Any]:
         if isinstance(self.matrix, SparseFeatures):
             return {FEATURES: self.matrix.example(block)}
-        shown: dict[str, Any] = {
-            FEATURES: fill_gaps(block[FEATURES], self.matrix.nan).reshape(self.matrix.shape)
-        }
+        features = fill_gaps(block[FEATURES], self.matrix.nan)
+        shown: dict[str, Any] = {FEATURES: features.reshape(self.matrix.shape)}
         if self.categories:
             shown[CATEGORIES] = block[CATEGORIES][0].astype(np.int64)
         lengths = {field.path[-1]: int(block[field.name][0]) for field in self.matrix.fields[1:]}
@@ -184,7 +177,7 @@ class TableKind(ColumnKind):
 
     def recipe(self) -> dict[str, Any]:
         made = {"nan": nan_as_json(self.matrix.nan), **self.matrix.recipe()}
-        vocabulary = {name: known.listed for name, known in self.categories.items()}
+        vocabulary = categories.listed(self.categories)
         return {**made, "vocabulary": vocabulary} if vocabulary else made
 
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:

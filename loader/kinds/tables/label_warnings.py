@@ -22,13 +22,11 @@ def of_copies(kind: TableKind, role: str, given: Any) -> None:
     if given is None or targets.names_in(given) or kind.sparse:
         return
     features = {column.name for column in kind.matrix.columns}
-    names = [
-        str(name) for name in getattr(given, "columns", [getattr(given, "name", None)]) if name is not None
-    ]
-    found = [name for name in names if name in features]
+    names = getattr(given, "columns", [getattr(given, "name", None)])  # Of a data frame, or a series.
+    found = [str(name) for name in names if name is not None and str(name) in features]
     with suppress(Exception):
         found = found or _equal_features(kind, np.asarray(given))
-    told = role == "label" and "label" in map(str.casefold, found)  # When the features were chosen.
+    told = role == "label" and "label" in map(str.casefold, found)  # `choosing` has warned of it.
     if found and not told:
         warn(
             f"The {role} is among the features too, as {listing(map(repr, found))}. Pass its column's name "
@@ -41,6 +39,7 @@ def _equal_features(kind: TableKind, array: np.ndarray) -> list[str]:
     if array.size != len(array) or array.dtype.kind not in "biuf" or array.min() == array.max():
         return []
     array = array.reshape(-1, 1)
+    # The columns that are still in question, each with which of its features have been equal so far.
     left: list[tuple[Column, Any]] = [(c, True) for c in kind.matrix.columns if not c.padded]
     start, count = 0, _FIRST_ROWS
     while left and start < len(array):

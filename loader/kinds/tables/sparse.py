@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.features import Column, Features, cause_of, unacceptable
+from loader.columns.features import Column, Features
 from loader.errors import DataError, RowError
 from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, Block, Ragged, owner
@@ -51,9 +51,8 @@ class SparseFeatures(Features):
         cause = "the matrix has an integer that float32 cannot hold exactly; convert it to floats"
         values.refuse(values.inexact(found), cause, offsets)
         found = values.as_float32(found).copy()
-        if (faulty := unacceptable(found, self.nan)).any():
-            entry = int(faulty.argmax())
-            raise RowError(owner(offsets, entry), cause_of(found[entry], f"column {indices.values[entry]}"))
+        if fault := self._first_fault(found):
+            raise RowError(owner(offsets, fault[0]), f"column {indices.values[fault[0]]} {fault[1]}")
         return {VALUES: Ragged(self._normalised(found), offsets), INDICES: indices}
 
     def finished(self, table: pa.Table, scaler: Scaling | None) -> Block:

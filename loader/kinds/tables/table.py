@@ -28,10 +28,10 @@ class Table(ColumnDataset):
             Or a numpy array, scipy matrix, data frame, Arrow table or dict of columns, which must not be
             changed while in use.
         columns: the feature columns, in order. By default all that have no other role or, with
-            `collections`, none.
+            `collections`, only those of `max_lengths`.
         categorical: the columns of `batch.categories`, or a dict from them to their values, such as another
             table's `vocabulary`.
-        label: a column, a list of columns (labels are then (B, K)), or an array.
+        label: a column, a list of K columns for labels of shape (B, K), or an array.
         weight: a column or an array.
         max_lengths: a dict from list columns to the length that they are padded or cut to.
         pad_value: what they are padded with, 0 by default. It is never scaled.
@@ -73,7 +73,7 @@ class Table(ColumnDataset):
         lengths = {
             name: whole_number(f"max_lengths[{name!r}]", n, 1) for name, n in (max_lengths or {}).items()
         }
-        if isinstance(columns, Mapping):
+        if isinstance(columns, Mapping) and isinstance(define or {}, Mapping):
             define = {**(define or {}), **{name: v for name, v in columns.items() if is_formula(v)}}
             columns = list(columns)
         names = None if columns is None else name_list(columns, "columns")
@@ -96,22 +96,17 @@ class Table(ColumnDataset):
     @property
     def vocabulary(self) -> dict[str, list[Any]]:
         """The values of each categorical column, as JSON data. Value i has the number i + 1 in batches."""
-        return {name: list(known.listed) for name, known in self._kind.categories.items()}
+        return categories.listed(self._kind.categories)
 
     def _details(self) -> list[str]:
-        sort = "sparse " * self._kind.sparse + "feature" + "s" * (self._kind.matrix.shape != (1,))
-        count = len(self._kind.categories)
-        further = [f"{count} categorical column{'s' * (count != 1)}"] if count else []
-        return [
-            self._kind.origin(),
-            f"{' x '.join(map(str, self._kind.matrix.shape))} {sort}",
-            *further,
-            *super()._details(),
-        ]
+        shape, count = self._kind.matrix.shape, len(self._kind.categories)
+        noun = ("sparse feature" if self._kind.sparse else "feature") + "s" * (shape != (1,))
+        phrases = [self._kind.origin(), f"{' x '.join(map(str, shape))} {noun}"]
+        phrases += [f"{count} categorical column{'s' * (count != 1)}"] if count else []
+        return phrases + super()._details()
 
     def _column_names(self) -> list[str]:
-        columns = self._kind.matrix.columns
-        return [] if [column.name for column in columns] == [UNNAMED] else self.feature_names
+        return [] if [c.name for c in self._kind.matrix.columns] == [UNNAMED] else self.feature_names
 
     def _has_sizes(self) -> bool:
         return bool(self._kind.collections.each)
@@ -126,11 +121,8 @@ class Table(ColumnDataset):
     def _own_options(self) -> tuple[str, dict[str, Any]]:
         made, by_name = self._kind.recipe(), not self._kind.sparse and self._kind.matrix.needs != [UNNAMED]
         own = {name: made.get(name) for name in ("max_lengths", "pad_value", "nan")}
-        return "Table", {
-            "columns": made["columns"] if by_name else None,
-            "categorical": self.vocabulary,
-            **own,
-        }
+        columns = made["columns"] if by_name else None
+        return "Table", {"columns": columns, "categorical": self.vocabulary, **own}
 
     def _source(self, scaler: Scaling | None, training: bool) -> Source:
         """Blocks are scaled as they are decoded, while their columns are still there in float64."""
