@@ -33,12 +33,13 @@ def test_damaged_input_gives_sound_batches_or_is_refused(checked):
 def test_checked_kernels_see_a_write_past_the_end_through_a_pointer():
     source = """
         import numpy as np, pytest
-        from loader.kinds.trees.clustering import _cluster
+        from loader.fields.block import Ragged
+        from loader.kinds.trees import clustering
 
-        scratch = np.zeros((14, 24)), np.zeros((15, 24), np.int64)
-        given = np.ones((2, 4)), np.array([0, 2]), 1, np.inf, *scratch
-        _cluster(*given, np.zeros((3, 2), np.int64), np.zeros((3, 4)), np.zeros(2, np.int64))
+        particles = Ragged(np.ones((2, 4)), np.array([0, 2]))
+        clustering.cluster(particles, "kt", None)
+        clustering.allocate = lambda shape, dtype: np.empty((shape[0] - 1, *shape[1:]), dtype)
         with pytest.raises(IndexError):
-            _cluster(*given, np.zeros((2, 2), np.int64), np.zeros((3, 4)), np.zeros(2, np.int64))
+            clustering.cluster(particles, "kt", None)
     """
     run_script(source, env=CHECKING)

@@ -17,17 +17,11 @@ _TILE = 1024
 
 def planes_of(rows: np.ndarray) -> np.ndarray:
     """The transpose, as C-ordered "planes" of one quantity each. Freshly read particles need no copy."""
-    return rows.T if rows.flags.f_contiguous else _transposed(np.ascontiguousarray(rows))
-
-
-def contiguous(rows: np.ndarray) -> np.ndarray:
-    return rows if rows.flags.c_contiguous else _transposed(np.ascontiguousarray(rows.T))
-
-
-def _transposed(matrix: np.ndarray) -> np.ndarray:
-    out = allocate(matrix.shape[::-1], np.float64)
-    transpose(matrix, out, 0)
-    return out
+    if rows.flags.f_contiguous:
+        return rows.T
+    planes = allocate(rows.shape[::-1], np.float64)
+    transpose(np.ascontiguousarray(rows), planes, 0)
+    return planes
 
 
 def check_momenta(momenta: np.ndarray, offsets: np.ndarray) -> None:

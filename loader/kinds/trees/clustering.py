@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from loader.fields.block import Ragged, allocate, longest
+from loader.fields.block import LAST, Block, Ragged, allocate, longest
 from loader.jit import Pointer, copy_run, inline, kernel, pointer
+from loader.kinds.constituents.momenta import planes_of
 from loader.kinds.trees import neighbours
-from loader.kinds.trees.forest import Forest
+from loader.kinds.trees.forest import INNER, LEAF, NODES, Forest
 from loader.kinds.trees.neighbours import NONE, Slots, padded, slots_from
 
 MAX_PARTICLES = neighbours.MOST_SLOTS
@@ -27,90 +28,113 @@ _GROUP = 16
 class _Nodes(NamedTuple):
     """For each jet of a group, from twice its first slot on: its particles, and then its merges.
 
-    `sums` has `width` values a node. `slot` counts within the jet, and is `NONE` for a node that has merged.
+    `sums` has `width` values a node, and `pairs` its two children. `size` counts the nodes of its subtree.
+    `slot` counts within the jet, and is `NONE` for a node that has merged.
     """
 
     sums: Pointer
     width: int
     pt2: Pointer
-    left: Pointer
-    right: Pointer
+    pairs: Pointer
     size: Pointer
     slot: Pointer
 
 
-def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Forest, np.ndarray]:
-    """One tree a jet, in preorder with the harder child left, and the sum of the particles under each node.
+class _Output(NamedTuple):
+    """The trees in level order. `forest` describes `nodes`, `leaf` and `inner`, which the offsets divide."""
+
+    children: np.ndarray
+    sums: np.ndarray
+    nodes: np.ndarray
+    leaf: np.ndarray
+    offsets: np.ndarray
+    inner: np.ndarray
+    level_offsets: np.ndarray
+
+
+def cluster(particles: Ragged, algorithm: str, radius: float | None) -> tuple[Forest, np.ndarray, Block]:
+    """One tree a jet, in level order with the harder child left.
 
     The particles are float64 (px, py, pz, E, ...), finite, and from 1 to `MAX_PARTICLES` a jet.
+
+    Returns:
+        The forest, the sum of the particles under each node, and the trees' level form without its
+        features. Its "nodes" number each tree in preorder.
     """
     values, offsets = particles
     jets, width = len(offsets) - 1, values.shape[1]
-    children = allocate((2 * len(values) - jets, 2), np.int64)
-    sums = allocate((len(children), width), np.float64)
-    ends = np.zeros(jets + 1, np.int64)
+    most = 2 * len(values) - jets
+    out = _Output(
+        children=allocate((most, 2), np.int64),
+        sums=allocate((most, width), np.float64),
+        nodes=allocate((most,), np.int32),
+        leaf=allocate((most,), np.uint8),
+        offsets=np.zeros(jets + 1, np.int64),
+        inner=allocate((len(values),), np.int32),
+        level_offsets=np.zeros(jets + 1, np.int64),
+    )
     reach = math.inf if radius is None else max(radius * radius, sys.float_info.min)
     room = min(jets, _GROUP) * padded(longest(offsets)) + _GROUP
     # Arrow's memory starts on a cache line, so that no vector spans two.
-    reals = np.ndarray((6 + 2 * width, room), np.float64, pa.allocate_buffer(8 * (6 + 2 * width) * room))
-    wholes = np.ndarray((15, room), np.int64, pa.allocate_buffer(8 * 15 * room))
-    _cluster(values, offsets, POWERS[algorithm], reach, reals, wholes, children, sums, ends)
-    return Forest(children[: ends[-1]], ends, np.zeros(jets, np.int64)), sums[: ends[-1]]
+    floats = np.ndarray((6 + 2 * width, room), np.float64, pa.allocate_buffer(8 * (6 + 2 * width) * room))
+    integers = np.ndarray((21, room), np.int64, pa.allocate_buffer(8 * 21 * room))
+    _cluster(planes_of(values), offsets, POWERS[algorithm], reach, floats, integers, out)
+    ends, count = out.offsets, out.offsets[-1]
+    shape = {
+        NODES: Ragged(out.nodes[:count], ends),
+        LEAF: Ragged(out.leaf[:count], ends),
+        LAST: ends[1:] - ends[:-1] == 1,
+        INNER: Ragged(out.inner[: out.level_offsets[-1]].copy(), out.level_offsets),
+    }
+    return Forest(out.children[:count], ends, np.zeros(jets, np.int64)), out.sums[:count], shape
 
 
 @kernel
 def _cluster(
-    particles: np.ndarray,
+    planes: np.ndarray,
     offsets: np.ndarray,
     power: int,
     reach: float,
-    reals: np.ndarray,
-    wholes: np.ndarray,
-    children: np.ndarray,
-    sums: np.ndarray,
-    ends: np.ndarray,
+    floats: np.ndarray,
+    integers: np.ndarray,
+    out: _Output,
 ) -> None:
-    room, width = reals.shape[1], particles.shape[1]
-    y, phi, hardness = pointer(reals, 0), pointer(reals, room), pointer(reals, 2 * room)
-    slots = Slots(y, phi, hardness, pointer(reals, 3 * room), pointer(wholes, 0), pointer(wholes, room))
+    """`planes` has a row for each of the particles' values. `floats` and `integers` are scratch."""
+    room, width = floats.shape[1], len(planes)
+    y, phi, hardness = pointer(floats, 0), pointer(floats, room), pointer(floats, 2 * room)
+    slots = Slots(y, phi, hardness, pointer(floats, 3 * room), pointer(integers, 0), pointer(integers, room))
     merged = slots_from(slots, room - _GROUP)
-    left, right, size = pointer(wholes, 2 * room), pointer(wholes, 4 * room), pointer(wholes, 6 * room)
-    slot = pointer(wholes, 8 * room)
-    nodes = _Nodes(pointer(reals, 6 * room), width, pointer(reals, 4 * room), left, right, size, slot)
+    pairs, size, slot = pointer(integers, 2 * room), pointer(integers, 6 * room), pointer(integers, 8 * room)
+    nodes = _Nodes(pointer(floats, 6 * room), width, pointer(floats, 4 * room), pairs, size, slot)
     # For each jet: its first slot, the slot that merges next, and its hardest inclusive jet so far.
-    firsts, nexts, roots = pointer(wholes, 10 * room), pointer(wholes, 11 * room), pointer(wholes, 12 * room)
-    # The jets that have joined in, and those of them whose next slot must look for its neighbour.
-    members, unsure = pointer(wholes, 13 * room), pointer(wholes, 14 * room)
+    firsts, nexts = pointer(integers, 10 * room), pointer(integers, 11 * room)
+    roots = pointer(integers, 12 * room)
+    # The jets that have joined in, and those of them whose next slot has a stale neighbour.
+    members, stale = pointer(integers, 13 * room), pointer(integers, 14 * room)
 
     for start in range(0, len(offsets) - 1, _GROUP):
         jets, bounds = min(len(offsets) - 1 - start, _GROUP), pointer(offsets, start)
-        most = first = joined = doubts = np.int64(0)
+        most = first = joined = stale_count = np.int64(0)
         for g in range(jets):
             leaves = bounds[g + 1] - bounds[g]
             firsts[g], roots[g] = first, NONE
-            _load(
-                slots_from(slots, first),
-                nodes,
-                2 * first,
-                pointer(particles, bounds[g] * width),
-                leaves,
-                power,
-            )
+            _load(slots_from(slots, first), nodes, 2 * first, planes, bounds[g], leaves, power)
             most, first = max(most, leaves), first + padded(leaves)
 
         for count in range(most, 1, -1):
             for g in range(jets):
                 if bounds[g + 1] - bounds[g] == count:
                     own = slots_from(slots, firsts[g])
-                    neighbours.look_all(own, count)
-                    members[joined], nexts[g] = g, neighbours.soonest(own, count, reach)
+                    neighbours.find_all_neighbours(own, count)
+                    members[joined], nexts[g] = g, neighbours.next_to_merge(own, count, reach)
                     joined += 1
-            while doubts:
-                for n in range(doubts):
-                    neighbours.look(slots_from(slots, firsts[unsure[n]]), nexts[unsure[n]], count)
-                for n in range(doubts):
-                    nexts[unsure[n]] = neighbours.soonest(slots_from(slots, firsts[unsure[n]]), count, reach)
-                doubts = _keep_unsure(unsure, doubts, unsure, slots, slot, firsts, nexts, reach)
+            while stale_count:
+                for n in range(stale_count):
+                    neighbours.find_neighbour(slots_from(slots, firsts[stale[n]]), nexts[stale[n]], count)
+                for n in range(stale_count):
+                    g = stale[n]
+                    nexts[g] = neighbours.next_to_merge(slots_from(slots, firsts[g]), count, reach)
+                stale_count = _list_stale(stale, stale_count, stale, slots, slot, firsts, nexts, reach)
             for n in range(joined):
                 g = members[n]
                 own, made = slots_from(slots, firsts[g]), 2 * (firsts[g] + bounds[g + 1] - bounds[g]) - count
@@ -126,23 +150,29 @@ def _cluster(
                 g = members[n]
                 own = slots_from(slots, firsts[g])
                 if nexts[g] == NONE:
-                    nexts[g] = neighbours.soonest(own, count - 1, reach)
+                    nexts[g] = neighbours.next_to_merge(own, count - 1, reach)
                 else:
                     nodes.pt2[own.node[nexts[g]]] = merged.gap[n]
-                    nexts[g] = neighbours.announce(own, nexts[g], slots_from(merged, n), count - 1, reach)
-            doubts = _keep_unsure(members, joined, unsure, slots, slot, firsts, nexts, reach)
+                    nexts[g] = neighbours.insert(own, nexts[g], slots_from(merged, n), count - 1, reach)
+            stale_count = _list_stale(members, joined, stale, slots, slot, firsts, nexts, reach)
 
         for g in range(jets):
-            root, base = _harder(nodes.pt2, roots[g], slots.node[firsts[g]]), ends[start + g]
-            ends[start + g + 1] = base + size[root]
-            _write(nodes, 2 * firsts[g], root, pointer(children, 2 * base), pointer(sums, base * width))
+            root = _harder(nodes.pt2, roots[g], slots.node[firsts[g]])
+            _write(nodes, root, pointer(integers, 15 * room), room, start + g, out)
 
 
 @inline
-def _load(slots: Slots, nodes: _Nodes, first: int, particles: Pointer, count: int, power: int) -> None:
-    copy_run(nodes.sums, first * nodes.width, particles, 0, count * nodes.width)
+def _load(
+    slots: Slots, nodes: _Nodes, first: int, planes: np.ndarray, at: int, count: int, power: int
+) -> None:
+    """Make nodes, from `first` on, and slots of the `count` particles from `at` on."""
+    sums, width = pointer(nodes.sums, first * nodes.width), nodes.width
+    for k in range(width):
+        values = pointer(planes, k * planes.shape[1] + at)
+        for i in range(count):
+            sums[i * width + k] = values[i]
     for i in range(count):
-        neighbours.set_momentum(slots, i, pointer(particles, i * nodes.width))
+        neighbours.set_momentum(slots, i, pointer(sums, i * width))
         slots.node[i], nodes.slot[first + i], nodes.size[first + i] = first + i, i, 1
     neighbours.locate(slots, count, power)
     copy_run(nodes.pt2, first, slots.gap, 0, count)
@@ -151,7 +181,7 @@ def _load(slots: Slots, nodes: _Nodes, first: int, particles: Pointer, count: in
 
 
 @inline
-def _keep_unsure(
+def _list_stale(
     jets: Pointer,
     count: int,
     out: Pointer,
@@ -173,16 +203,17 @@ def _keep_unsure(
 @inline
 def _merge(slots: Slots, nodes: _Nodes, a: int, made: int) -> tuple[int, int]:
     """Make a node of slot `a` and its neighbour. Returns the lower slot, which now has it, and the other."""
-    sums, width, pt2, left, right, size, slot = nodes
+    sums, width, pt2, pairs, size, slot = nodes
     b = slot[slots.near[a]]
     kept, gone = min(a, b), max(a, b)
     one, other = slots.node[kept], slots.node[gone]
-    for k in range(4):
+    for k in range(4):  # Apart from the rest, so that these make one vector.
         sums[made * width + k] = sums[one * width + k] + sums[other * width + k]
     for k in range(4, width):
         sums[made * width + k] = sums[one * width + k] + sums[other * width + k]
-    left[made] = harder = one if pt2[one] >= pt2[other] else other
-    right[made], size[made] = one + other - harder, 1 + size[one] + size[other]
+    side = np.int64(pt2[one] < pt2[other])  # An index, since a branch would be mispredicted half the time.
+    pairs[2 * made + side], pairs[2 * made + 1 - side] = one, other
+    size[made] = 1 + size[one] + size[other]
     slots.node[kept], slot[made], slot[one] = made, kept, NONE
     neighbours.blank(slots, kept)
     return kept, gone
@@ -194,21 +225,57 @@ def _harder(pt2: Pointer, so_far: int, node: int) -> int:
 
 
 @inline
-def _write(nodes: _Nodes, first: int, root: int, children: Pointer, out: Pointer) -> None:
-    """Parents were made after their children, so one pass backwards numbers the tree in preorder."""
-    sums, width, _, left, right, size, rows = nodes
-    for i in range(first, root):
-        rows[i] = NONE
-    rows[root] = 0
-    for i in range(root, first - 1, -1):
-        row = rows[i]
-        if row == NONE:
-            continue
-        copy_run(out, row * width, sums, i * width, 4)
-        if width > 4:
-            copy_run(out, row * width + 4, sums, i * width + 4, width - 4)
-        if size[i] == 1:
-            children[2 * row] = children[2 * row + 1] = -1
-        else:
-            children[2 * row] = rows[left[i]] = row + 1
-            children[2 * row + 1] = rows[right[i]] = row + 1 + size[left[i]]
+def _write(nodes: _Nodes, root: int, scratch: Pointer, room: int, tree: int, out: _Output) -> None:
+    """Append the tree under `root` to the output.
+
+    A breadth-first search lists the inner nodes and the leaves apart, and notes how long both lists are after
+    each level. That gives each node's row with no loop for each level, whose end would be mispredicted.
+    """
+    _, _, _, pairs, size, level = nodes  # The nodes' slots are no longer needed.
+    inner, leaves, preorder = pointer(scratch, 0), pointer(scratch, room), pointer(scratch, 2 * room)
+    inner_before, leaves_before = pointer(scratch, 4 * room), pointer(scratch, 5 * room)
+    base, inners = out.offsets[tree], size[root] >> 1
+    is_leaf, children = pointer(out.leaf, base), pointer(out.children, 2 * base)
+    numbers, sums = pointer(out.nodes, base), pointer(out.sums, base * nodes.width)
+    counts = pointer(out.inner, out.level_offsets[tree])
+    inner[0] = leaves[0] = root
+    level[root] = preorder[root] = inner_before[0] = leaves_before[0] = depth = 0
+    inner_count = inner_before[1] = min(inners, 1)
+    leaf_count = leaves_before[1] = is_leaf[0] = 1 - inner_count
+    for i in range(inners):
+        node = inner[i]
+        depth, number = level[node] + 1, preorder[node] + 1
+        for side in range(2):
+            child = inner[inner_count] = leaves[leaf_count] = pairs[2 * node + side]
+            below = size[child]
+            level[child], preorder[child], is_leaf[2 * i + 1 + side] = depth, number, below == 1
+            number += below
+            leaf_count += below == 1
+            inner_count += below != 1
+        inner_before[depth + 1], leaves_before[depth + 1] = inner_count, leaf_count
+
+    rows = level  # Each node's level is read just before its row is written. Children go first.
+    for i in range(inners + 1):
+        node = leaves[i]
+        row = rows[node] = i + inner_before[level[node] + 1]
+        children[2 * row] = children[2 * row + 1] = -1
+        numbers[row] = preorder[node]
+        _copy_sums(nodes, node, sums, row)
+    for i in range(inners - 1, -1, -1):
+        node = inner[i]
+        row = rows[node] = i + leaves_before[level[node]]
+        children[2 * row], children[2 * row + 1] = rows[pairs[2 * node]], rows[pairs[2 * node + 1]]
+        numbers[row] = preorder[node]
+        _copy_sums(nodes, node, sums, row)
+    for i in range(depth + 1):
+        counts[i] = inner_before[i + 1] - inner_before[i]
+    out.offsets[tree + 1] = base + size[root]
+    out.level_offsets[tree + 1] = out.level_offsets[tree] + depth + 1
+
+
+@inline
+def _copy_sums(nodes: _Nodes, node: int, out: Pointer, row: int) -> None:
+    width = nodes.width
+    copy_run(out, row * width, nodes.sums, node * width, 4)
+    if width > 4:
+        copy_run(out, row * width + 4, nodes.sums, node * width + 4, width - 4)

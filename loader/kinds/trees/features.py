@@ -4,14 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from loader.columns import values
 from loader.errors import RowError
 from loader.fields.block import allocate, longest
-from loader.jit import Pointer, inline, kernel, pointer
+from loader.jit import Pointer, copy_run, inline, kernel, pointer
 from loader.kinds.constituents.vectors import angle, azimuth_from, log, mass_squared, rapidity, whole_vectors
 from loader.kinds.trees.forest import Forest
 
@@ -32,7 +32,7 @@ OF_SPLITS = {"lund": _SPLIT, "lundnet": NAMES["lundnet"]}
 _LOG_FLOOR = 1e-8
 # The kernels work on one tree at a time, in scratch rows ("planes") that hold one quantity for all its nodes,
 # since only loops over contiguous values vectorise. The first four are the momenta.
-_PLANES = 13
+_PLANES = 14
 
 
 def check(features: Any) -> None:
@@ -42,13 +42,14 @@ def check(features: Any) -> None:
 
 def asked_by(features: Features, extra: Sequence[str]) -> list[str] | None:
     """A function's required parameters, if it has several. `None` if it gets only the momenta."""
+    if isinstance(features, str | np.ufunc):
+        return None
     try:
-        plain = isinstance(features, str | np.ufunc)
-        parameters = [] if plain else list(inspect.signature(cast(Any, features)).parameters.values())
-    except ValueError:
-        parameters = []
-    parameters = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    asked = [p.name for p in parameters if p.default is p.empty]
+        parameters = inspect.signature(features).parameters.values()
+    except ValueError:  # Some built-in functions have no signature.
+        return None
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    asked = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
     if len(asked) < 2:
         return None
     offered = ["momenta", "children", *extra]
@@ -60,11 +61,9 @@ def asked_by(features: Features, extra: Sequence[str]) -> list[str] | None:
 
 def name(features: Features | None) -> str | None:
     """The name of a set, or a description of a function."""
-    return (
-        f"function {getattr(features, '__name__', type(features).__name__)}"
-        if callable(features)
-        else features
-    )
+    if callable(features):
+        return f"function {getattr(features, '__name__', type(features).__name__)}"
+    return features
 
 
 def compute(features: str, forest: Forest, momenta: np.ndarray) -> np.ndarray:
@@ -144,6 +143,12 @@ def _take_logs(row: Pointer, count: int) -> None:
         row[i] = log(max(row[i], _LOG_FLOOR))
 
 
+@inline
+def _angles(y: Pointer, x: Pointer, out: Pointer, count: int) -> None:
+    for i in range(whole_vectors(count)):
+        out[i] = angle(y[i], x[i])
+
+
 @kernel
 def _kinematic(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray) -> None:
     px, py, pz, energy = _four_rows(planes, 0)
@@ -151,30 +156,30 @@ def _kinematic(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarra
     share, pt, theta, _ = _four_rows(planes, 8)
     for tree in range(len(forest.roots)):
         base, count = _load(forest.offsets, tree, p, planes)
-        total = energy[forest.roots[tree]]
+        total = energy[forest.roots[tree]] or math.inf  # A tree without energy has shares of 0.
         for i in range(whole_vectors(count)):
             pt2 = px[i] * px[i] + py[i] * py[i]
-            across, along = math.sqrt(pt2), pz[i]
-            length = math.sqrt(pt2 + along * along)
-            value = math.copysign(log((length + abs(along)) / across), along)
-            pt[i], size[i], eta[i] = across, length, value if across > 0 else 0.0
+            pt[i], size[i] = math.sqrt(pt2), math.sqrt(pt2 + pz[i] * pz[i])
+            share[i] = energy[i] / total
+        copy_run(own_energy, 0, energy, 0, count)
         for i in range(whole_vectors(count)):
-            phi[i], theta[i] = angle(py[i], px[i]), angle(pt[i], pz[i])
-        for i in range(whole_vectors(count)):
-            own_energy[i], share[i] = energy[i], energy[i] / total if total != 0 else 0.0
+            value = math.copysign(log((size[i] + abs(pz[i])) / pt[i]), pz[i])
+            eta[i] = value if pt[i] > 0 else 0.0
+        _angles(py, px, phi, count)
+        _angles(pt, pz, theta, count)
         _store(planes, base, count, 7, out)
 
 
 @inline
 def _polar(planes: np.ndarray, count: int, pt: Pointer, y: Pointer, phi: Pointer, mass: Pointer) -> None:
+    """Fill these rows with the pT, rapidity, azimuth and mass of the loaded momenta."""
     px, py, pz, energy = _four_rows(planes, 0)
     for i in range(whole_vectors(count)):
         pt2 = px[i] * px[i] + py[i] * py[i]
         pt[i], mass[i] = math.sqrt(pt2), math.sqrt(mass_squared(pt2, pz[i], energy[i]))
     for i in range(whole_vectors(count)):
         y[i] = rapidity(px[i] * px[i] + py[i] * py[i], pz[i], energy[i])
-    for i in range(whole_vectors(count)):
-        phi[i] = angle(py[i], px[i])
+    _angles(py, px, phi, count)
 
 
 @kernel
@@ -205,6 +210,7 @@ def _lundnet(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray)
     z, opening, psi, mass = _four_rows(planes, 4)
     kt = _row(planes, 8)
     pt, y, phi, across = _four_rows(planes, 9)
+    along = _row(planes, 13)
     for tree in range(len(forest.roots)):
         base, count = _load(forest.offsets, tree, p, planes)
         _polar(planes, count, pt, y, phi, mass)
@@ -212,14 +218,13 @@ def _lundnet(forest: Forest, p: np.ndarray, planes: np.ndarray, out: np.ndarray)
             a, b = forest.children[base + i, 0], forest.children[base + i, 1]
             if a < 0:
                 z[i] = opening[i] = mass[i] = kt[i] = 1.0  # A leaf gets ln 1 = 0.
-                psi[i] = across[i] = 0.0
+                along[i] = across[i] = 0.0
             else:
-                along, turn = y[a] - y[b], azimuth_from(phi[a], phi[b])
-                opening[i] = math.sqrt(along * along + turn * turn)
+                apart, turn = y[a] - y[b], azimuth_from(phi[a], phi[b])
+                opening[i] = math.sqrt(apart * apart + turn * turn)
                 kt[i], z[i] = pt[b] * opening[i], pt[b] / (pt[a] + pt[b]) if pt[b] > 0 else 0.0
-                psi[i], across[i] = -along if turn < 0 else along, abs(turn)
-        for i in range(whole_vectors(count)):
-            psi[i] = angle(psi[i], across[i])
+                along[i], across[i] = -apart if turn < 0 else apart, abs(turn)
+        _angles(along, across, psi, count)
         for k in (0, 1, 3, 4):
             _take_logs(_row(planes, 4 + k), count)
         _store(planes, base, count, 5, out)

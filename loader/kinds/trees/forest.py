@@ -9,7 +9,7 @@ inner nodes before leaves, so that a batch is built by copying two runs a level.
   Binary trees have "leaf", which is 1 for a leaf, and general trees "arity", the number of children;
 - "inner": the inner nodes in each level; and for general trees "leaves", likewise.
 
-The batch kernels trust the level form, so everything that makes one goes through this module.
+The batch kernels trust the level form, so it is made only here, where it is checked, and by `clustering`.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Soft drop and the cut on kt, for trees as `cluster` makes them: in preorder, harder child left."""
+"""Soft drop and the cut on kt, for trees as `cluster` makes them: with the harder child left."""
 
 import math
 from numbers import Real
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.fields.block import Ragged, allocate, longest
+from loader.fields.block import Block, Ragged, allocate, longest
 from loader.jit import inline, kernel
 from loader.kinds.constituents.vectors import angle, azimuth_from, rapidity
 from loader.kinds.trees.clustering import cluster
@@ -34,20 +34,20 @@ class SoftDrop(NamedTuple):
 
 def soft_dropped(
     particles: Ragged, algorithm: str, radius: float | None, options: SoftDrop
-) -> tuple[Forest, np.ndarray]:
-    """Like `cluster`, for the particles that survive soft drop on the Cambridge/Aachen tree."""
+) -> tuple[Forest, np.ndarray, Block | None]:
+    """Like `cluster`, for the particles that survive soft drop on the Cambridge/Aachen tree.
+
+    That tree itself only gets a lower root. It keeps the dropped nodes until `pruned`, and has no level form.
+    """
     if algorithm != "ca" and radius is not None:
-        particles, radius = _leaves(*cluster(particles, algorithm, radius)), None
-    forest, sums = cluster(particles, "ca", radius)
+        particles, radius = _leaves(*cluster(particles, algorithm, radius)[:2]), None
+    forest, sums, _ = cluster(particles, "ca", radius)
     _lower_roots(forest, sums, options)
-    forest, rows = pruned(forest, sums, 0.0)
-    if algorithm == "ca":
-        return forest, sums[rows]
-    return cluster(_leaves(forest, sums[rows]), algorithm, None)
+    return (forest, sums, None) if algorithm == "ca" else cluster(_leaves(forest, sums), algorithm, None)
 
 
 def pruned(forest: Forest, sums: np.ndarray, kt_min: float) -> tuple[Forest, np.ndarray]:
-    """Replace each split below `kt_min` by its harder child. Also returns the kept nodes' old rows."""
+    """The trees in preorder, without the softer side of splits below `kt_min`; and the nodes' old rows."""
     children, rows = allocate(forest.children.shape, np.int64), allocate((len(sums),), np.int64)
     ends = np.zeros_like(forest.offsets)
     _prune(forest, sums, kt_min, children, rows, ends)
@@ -55,8 +55,10 @@ def pruned(forest: Forest, sums: np.ndarray, kt_min: float) -> tuple[Forest, np.
 
 
 def _leaves(forest: Forest, sums: np.ndarray) -> Ragged:
-    rows = np.flatnonzero(forest.children[:, 0] < 0)
-    return Ragged(sums[rows], rows.searchsorted(forest.offsets))
+    """The particles under the roots, in preorder."""
+    forest, rows = pruned(forest, sums, 0.0)
+    leaves = np.flatnonzero(forest.children[:, 0] < 0)
+    return Ragged(sums.take(rows.take(leaves), 0), leaves.searchsorted(forest.offsets))
 
 
 @inline

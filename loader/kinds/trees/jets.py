@@ -13,17 +13,16 @@ from loader.columns import values
 from loader.columns.items.description import Collection
 from loader.columns.jet_features import JetFeatures
 from loader.columns.names import name_list
-from loader.fields.block import Block, Ragged, offsets_of
+from loader.fields.block import FEATURES, Block, Ragged, offsets_of
 from loader.kinds.constituents import layouts
 from loader.kinds.constituents.augmenting import JetDataset
 from loader.kinds.constituents.events import EventReader
 from loader.kinds.constituents.kind import PARTICLES, JetKind
-from loader.kinds.constituents.momenta import contiguous
 from loader.kinds.constituents.naming import Naming, Value
 from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees.clustering import MAX_PARTICLES, POWERS, cluster
 from loader.kinds.trees.features import Features
-from loader.kinds.trees.forest import walk
+from loader.kinds.trees.forest import to_levels, walk
 from loader.kinds.trees.grooming import SoftDrop, pruned, soft_dropped
 from loader.kinds.trees.kind import TreeDataset, TreeKind
 from loader.recipe import Code
@@ -188,24 +187,27 @@ class _JetKind(JetKind, TreeKind):
         cause = f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
         values.refuse(np.diff(particles.offsets) > MAX_PARTICLES, cause)
         if recipe.soft_drop:
-            forest, sums = soft_dropped(particles, recipe.algorithm, recipe.radius, recipe.soft_drop)
+            forest, sums, shape = soft_dropped(particles, recipe.algorithm, recipe.radius, recipe.soft_drop)
         else:
-            forest, sums = cluster(particles, recipe.algorithm, recipe.radius)
+            forest, sums, shape = cluster(particles, recipe.algorithm, recipe.radius)
         for name in recipe.leaf:
             sums[forest.children[:, 0] >= 0, 4 + recipe.extra.index(name)] = 0
-        whole, momenta = forest, sums[:, :4]
-        rows: Any = slice(None)
-        if recipe.kt_min:
-            forest, rows = pruned(forest, sums, recipe.kt_min)
-            sums = sums[rows]
         if isinstance(recipe.features, str):  # A split keeps the values that it had before any cut below it.
-            features = feature_sets.compute(recipe.features, whole, momenta)[rows]
+            features = feature_sets.compute(recipe.features, forest, sums[:, :4])
+            if shape and not recipe.kt_min:  # The nodes are already in level order.
+                features = self.finished(features, sums[:, 4:], forest.offsets)
+                return {FEATURES: Ragged(features, forest.offsets), **shape}
+        forest, rows = pruned(forest, sums, recipe.kt_min)
+        sums = sums.take(rows, 0)
+        if isinstance(recipe.features, str):
+            features = features.take(rows, 0)
         else:
             offered = dict(zip(recipe.extra, sums.T[4:], strict=True))
             offered |= {"momenta": sums[:, :4], "children": forest.children}
             given = {name: offered[name] for name in self._asked} if self._asked else sums[:, :4]
             features = feature_sets.of_each_tree(recipe.features, forest.offsets, given)
-        return self.finish(walk(forest), forest.offsets, features, sums[:, 4:])
+        features = self.finished(features, sums[:, 4:], forest.offsets)
+        return to_levels(walk(forest), forest.offsets, features, None)
 
 
 def _for_clustering(particles: Ragged) -> Ragged:
@@ -214,4 +216,4 @@ def _for_clustering(particles: Ragged) -> Ragged:
     sizes = np.diff(offsets)
     if not sizes.all():
         rows, offsets = np.insert(rows, offsets[:-1][sizes == 0], 0, axis=0), offsets_of(np.maximum(sizes, 1))
-    return Ragged(contiguous(rows), offsets)
+    return Ragged(rows, offsets)

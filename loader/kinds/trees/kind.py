@@ -17,7 +17,7 @@ from loader.kinds.dataset import ColumnDataset
 from loader.kinds.trees import features as feature_sets
 from loader.kinds.trees import store
 from loader.kinds.trees.building import LAYOUTS, Builder
-from loader.kinds.trees.forest import Forest, Walk, from_levels, leaf_mask, to_levels
+from loader.kinds.trees.forest import Forest, from_levels, leaf_mask
 from loader.recipe import Numbering, numberings_of
 
 
@@ -35,15 +35,8 @@ class TreeKind(ColumnKind):
     def saved_columns(self, block: Block) -> dict[str, pa.Array]:
         return store.columns(block)
 
-    def finish(
-        self,
-        order: Walk,
-        offsets: np.ndarray,
-        features: np.ndarray,
-        extra: np.ndarray,
-        labels: np.ndarray | None = None,
-    ) -> Block:
-        """The block of these (nodes, F) features, with the (nodes, K) `extra` values appended."""
+    def finished(self, features: np.ndarray, extra: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The (nodes, F) features with the (nodes, K) `extra` values appended: checked, float32 or int64."""
         if features.dtype.kind != "f":
             if extra.shape[1] and extra.dtype.kind == "f":
                 raise RowError(
@@ -59,7 +52,7 @@ class TreeKind(ColumnKind):
         self._form = self._form or form
         if form != self._form:
             raise RowError(0, f"the tree's features have the width and type {form}, and others' {self._form}")
-        return to_levels(order, offsets, joined, labels)
+        return joined
 
     def own_builder(self, settings: Settings) -> Build:
         return Builder(settings, self.place, self.general)

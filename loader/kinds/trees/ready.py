@@ -22,7 +22,7 @@ from loader.kinds.trees import lists, sources, store
 from loader.kinds.trees.building import GENERAL_LAYOUTS, LAYOUTS
 from loader.kinds.trees.dicts import BINARY_COLUMNS, CONTENT, GENERAL_COLUMNS, PARENTS
 from loader.kinds.trees.features import Features
-from loader.kinds.trees.forest import Forest, from_levels, sum_upward, walk
+from loader.kinds.trees.forest import Forest, from_levels, sum_upward, to_levels, walk
 from loader.kinds.trees.kind import TreeDataset, TreeKind
 from loader.kinds.trees.treebank import ROOT_TAG, TAG, Treebank, Vocabulary
 from loader.recipe import Code, Numbering, Recipe
@@ -254,4 +254,4 @@ class _ReadyKind(TreeKind):
             order, content = walk(forest), feature_sets.compute(self._features_of, forest, content)
         elif self._features_of is not None:
             content = feature_sets.of_each_tree(self._features_of, forest.offsets, content)
-        return self.finish(order, forest.offsets, content, extra, labels)
+        return to_levels(order, forest.offsets, self.finished(content, extra, forest.offsets), labels)

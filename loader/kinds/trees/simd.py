@@ -1,6 +1,6 @@
-"""Vectors of eight float64 or int64, for kernels whose loops are too short to leave to the compiler.
+"""SIMD vectors of eight float64 or int64, for loops that are too short for automatic vectorisation.
 
-Its own vectorised loops first test their arrays for overlap, which costs as much as a few dozen elements.
+A loop that LLVM vectorises first tests its arrays for overlap, which costs as much as a few dozen elements.
 LLVM splits these vectors into whatever registers the processor has.
 """
 
@@ -17,13 +17,12 @@ WIDTH = 8
 Vector: TypeAlias = Any
 
 _ELEMENTS = {types.float64: ir.DoubleType(), types.int64: ir.IntType(64), types.boolean: ir.IntType(1)}
-# The `IRBuilder`'s method for floats and for integers, and its first arguments.
+# For each operator: the `IRBuilder`'s method for floats, the one for integers, and any predicate they take.
 _OPERATORS = {
     operator.add: ("fadd", "add"),
     operator.sub: ("fsub", "sub"),
     operator.mul: ("fmul", "mul"),
     operator.and_: ("", "and_"),
-    operator.or_: ("", "or_"),
     operator.xor: ("", "xor"),
     operator.lt: ("fcmp_ordered", "icmp_signed", "<"),
 }
@@ -53,9 +52,8 @@ def _define(operation: Any, of_floats: str, of_integers: str, *comparison: str) 
 
     @lower_builtin(operation, _VectorType, _VectorType)
     def generate(_context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return getattr(builder, of_floats if signature.args[0] == _FLOATS else of_integers)(
-            *comparison, *args
-        )
+        method = of_floats if signature.args[0] == _FLOATS else of_integers
+        return getattr(builder, method)(*comparison, *args)
 
 
 for _operation, _methods in _OPERATORS.items():
@@ -97,17 +95,17 @@ def reinterpreted(_typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def least(_typing: Any, _vector: Any) -> Any:
-    """The smallest of a vector's integers."""
+def greatest(_typing: Any, _vector: Any) -> Any:
+    """The largest of a vector's floats, none of which may be NaN."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         (rest,) = args
         while (half := rest.type.count // 2) > 0:
             low, high = (_shuffled(builder, rest, list(range(start, start + half))) for start in (0, half))
-            rest = builder.select(builder.icmp_signed("<", low, high), low, high)
+            rest = builder.select(builder.fcmp_ordered("<", low, high), high, low)
         return builder.extract_element(rest, ir.IntType(32)(0))
 
-    return types.int64(_INTEGERS), generate
+    return types.float64(_FLOATS), generate
 
 
 def _address(context: Any, builder: Any, kind: Any, place: Any) -> Any:
@@ -149,6 +147,12 @@ def store(values: Pointer, start: int, vector: Vector) -> None:
 @inline
 def minimum(a: Vector, b: Vector) -> Vector:
     return where(a < b, a, b)
+
+
+@inline
+def maximum(a: Vector, b: Vector) -> Vector:
+    """Where `b` is NaN, the result is `a`."""
+    return where(a < b, b, a)
 
 
 @inline

@@ -97,10 +97,11 @@ def _is_recipe(made: dict[str, Any]) -> bool:
 
 def decode(table: pa.Table) -> Block:
     """Saved rows as a block, checked, and still pointing into the table."""
-    stored = {name: column for name, column in _PER_NODE.items() if column in table.column_names}
-    found = {name: values.ragged(table[column], column) for name, column in stored.items()}
+    present = table.schema.names
+    found = {name: values.ragged(table[col], col) for name, col in _PER_NODE.items() if col in present}
     offsets = found[FEATURES].offsets
     for entry in found.values():
-        values.refuse(entry.offsets[1:] != offsets[1:], "the saved tree is damaged")
+        if entry.offsets.tobytes() != offsets.tobytes():  # numpy would give up the GIL to compare them.
+            values.refuse(entry.offsets[1:] != offsets[1:], "the saved tree is damaged")
         values.require_finite(entry.values, "a saved value", offsets)
     return level_block({name: entry.values for name, entry in found.items()}, offsets)
