@@ -35,9 +35,7 @@ def test_soft_drop_keeps_what_fastjets_contribution_keeps(soft_drop):
         options = {"algorithm": algorithm, "features": "momentum"}
         jets = loader.Jets(jet_table(JETS), soft_drop=soft_drop, **options)
         for ours, particles in zip(jets, kept, strict=True):
-            if not len(
-                particles
-            ):  # With a negative beta FastJet tags, and gives nothing for a jet that fails.
+            if not len(particles):  # With a negative beta, FastJet gives nothing for a jet that fails.
                 assert (beta < 0, len(ours["tree"])) == (True, 1)
                 continue
             expected = loader.Jets(jet_table([particles]), **options)[0]

@@ -134,7 +134,8 @@ def test_an_example_comes_back_as_it_went_in():
 def test_a_padded_batch_past_the_limit_is_refused_with_the_tree_that_causes_it():
     rng = np.random.default_rng(0)
     trees = [random_tree(rng, 2, width=8)] * 3000 + [random_tree(rng, 12_000, width=8, chain=True)]
-    with pytest.raises(loader.DataError, match=r'row 3000: with this tree of 12,000 levels.*layout="packed"'):
+    cause = 'row 3000: with this tree of 12,000 levels.*the default layout.*layout="packed"'
+    with pytest.raises(loader.DataError, match=cause):
         loader.batch_trees(trees)
     assert len(loader.batch_trees(trees, layout="packed").inner_sizes) == 12_000
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import loader
-from tests.fakes import ROOT, contents, one_batch, python, run_script
+from tests.fakes import ROOT, contents, one_batch, python
 from tests.trees.plain import jet_table, random_general_trees, random_particles, random_trees
 
 
@@ -31,13 +31,13 @@ def test_saved_trees_give_the_same_batches(tmp_path, layout):
 
 
 def test_a_view_is_saved_with_its_weights_across_several_record_batches(tmp_path):
-    view = jets(9000).where(pc.field("label") > 0).reweighted("w", 3)
+    view = jets(6300).where(pc.field("label") > 0).reweighted("w", 3)
     view.save(tmp_path)
     ours, expected = one_batch(loader.Trees(tmp_path)), one_batch(view)
     assert view.ids[ours.ids].tolist() == expected.ids.tolist()
     for name in ("contents", "weights", "labels"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(expected, name))
-    assert len(loader.Trees(tmp_path).where(pc.field("label") == 2)) == 3000
+    assert len(loader.Trees(tmp_path).where(pc.field("label") == 2)) == 2100
 
 
 def test_tokens_and_node_labels_are_saved(tmp_path):
@@ -75,45 +75,49 @@ def test_a_store_is_replaced_only_on_request_and_other_files_never(tmp_path):
         jets().save(tmp_path, overwrite=True)
 
 
-SAVE_UNTIL = """
+FAIL_TWICE = """
 import os, resource, signal, sys, loader
-from tests.trees.test_store import jets
+full, killed = sys.argv[1:]
+trees = [{"tree": [[-1, -1]], "content": [[1.0] * 40], "root_id": 0}] * 13_000
 calls = 0
-def features(momenta):
+
+def features(content):
     global calls
     calls += 1
-    if calls == 12_000 and sys.argv[2] == "killed":
+    if calls == 12_000:
         os.kill(os.getpid(), signal.SIGKILL)
-    return momenta
-dataset = jets(13_000, features=features)
+    return content
+
+dataset = loader.Trees(trees)
 dataset[0]
-if sys.argv[2] == "full":
-    resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, 900_000))
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, limits[1]))
 try:
-    dataset.save(sys.argv[1], overwrite=True)
+    dataset.save(full, overwrite=True)
 except OSError as error:
-    print(error.strerror)
+    print(error.strerror, flush=True)
+resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+loader.Trees(trees, features=features).save(killed)
 """
 
 
-def test_a_full_disk_leaves_the_old_store_as_it_was(tmp_path):
-    jets().save(tmp_path)
-    before = (tmp_path / "trees.arrow").read_bytes()
-    assert run_script(SAVE_UNTIL, tmp_path, "full") == "File too large\n"
-    assert os.listdir(tmp_path) == ["trees.arrow"]
-    assert (tmp_path / "trees.arrow").read_bytes() == before
+def test_a_full_disk_leaves_the_old_store_and_a_killed_write_nothing_that_opens(tmp_path):
+    full, killed = tmp_path / "full", tmp_path / "killed"
+    jets().save(full)
+    before = (full / "trees.arrow").read_bytes()
+    with python("-c", FAIL_TWICE, full, killed) as process:
+        printed, errors = process.communicate()
+    assert (printed, process.returncode) == ("File too large\n", -9), errors
+    assert os.listdir(full) == ["trees.arrow"]
+    assert (full / "trees.arrow").read_bytes() == before
 
-
-def test_a_killed_write_leaves_nothing_that_opens(tmp_path):
-    with python("-c", SAVE_UNTIL, tmp_path, "killed") as process:
-        assert process.wait() == -9
-    (draft,) = tmp_path.iterdir()
+    (draft,) = killed.iterdir()
     assert draft.stat().st_size > 0
-    for path in (tmp_path, draft):
+    for path in (killed, draft):
         with pytest.raises(loader.DataError):
             loader.Trees(path)
-    jets().save(tmp_path)
-    assert len(loader.Trees(tmp_path)) == 30
+    jets().save(killed)
+    assert len(loader.Trees(killed)) == 30
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,20 @@
 """The batches of trees, as users see them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from loader.fields.items import WithCollections
+
+
+def wrong_layout(caller: str, wanted: str, layout: str) -> ValueError:
+    """The error for a batch of trees whose layout `caller` cannot use."""
+    found = f'"{layout}"' + (", the default" if layout == "padded" else "")
+    return ValueError(
+        f"{caller} needs a batch in the layout {wanted}, but this one is {found}. "
+        'Pass layout="packed" where the batch is made.'
+    )
 
 
 class PaddedTreeBatch(WithCollections):
@@ -20,7 +29,7 @@ class PaddedTreeBatch(WithCollections):
         n_inners: int64 (L,), the inner nodes in each level.
         n_level: int64 (L,), all nodes in each level.
         contents: (L, W, F), float32 or int64, 0 in padding.
-        inner_sizes, leaf_sizes: tuples of L ints on the host.
+        inner_sizes, leaf_sizes: tuples of L ints on the host, the inner nodes and the leaves in each level.
         node_labels: (L, W), 0 in padding; `None` without `node_label`.
         node_mask: bool (L, W), true for real nodes; `None` without `node_label`.
         jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
@@ -40,6 +49,10 @@ class PaddedTreeBatch(WithCollections):
     def __iter__(self) -> Iterator[Any]:
         return iter((self.levels, self.children, self.n_inners, self.contents, self.n_level, self.labels))
 
+    def as_graph(self) -> NoReturn:
+        """Raises: only a "packed" batch can be made a graph."""
+        raise wrong_layout("as_graph", '"packed"', self.layout)
+
 
 class LevelBatch(WithCollections):
     """Trees level by level: without padding ("packed"), or padded to recurring sizes ("fixed").
@@ -47,7 +60,7 @@ class LevelBatch(WithCollections):
     A level's slots are its inner slots followed by its leaf slots.
 
     Attributes:
-        inner_sizes, leaf_sizes: tuples of ints on the host, the slots of each sort in each level.
+        inner_sizes, leaf_sizes: tuples of ints on the host, the inner and the leaf slots in each level.
         inner: (sum(inner_sizes), F), float32 or int64, level after level; 0 in padding.
         leaves: (sum(leaf_sizes), F), likewise.
         roots: int64 (B,), each example's slot in level 0.
@@ -74,7 +87,7 @@ class LevelBatch(WithCollections):
         `edge_index` int64 (2, n - B), with an edge from each child to its parent. A filler row has one node.
         """
         if self.layout != "packed":
-            raise ValueError(f'as_graph needs a batch of the layout "packed", not {self.layout!r}')
+            raise wrong_layout("as_graph", '"packed"', self.layout)
         levels = zip(self.inner.split(self.inner_sizes), self.leaves.split(self.leaf_sizes), strict=True)
         features = torch.cat([part for level in levels for part in level])
         examples, parents, first = [self.roots.argsort()], [self.roots[:0]], 0

@@ -20,7 +20,7 @@ from loader.kinds.trees.forest import ARITY, LEAF, NODE_LABELS, NODES
 LAYOUTS = ("padded", "packed", "fixed")
 GENERAL_LAYOUTS = ("packed", "fixed")
 _BYTE, _INDEX, _FLAG = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.bool_)
-_LARGER = "Take the shape from a batch of more or larger trees."
+_TAKE_LARGER = "Take the shape from a batch of more or larger trees."
 
 
 class Builder:
@@ -28,29 +28,30 @@ class Builder:
 
     def __init__(self, settings: Settings, place: Callable[[int], str], general: bool) -> None:
         self._settings = settings
+        self._layout = settings.layout
         self._place = place
         self._general = general
         self._like: Any = settings.like
-        self._like_slots = None if self._like is None else _slots_of(self._like, general)
+        self._like_slots = None if self._like is None else _slots_of_like(self._like, general)
         self._capacities: Capacities | None = None
         self._sampling = threading.Lock()
 
     def __call__(self, chunk: Block, request: Request) -> Batch:
         trees = pick(chunk, request.rows[: request.real])
         counts = count_nodes(trees)
-        if self._settings.layout == "padded":
+        if self._layout == "padded":
             return self._padded(chunk, request, trees, counts)
         if self._like_slots is not None:
             self._check_fit(chunk, trees, counts, self._like_slots)
             slots = self._like_slots
-        elif self._settings.layout == "fixed":
-            slots = (self._capacities or self._sample()).slots(counts, len(request.rows))
+        elif self._layout == "fixed":
+            slots = (self._capacities or self._sample_capacities()).slots(counts, len(request.rows))
         else:
             slots = counts
             slots[1, 0] += len(request.rows) - request.real
         return self._packed(chunk, request, trees, slots)
 
-    def _sample(self) -> Capacities:
+    def _sample_capacities(self) -> Capacities:
         with self._sampling:
             if self._capacities is None:
                 self._capacities = Capacities(self._settings.sample(SAMPLE_SIZE), self._settings.batch_size)
@@ -85,7 +86,7 @@ class Builder:
         features, empty = chunk[FEATURES].values, request.empty
         inner_sizes, leaf_sizes = slots.tolist()
         inners, leaves = sum(inner_sizes), sum(leaf_sizes)
-        if self._settings.layout == "fixed":
+        if self._layout == "fixed":
             indices = 3 * (inners + leaves) if self._general else 2 * inners
             self._check_size((inners + leaves) * (features.strides[0] + 1) + indices * 8, chunk, trees)
         out = Levels(
@@ -115,17 +116,15 @@ class Builder:
         return (GeneralTreeBatch if self._general else PackedTreeBatch)(**fields)
 
     def _check_size(self, size: int, chunk: Block, trees: Picked) -> None:
-        check_batch_bytes(
-            size,
-            lambda: f"{self._to_blame(chunk, trees)}, a {self._settings.layout} batch",
-            'Use layout="packed" or a smaller batch_size.',
-        )
+        """Refuse a batch past the limit, and name its deepest binary tree or its largest general one."""
 
-    def _to_blame(self, chunk: Block, trees: Picked) -> str:
-        """Name the tree that makes the batch so large: the deepest binary or the largest general one."""
-        offsets, unit = (trees.offsets, "nodes") if self._general else (trees.level_offsets, "levels")
-        number, size = _longest(chunk, trees.rows, offsets)
-        return f"{self._place(number)}: with this tree of {size:,} {unit}"
+        def cause() -> str:
+            offsets, unit = (trees.offsets, "nodes") if self._general else (trees.level_offsets, "levels")
+            number, length = _longest(chunk, trees.rows, offsets)
+            batch = "a padded batch (the default layout)" if self._layout == "padded" else "a fixed batch"
+            return f"{self._place(number)}: with this tree of {length:,} {unit}, {batch}"
+
+        check_batch_bytes(size, cause, 'Use layout="packed" or a smaller batch_size.')
 
     def _check_fit(self, chunk: Block, trees: Picked, counts: np.ndarray, slots: np.ndarray) -> None:
         features, theirs = chunk[FEATURES].values, self._like.leaves
@@ -138,18 +137,18 @@ class Builder:
             number, depth = _longest(chunk, trees.rows, trees.level_offsets)
             raise DataError(
                 f"{self._place(number)}: the tree does not fit like=: it has {depth:,} levels, and there is "
-                f"room for {slots.shape[1]:,}. {_LARGER}"
+                f"room for {slots.shape[1]:,}. {_TAKE_LARGER}"
             )
         if (level := first_overflow(counts, slots, self._general)) >= 0:
             inner, leaves = counts[:, level] if level < counts.shape[1] else (0, 0)
             raise DataError(
                 f"the trees do not fit like=: level {level} has {inner:,} inner nodes and {leaves:,} leaves, "
                 f"for {slots[0, level]:,} and {slots[1, level]:,} slots"
-                f"{', some of which padding needs' * self._general}. {_LARGER}"
+                f"{', some of which padding needs' * self._general}. {_TAKE_LARGER}"
             )
 
 
-def _slots_of(like: Any, general: bool) -> np.ndarray:
+def _slots_of_like(like: Any, general: bool) -> np.ndarray:
     """The slots of a user's batch, checked for all that the kernels rely on."""
     if not isinstance(like, GeneralTreeBatch if general else PackedTreeBatch) or like.layout != "fixed":
         sort = "trees given by parents" if general else "binary trees"

@@ -32,7 +32,7 @@ class Capacities:
         self._general = LEAVES in sample
         leaves = leaf_counts(sample)
         counts = np.array([inner, leaves], float)
-        if self._general:  # The third count is the children past each parent's first.
+        if self._general:  # A third row counts the children beyond each parent's first.
             counts = np.vstack([counts, np.where(inner > 0, np.roll(inner + leaves, -1) - inner, 0)])
         mean = np.array([np.bincount(levels, count) for count in counts]) / len(depths)
         square = np.array([np.bincount(levels, count**2) for count in counts]) / len(depths)

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from loader.kinds.trees.batches import GeneralTreeBatch, PackedTreeBatch
+from loader.kinds.trees.batches import GeneralTreeBatch, PackedTreeBatch, PaddedTreeBatch, wrong_layout
 
 Parts = Sequence[torch.Tensor]
 
-# Padding reads its children from so many rows, so that the backward pass does not pile onto one.
+# Padding reads copies of real nodes, its stand-ins. With only one, the backward pass would pile onto one row.
 _STAND_INS = 16
 
 
@@ -81,6 +81,7 @@ def fold(
     of real nodes, and what it makes of them is dropped.
 
     Args:
+        batch: a batch of trees. The default layout, "padded", is refused.
         merge: `merge(own, children)` returns the values of one level's inner nodes, in the form of `leaves`.
             `own` is that level's rows of `inner`. `children` has `values`, `parents`, `sum(x=None)` and
             `level`, and for binary trees `left` and `right`.
@@ -91,10 +92,12 @@ def fold(
     Returns:
         The roots' values, a row an example, or `(roots, inner values)`. Filler rows and padding are 0.
     """
+    if isinstance(batch, PaddedTreeBatch):
+        raise wrong_layout("fold", '"packed" or "fixed"', batch.layout)
     if not isinstance(batch, (PackedTreeBatch, GeneralTreeBatch)):
         raise ValueError(f'fold takes a batch of trees in the layout "packed" or "fixed", not {batch!r}')
     inner_sizes, padded = batch.inner_sizes, batch.layout == "fixed"
-    starts = _aligned(leaves, "leaves", len(batch.leaf_mask))
+    leaf_parts = _aligned(leaves, "leaves", len(batch.leaf_mask))
     own = [] if inner is None else _aligned(inner, "inner", len(batch.inner_mask))
 
     parents: Sequence[torch.Tensor | None]
@@ -104,24 +107,24 @@ def fold(
     else:
         counts = [inner_sizes[level] + batch.leaf_sizes[level] for level in range(1, len(inner_sizes))]
         slots, parents, arity = batch.edges[0], batch.edges[1].split(counts) if counts else (), 1
-    spare: list[list[torch.Tensor]] = [[] for _ in starts]
+    stand_ins: list[list[torch.Tensor]] = [[] for _ in leaf_parts]
     if padded:
         # The last real leaves are the children of the last real inner node, so padding mimics that node.
         # Copies of those leaves, the stand-ins, go in front of every level.
         slots = _past_stand_ins(slots, batch.inner_mask[:, None] if arity == 2 else slots >= 0)
-        spare = [[copies] for copies in _stand_ins(starts, batch.leaf_mask, arity)]
+        stand_ins = [[copies] for copies in _stand_ins(leaf_parts, batch.leaf_mask, arity)]
         rows = _past_stand_ins(torch.arange(sum(inner_sizes), device=slots.device), batch.inner_mask)
         pairs = zip(_stand_ins(own, batch.inner_mask, 1), own, strict=True)
         own = [torch.cat(pair).index_select(0, rows) for pair in pairs]
 
-    leaf_levels = [part.split(batch.leaf_sizes) for part in starts]
+    leaf_levels = [part.split(batch.leaf_sizes) for part in leaf_parts]
     own_levels = [part.split(inner_sizes) for part in own]
     child_slots = slots.flatten().split(counts) if counts else ()
-    merged: Parts = [part.detach()[:0] for part in starts]  # The deepest level has leaves only.
+    merged: Parts = [part.detach()[:0] for part in leaf_parts]  # The deepest level has leaves only.
     found = [merged]
 
     def values_at(level: int, rows: torch.Tensor) -> Parts:
-        joined = zip(spare, merged, leaf_levels, strict=True)
+        joined = zip(stand_ins, merged, leaf_levels, strict=True)
         return [torch.cat([*front, part, ends[level]]).index_select(0, rows) for front, part, ends in joined]
 
     for level in reversed(range(len(counts))):
@@ -130,7 +133,7 @@ def fold(
             None if inner is None else _like(inner, [part[level] for part in own_levels]),
             Children(values, level, inner_sizes[level], parents[level]),
         )
-        merged = _checked(result, starts, inner_sizes[level])
+        merged = _checked(result, leaf_parts, inner_sizes[level])
         if nodes:
             found.append(merged)
 
@@ -138,7 +141,7 @@ def fold(
     roots = _like(leaves, [_masked(part, batch.mask, 0) for part in tops])
     if not nodes:
         return roots
-    every = [torch.cat([level[k] for level in found[::-1]]) for k in range(len(starts))]
+    every = [torch.cat([level[k] for level in found[::-1]]) for k in range(len(leaf_parts))]
     if padded:
         every = [_masked(part, batch.inner_mask, 0) for part in every]
     return roots, _like(leaves, every)
@@ -160,6 +163,7 @@ def _described(parts: Parts) -> str:
 
 
 def _aligned(state: Any, name: str, rows: int) -> Parts:
+    """The parts of `state`, checked to have a row for each of the batch's field `name`."""
     parts = _parts(state)
     if not parts or not all(isinstance(part, torch.Tensor) and part.shape[:1] == (rows,) for part in parts):
         raise ValueError(
@@ -169,8 +173,9 @@ def _aligned(state: Any, name: str, rows: int) -> Parts:
     return parts
 
 
-def _checked(result: Any, starts: Parts, rows: int) -> Parts:
-    parts, wanted = _parts(result), [(rows, *start.shape[1:]) for start in starts]
+def _checked(result: Any, leaf_parts: Parts, rows: int) -> Parts:
+    """The parts of what `merge` returned, checked against those of the leaves."""
+    parts, wanted = _parts(result), [(rows, *start.shape[1:]) for start in leaf_parts]
     if [part.shape if isinstance(part, torch.Tensor) else None for part in parts] != wanted:
         raise ValueError(
             "merge must return a row for each parent, in the form of the leaves' values: "

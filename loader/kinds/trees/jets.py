@@ -85,24 +85,24 @@ class Jets(TreeDataset, JetDataset):
         links: Mapping[str, str] | None = None,
         jet_features: str | Sequence[str] = (),
     ) -> None:
-        recipe = _Recipe.of(algorithm, radius, soft_drop, kt_min, features, extra)
+        options = _Options.of(algorithm, radius, soft_drop, kt_min, features, extra)
         naming, define = Naming.of(
             columns, define, collections, valid=valid, jets=jets, particles=particles, index=index
         )
         shared = {"label": label, "weight": weight, "keep": keep, "define": define, "classes": classes}
         shared |= {"csv": csv, "collections": collections, "links": links}
-        super().__init__(_JetKind(source, naming, recipe, name_list(jet_features, "jet_features"), **shared))
+        super().__init__(_JetKind(source, naming, options, name_list(jet_features, "jet_features"), **shared))
 
     def _own_options(self) -> tuple[str, dict[str, Any]]:
         kind = cast(_JetKind, self._kind)
-        made = kind.how
+        options = kind.options
         return "Jets", {
-            "algorithm": made.algorithm,
-            "radius": made.radius,
-            "soft_drop": made.soft_drop,
-            "kt_min": made.kt_min,
-            "features": made.features if isinstance(made.features, str) else Code(),
-            "extra": {name: "leaf" if name in made.leaf else "sum" for name in made.extra},
+            "algorithm": options.algorithm,
+            "radius": options.radius,
+            "soft_drop": options.soft_drop,
+            "kt_min": options.kt_min,
+            "features": options.features if isinstance(options.features, str) else Code(),
+            "extra": {name: "leaf" if name in options.leaf else "sum" for name in options.extra},
             "jet_features": kind.jet_features.names,
             **kind.naming.keywords(),
         }
@@ -116,7 +116,7 @@ def sample_jets(**options: Any) -> Jets:
     return Jets(Path(__file__).with_name("sample.parquet"), **options)
 
 
-class _Recipe(NamedTuple):
+class _Options(NamedTuple):
     """The checked keywords that say how a tree is made. `leaf` are the extras that are not summed."""
 
     algorithm: str
@@ -130,7 +130,7 @@ class _Recipe(NamedTuple):
     @classmethod
     def of(
         cls, algorithm: str, radius: Any, soft_drop: Any, kt_min: Any, features: Any, extra: Any
-    ) -> "_Recipe":
+    ) -> "_Options":
         if str(algorithm) not in POWERS:
             raise ValueError(f"algorithm must be one of {tuple(POWERS)}, not {algorithm!r}")
         if radius is not None and not (hasattr(radius, "__float__") and 0 < radius < math.inf):
@@ -151,66 +151,68 @@ class _Recipe(NamedTuple):
 
 class _JetKind(JetKind, TreeKind):
     def __init__(
-        self, source: Any, naming: Naming, recipe: _Recipe, jet_features: list[str], **shared: Any
+        self, source: Any, naming: Naming, options: _Options, jet_features: list[str], **shared: Any
     ) -> None:
-        self.how = recipe
-        self._asked = feature_sets.asked_by(recipe.features, recipe.extra)
-        wanted = [Value.of(name) for name in recipe.extra]
+        self.options = options
+        self._asked = feature_sets.asked_by(options.features, options.extra)
+        wanted = [Value.of(name) for name in options.extra]
         super().__init__(source, naming, wanted, jet_features, **shared)
         self.layouts_of_files = [layouts.find(reader, naming, wanted) for reader in self.readers]
         self.jet_features = JetFeatures(self, jet_features)
-        if recipe.kt_min:
-            self.warn_of_mev(f"kt_min={recipe.kt_min:g} is then in MeV too")
+        if options.kt_min:
+            self.warn_of_mev(f"kt_min={options.kt_min:g} is then in MeV too")
 
     def recipe(self) -> dict[str, Any]:
-        found = self.how._asdict() | {"features": feature_sets.name(self.how.features)}
+        found = self.options._asdict() | {"features": feature_sets.name(self.options.features)}
         found["soft_drop"] = list(found["soft_drop"] or ())
         return {key: value for key, value in found.items() if value or key in ("radius", "extra")}
 
     def stored(self, file: int, table: pa.Table) -> Block:
-        """In a plain file of jets, one with no particles is a sign of damage. Elsewhere it is ordinary."""
+        """A jet with no particles is taken as damage, except with `valid`, in a store or in events."""
         layout = self.layouts_of_files[file]
         ordinary = layout.valid or self.saved[file] or isinstance(self.readers[file].stored, EventReader)
         return {PARTICLES: layout.read(table, refuse_empty=not ordinary)}
 
     def own_sizes(self, block: Block) -> np.ndarray:
-        """A block that is yet to be augmented has no trees. Groomed ones have to be built to be counted."""
-        recipe = self.how
+        """Before augmentation a block has only particles. It is clustered if that may drop some."""
+        options = self.options
         if PARTICLES not in block:
             return super().own_sizes(block)
-        if recipe.radius or recipe.soft_drop or recipe.kt_min:
+        if options.radius or options.soft_drop or options.kt_min:
             return super().own_sizes(self.made_from(block))
         return 2 * np.diff(block[PARTICLES].offsets).clip(min=1) - 1
 
     def made_from(self, block: Block) -> Block:
-        recipe, particles = self.how, _for_clustering(block[PARTICLES])
+        options, particles = self.options, _none_empty(block[PARTICLES])
         cause = f"the jet has more than {MAX_PARTICLES:,} particles, which is the limit"
         values.refuse(np.diff(particles.offsets) > MAX_PARTICLES, cause)
-        if recipe.soft_drop:
-            forest, sums, shape = soft_dropped(particles, recipe.algorithm, recipe.radius, recipe.soft_drop)
+        if options.soft_drop:
+            forest, sums, shape = soft_dropped(
+                particles, options.algorithm, options.radius, options.soft_drop
+            )
         else:
-            forest, sums, shape = cluster(particles, recipe.algorithm, recipe.radius)
-        for name in recipe.leaf:
-            sums[forest.children[:, 0] >= 0, 4 + recipe.extra.index(name)] = 0
-        if isinstance(recipe.features, str):  # A split keeps the values that it had before any cut below it.
-            features = feature_sets.compute(recipe.features, forest, sums[:, :4])
-            if shape and not recipe.kt_min:  # The nodes are already in level order.
+            forest, sums, shape = cluster(particles, options.algorithm, options.radius)
+        for name in options.leaf:
+            sums[forest.children[:, 0] >= 0, 4 + options.extra.index(name)] = 0
+        if isinstance(options.features, str):  # A split keeps the values that it had before any cut below it.
+            features = feature_sets.compute(options.features, forest, sums[:, :4])
+            if shape and not options.kt_min:  # The nodes are already in level order.
                 features = self.finished(features, sums[:, 4:], forest.offsets)
                 return {FEATURES: Ragged(features, forest.offsets), **shape}
-        forest, rows = pruned(forest, sums, recipe.kt_min)
+        forest, rows = pruned(forest, sums, options.kt_min)
         sums = sums.take(rows, 0)
-        if isinstance(recipe.features, str):
+        if isinstance(options.features, str):
             features = features.take(rows, 0)
         else:
-            offered = dict(zip(recipe.extra, sums.T[4:], strict=True))
+            offered = dict(zip(options.extra, sums.T[4:], strict=True))
             offered |= {"momenta": sums[:, :4], "children": forest.children}
             given = {name: offered[name] for name in self._asked} if self._asked else sums[:, :4]
-            features = feature_sets.of_each_tree(recipe.features, forest.offsets, given)
+            features = feature_sets.of_each_tree(options.features, forest.offsets, given)
         features = self.finished(features, sums[:, 4:], forest.offsets)
         return to_levels(walk(forest), forest.offsets, features, None)
 
 
-def _for_clustering(particles: Ragged) -> Ragged:
+def _none_empty(particles: Ragged) -> Ragged:
     """A jet with no particles gets one of zeros, since a tree needs a node."""
     rows, offsets = particles
     sizes = np.diff(offsets)

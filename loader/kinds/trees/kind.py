@@ -99,7 +99,7 @@ class TreeKind(ColumnKind):
 
 
 class TreeDataset(ColumnDataset):
-    """A dataset whose examples are trees. `dataset[i]` has `content`, and `parents` or `tree`, `root_id`."""
+    """A dataset of trees. `dataset[i]` has `content`, and either `parents` or `tree` and `root_id`."""
 
     _kind: TreeKind
 

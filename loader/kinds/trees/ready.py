@@ -72,13 +72,8 @@ class Trees(TreeDataset):
     ) -> None:
         if features is not None:
             feature_sets.check(features)
-        shared = {
-            "define": define,
-            "classes": classes,
-            "csv": csv,
-            "collections": collections,
-            "links": links,
-        }
+        shared = {"define": define, "classes": classes, "csv": csv}
+        shared |= {"collections": collections, "links": links}
         kind = _ReadyKind(source, Treebank(vocabulary), label, weight, keep, **shared)
         if vocabulary is not None and kind.vocabulary is None:
             raise ValueError("vocabulary applies to treebank text only")
@@ -94,7 +89,7 @@ class Trees(TreeDataset):
         return "Trees", {**cast(_ReadyKind, self._kind).keywords, "vocabulary": self.vocabulary}
 
     def _after(self, saved: Recipe, own: Recipe) -> Recipe:
-        """Saved jets have been clustered, which new files have yet to be."""
+        """A store of jets reopens as `Jets`, since new files of particles must be clustered too."""
         if saved.kind != "Jets":
             return super()._after(saved, own)
         options = {name: own.options.get(name) for name in saved.options}
@@ -133,7 +128,8 @@ class _ReadyKind(TreeKind):
             self.vocabulary = bank.vocabulary()
 
     def configure(self, features: Features | None, extra: list[str], node_label: str | None) -> None:
-        self._features_of = features
+        """Take the keywords that need the files open, and check that the files agree on their trees."""
+        self._features = features
         self._extra = extra
         self.keywords = {
             "features": Code() if callable(features) else features,
@@ -207,12 +203,15 @@ class _ReadyKind(TreeKind):
             )
 
     def recipe(self) -> dict[str, Any]:
-        features = feature_sets.name(self._features_of) or self._made.get("features")
-        made = {key: value for key, value in self._made.items() if key != "leaf" or not self._features_of}
+        features = feature_sets.name(self._features) or self._made.get("features")
+        made = {key: value for key, value in self._made.items() if key != "leaf" or not self._features}
         return {**made, "features": features, "extra": self._extra or self._made.get("extra", [])}
 
     def per_example(self, label: Any, kept: list[str], classes: Any) -> tuple[Any, list[str]]:
-        """A treebank's classes are its roots' tags, unless they are all tags, with "" for the unknown."""
+        """With `classes`, a treebank's label is its root's tag as text, to be numbered as any text is.
+
+        If `classes` has "", it is the vocabulary's list of all tags, and the label stays an id in that list.
+        """
         by_tag = classes is True or (classes and "" not in classes)
         is_root = label == "label" if isinstance(label, str) else label is None
         given = "label" in self.defined or any(
@@ -237,7 +236,7 @@ class _ReadyKind(TreeKind):
     def decode(self, file: int, table: pa.Table) -> Block:
         if self._stores[file] is None:
             (forest, content), labels = lists.read(table, self.general, self._width), None
-        elif self._features_of is None:
+        elif self._features is None:
             return store.decode(table)
         else:
             forest, content, labels = from_levels(store.decode(table))
@@ -245,13 +244,13 @@ class _ReadyKind(TreeKind):
         extra = lists.extras(table, self._extra, forest, order)
         if self._node_label and labels is None:
             labels = lists.node_labels(table, self._node_label, forest.offsets)
-        if isinstance(self._features_of, str):
+        if isinstance(self._features, str):
             assert isinstance(forest, Forest)
             content = content.astype(np.float64)
             check_momenta(content, forest.offsets)
             sum_upward(forest.children, order.rows, order.nodes, content, np.ones(content.shape, bool))
             forest = feature_sets.put_harder_left(forest, content)
-            order, content = walk(forest), feature_sets.compute(self._features_of, forest, content)
-        elif self._features_of is not None:
-            content = feature_sets.of_each_tree(self._features_of, forest.offsets, content)
+            order, content = walk(forest), feature_sets.compute(self._features, forest, content)
+        elif self._features is not None:
+            content = feature_sets.of_each_tree(self._features, forest.offsets, content)
         return to_levels(order, forest.offsets, self.finished(content, extra, forest.offsets), labels)

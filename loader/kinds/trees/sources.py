@@ -57,7 +57,8 @@ def _pickle_or_treebank(bank: Treebank, file: File, member: str | None = None) -
     return open_pickle(file) if pickled else bank.open(file)
 
 
-def _warn_of_several_jets(places: list[str], where: str) -> None:
-    if not places:
-        places.append(where)
+def _warn_of_several_jets(warned: list[str], where: str) -> None:
+    """Warn once for a dataset, whose files share the list `warned`."""
+    if not warned:
+        warned.append(where)
         warn(f"{where}: the event has several jets. Only the first of each event is used.")

@@ -98,7 +98,7 @@ def _is_recipe(made: dict[str, Any]) -> bool:
 def decode(table: pa.Table) -> Block:
     """Saved rows as a block, checked, and still pointing into the table."""
     present = table.schema.names
-    found = {name: values.ragged(table[col], col) for name, col in _PER_NODE.items() if col in present}
+    found = {name: values.ragged(table[key], key) for name, key in _PER_NODE.items() if key in present}
     offsets = found[FEATURES].offsets
     for entry in found.values():
         if entry.offsets.tobytes() != offsets.tobytes():  # numpy would give up the GIL to compare them.
