@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,21 +12,24 @@ import pyarrow as pa
 from loader.errors import require
 from loader.fields.block import offsets_of
 from loader.files.file import File
+from loader.files.root import lz4
 from loader.files.root.index import Form
 
 _KEY = struct.Struct(">ihiIh")  # Its fNbytes, version, fObjlen, date and fKeylen.
-_HEADER = 9  # Of a compressed block: the algorithm, a version, and its sizes as stored and as plain.
+_KEY_END = struct.Struct(">ix")  # Its fLast, which is where the entries end, and a flag.
+# Before a compressed block: the algorithm, a version, and its sizes as stored and as plain, in 3 bytes each.
+_HEADER = struct.Struct("2sx6s")
 _GAP_BYTES = 2**14  # In a local file, reading so much costs less than another call.
-_RUN_BYTES = 2**22
-_library = cache(partial(require, extra="root"))
+_RUN_BYTES = 2**22  # Neighbouring baskets are read together up to this size.
+DAMAGED_OFFSETS = "a basket's offsets are damaged"
 
 
 class Basket(NamedTuple):
-    """The entries lie before `border`.
+    """A basket's plain bytes, whose entries lie before `border`.
 
     In a basket of lists there follow, as big-endian int32, a count and then the byte at which each entry
-    starts. ROOT counts those from the start of the key, which has `key` bytes. `borrowed` data keeps
-    the bytes of other baskets alive.
+    starts. ROOT counts those from the start of the key, the basket's header, which has `key` bytes.
+    `borrowed` data is a slice of a longer read, and so keeps the bytes of other baskets alive.
     """
 
     data: pa.Buffer
@@ -44,9 +46,11 @@ def read(file: File, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int],
             start, stop = run[0][0], max(map(sum, run))
             if start < 0 or stop > file.size or min(size for _, size in run) < _KEY.size:
                 raise ValueError("the position of a basket is damaged")
-            stored = _bytes(handle, start, stop)
-            for position, size in run:
-                found[position, size] = _unpacked(stored[position - start : position - start + size], file)
+            stored = pa.allocate_buffer(stop - start)
+            handle.seek(start)
+            if handle.readinto(memoryview(stored).cast("B")) != stop - start:
+                raise EOFError("the file ends early")
+            found.update(zip(run, _unpacked(stored, run, file), strict=True))
     return found
 
 
@@ -59,33 +63,43 @@ def _runs(places: list[tuple[int, int]], gap: int) -> Iterator[list[tuple[int, i
     yield places[first:]
 
 
-def _bytes(handle: Any, start: int, stop: int) -> memoryview:
-    stored = memoryview(pa.allocate_buffer(stop - start)).cast("B")
-    handle.seek(start)
-    if handle.readinto(stored) != len(stored):
-        raise EOFError("the file ends early")
-    return stored
+def _unpacked(stored: pa.Buffer, run: list[tuple[int, int]], file: File) -> list[Basket]:
+    """The baskets of a run, which `stored` has from its first one on."""
+    view, address, found, blocks = memoryview(stored).cast("B"), stored.address, [], []
+    for position, size in run:
+        start = position - run[0][0]
+        stated, _, plain, _, key = _KEY.unpack_from(view, start)
+        if stated != size or not _KEY.size <= key <= size:
+            raise ValueError("a basket's key is damaged")
+        border = _KEY_END.unpack_from(view, start + key - _KEY_END.size)[0] - key
+        if not 0 <= border <= plain:
+            raise ValueError("a basket's key is damaged")
+        body = view[start + key : start + size]
+        if _algorithm(body, plain) == b"L4":
+            data, skipped = pa.allocate_buffer(plain), key + _HEADER.size
+            blocks.append((address + start + skipped, size - skipped, data.address, plain))
+        else:
+            data = decompressed(body, plain, file)
+        found.append(Basket(data, border, key, len(body) == plain))
+    lz4.decompress(blocks)
+    return found
 
 
-def _unpacked(stored: memoryview, file: File) -> Basket:
-    size, _, plain, _, key = _KEY.unpack_from(stored)
-    border = int.from_bytes(stored[key - 5 : key - 1]) - key  # The key ends with fLast and a flag.
-    if size != len(stored) or not _KEY.size <= key <= size or not 0 <= border <= plain:
-        raise ValueError("a basket's key is damaged")
-    return Basket(decompressed(stored[key:], plain, file), border, key, size - key == plain)
+def _algorithm(stored: memoryview, size: int) -> bytes | None:
+    """Its two letters, if these bytes are one compressed block that has `size` bytes when plain."""
+    if len(stored) == size or len(stored) < _HEADER.size:
+        return None
+    name, sizes = _HEADER.unpack_from(stored)
+    whole = divmod(int.from_bytes(sizes, "little"), 2**24) == (size, len(stored) - _HEADER.size)
+    return name if whole else None
 
 
 def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     """Decompress to `size` bytes. ROOT stores data uncompressed if compressing gains nothing."""
     if len(stored) == size:
         return pa.py_buffer(stored)
-    sizes = int.from_bytes(stored[3:6], "little") + _HEADER, int.from_bytes(stored[6:9], "little")
-    # uproot's way to the two usual algorithms is long, and holds the GIL.
-    one_block = stored[:2].tobytes() if sizes == (len(stored), size) else None
-    if one_block == b"L4":
-        plain = _from_lz4(stored[_HEADER:], size)
-    elif one_block == b"ZL":
-        plain = zlib.decompress(stored[_HEADER:], bufsize=size)
+    if _algorithm(stored, size) == b"ZL":  # This is the usual one, and uproot's way to it holds the GIL long.
+        plain = zlib.decompress(stored[_HEADER.size :], bufsize=size)
     else:
         plain = _by_uproot(stored, size, file)
     if len(plain) != size:
@@ -93,17 +107,8 @@ def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     return pa.py_buffer(plain)
 
 
-def _from_lz4(stored: memoryview, size: int) -> Any:
-    checksum, block = stored[:8].tobytes(), stored[8:]
-    if _library("xxhash").xxh64_digest(block) != checksum:
-        raise ValueError("a compressed block does not match its checksum")
-    # On free-threaded Python, cramjam writes to an array, but not to a memoryview.
-    plain = np.frombuffer(pa.allocate_buffer(size), np.uint8)
-    return plain.data[: _library("cramjam").lz4.decompress_block_into(block, plain, output_len=size)]
-
-
 def _by_uproot(stored: memoryview, size: int, file: File) -> Any:
-    uproot = _library("uproot")
+    uproot = require("uproot", "root")
     blocks: list[tuple[str, int, int]] = []
     chunk = uproot.source.chunk.Chunk.wrap(SimpleNamespace(file_path=file.name), np.asarray(stored))
     plain = uproot.compression.decompress(
@@ -112,10 +117,10 @@ def _by_uproot(stored: memoryview, size: int, file: File) -> Any:
     return plain.raw_data[: sum(block[2] for block in blocks)]
 
 
-def with_starts(data: Any, starts: np.ndarray) -> Basket:
+def _with_starts(data: Any, starts: np.ndarray) -> Basket:
     """A basket of lists, from its entries' bytes and the byte at which each starts and the last one ends."""
     if starts[-1] != len(data):
-        raise ValueError("a basket's offsets are damaged")
+        raise ValueError(DAMAGED_OFFSETS)
     return Basket(pa.py_buffer(b"".join([data, np.r_[0, starts].astype(">i4")])), len(data), 0)
 
 
@@ -124,7 +129,7 @@ def embedded(branch: Any, number: int, form: Form) -> Basket:
     basket = branch.basket(number)
     if form.header is None or basket.byte_offsets is None:
         return Basket(pa.py_buffer(basket.data), len(basket.data), 0)
-    return with_starts(basket.data, basket.byte_offsets)
+    return _with_starts(basket.data, basket.byte_offsets)
 
 
 def counted(basket: Basket, branch: Any, entries: range, form: Form) -> Basket:
@@ -135,4 +140,4 @@ def counted(basket: Basket, branch: Any, entries: range, form: Form) -> Basket:
     if branch.count_branch is None:
         raise ValueError("a basket of lists has neither offsets nor a counter")
     counts = branch.count_branch.array(entry_start=entries.start, entry_stop=entries.stop, library="np")
-    return with_starts(basket.data, offsets_of(counts) * form.dtype.itemsize)
+    return _with_starts(basket.data, offsets_of(counts) * form.dtype.itemsize)

@@ -6,7 +6,7 @@ takes several times as long as decompressing it, and holds the GIL. Here one ker
 
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -16,12 +16,11 @@ import pyarrow as pa
 from loader.files.file import File
 from loader.files.memory import to_arrow
 from loader.files.root import baskets
-from loader.files.root.baskets import Basket
+from loader.files.root.baskets import DAMAGED_OFFSETS, Basket
 from loader.files.root.index import Form, Layout
 from loader.jit import array_at, byte_swapped, copy_run, inline, kernel
 
 _INT32 = struct.Struct(">i")
-_DAMAGED = "a basket's offsets are damaged"
 
 # Some consecutive entries of one basket, for `_fill`. The fields from `starts` on are 0 without lists.
 _PIECE = np.dtype(
@@ -48,20 +47,18 @@ class Numbers:
         self._branches = [_Branch(name, layout, branch) for name, layout in layouts.items()]
 
     def entries(self, start: int, stop: int) -> dict[str, pa.Array]:
+        """The columns from `start` up to `stop`. Each call must start where the last one stopped."""
         if not self._branches:
             return {}
         places = [place for branch in self._branches for place in branch.seek(start, stop)]
         read = baskets.read(self._file, places) if places else {}
         pieces: list[tuple[int, ...]] = []
-        buffers = [branch.plan(start, stop, read, pieces) for branch in self._branches]
+        columns = {branch.name: branch.plan(start, stop, read, pieces) for branch in self._branches}
         if not _fill(np.array(pieces, _PIECE)):
-            raise ValueError(_DAMAGED)
+            raise ValueError(DAMAGED_OFFSETS)
         for branch in self._branches:
             branch.release(stop)
-        return {
-            branch.name: _column(branch.form, stop - start, *filled)
-            for branch, filled in zip(self._branches, buffers, strict=True)
-        }
+        return {b.name: _column(b.form, stop - start, *columns[b.name]) for b in self._branches}
 
 
 class _Branch:
@@ -91,20 +88,27 @@ class _Branch:
         for number, entries, place in self._wanted:
             basket = read[place] if place[0] else baskets.embedded(self._branch(self.name), number, self.form)
             self._held.append((entries, self._checked(basket, entries)))
-        (dtype, header), spans = self.form, list(self._spans(start, stop))
-        values = pa.allocate_buffer(sum(size - count * (header or 0) for _, size, _, count in spans))
+        (dtype, header), spans, filled = self.form, [], 0
+        for entries, basket in self._held:
+            first, end = max(start - entries.start, 0), min(stop - entries.start, len(entries))
+            low, high = self._byte_range(basket, len(entries), first, end)
+            spans.append((basket, first, end - first, low, high - low, filled))
+            filled += high - low - (end - first) * (header or 0)
+        values = pa.allocate_buffer(filled)
         offsets = None if header is None else pa.allocate_buffer(8 * (stop - start + 1))
-        filled = row = 0
-        for source, size, starts, count in spans:
+        row = 0
+        for basket, first, count, low, size, filled in spans:
+            address, item = basket.data.address, dtype.itemsize
             lists: tuple[Any, ...] = (0,) * 6
             if offsets is not None:
-                item = dtype.itemsize
+                starts = address + basket.border + 4 * (first + 1)
                 lists = (starts, offsets.address + 8 * row, count, header, item, filled // item)
-            pieces.append((source, size, values.address + filled, dtype.base.itemsize, *lists))
-            filled, row = filled + size - count * (header or 0), row + count
+            pieces.append((address + low, size, values.address + filled, dtype.base.itemsize, *lists))
+            row += count
         return values, offsets
 
     def release(self, stop: int) -> None:
+        """Drop the baskets that have been read to their end."""
         entries, basket = self._held[-1]
         self._held = []
         if entries.stop > stop:
@@ -120,30 +124,24 @@ class _Branch:
                 basket = baskets.counted(basket, self._branch(self.name), entries, self.form)
             whole = basket.data.size == basket.border + 4 * (len(entries) + 2)
             if whole and _start(basket, 0):
-                raise ValueError(_DAMAGED)
+                raise ValueError(DAMAGED_OFFSETS)
         if not whole:
             raise ValueError("a basket does not have the entries that its branch says")
         return basket
 
-    def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
-        """For the entries in each basket: their address and bytes, their offsets' address, and how many."""
+    def _byte_range(self, basket: Basket, entries: int, first: int, end: int) -> tuple[int, int]:
+        """Where a basket of so many `entries` has those from `first` up to `end`."""
         dtype, header = self.form
-        for entries, basket in self._held:
-            first, end = max(start - entries.start, 0), min(stop - entries.start, len(entries))
-            if header is None:
-                low, high = first * dtype.itemsize, end * dtype.itemsize
-            else:
-                low, high = (
-                    _start(basket, first),
-                    basket.border if end == len(entries) else _start(basket, end),
-                )
-                if not 0 <= low <= high - (end - first) * header <= high <= basket.border:
-                    raise ValueError(_DAMAGED)
-            address = basket.data.address
-            yield address + low, high - low, address + basket.border + 4 * (first + 1), end - first
+        if header is None:
+            return first * dtype.itemsize, end * dtype.itemsize
+        low, high = first and _start(basket, first), basket.border if end == entries else _start(basket, end)
+        if not 0 <= low <= high - (end - first) * header <= high <= basket.border:
+            raise ValueError(DAMAGED_OFFSETS)
+        return low, high
 
 
 def _start(basket: Basket, entry: int) -> int:
+    """The byte at which a list starts, among the basket's entries."""
     return int(_INT32.unpack_from(basket.data, basket.border + 4 * (entry + 1))[0]) - basket.key
 
 
@@ -177,10 +175,8 @@ def _fill(pieces: np.ndarray) -> bool:
             return False
         if piece.header:
             for i in range(piece.entries):
-                to, length = (
-                    (offsets[i] - piece.first) * piece.item,
-                    (offsets[i + 1] - offsets[i]) * piece.item,
-                )
+                to = (offsets[i] - piece.first) * piece.item
+                length = (offsets[i + 1] - offsets[i]) * piece.item
                 copy_run(target, to, source, to + (i + 1) * piece.header, length)
         else:
             copy_run(target, 0, source, 0, size)
@@ -191,24 +187,16 @@ def _fill(pieces: np.ndarray) -> bool:
 @inline
 def _item_offsets(piece: Any, offsets: np.ndarray) -> bool:
     """Turn the lists' byte offsets into item `offsets`. Returns whether they are consistent."""
-    stored = array_at(piece.starts, 4 * piece.entries, np.uint8)
-    origin = start = _int32(stored, 0)
+    stored = array_at(piece.starts, piece.entries, np.uint32)
+    origin = start = np.int64(byte_swapped(stored[0]))
     offsets[0] = piece.first
     for i in range(1, piece.entries + 1):
-        end = _int32(stored, 4 * i) if i < piece.entries else origin + piece.size
+        end = np.int64(byte_swapped(stored[i])) if i < piece.entries else origin + piece.size
         length = end - start - piece.header
         if length < 0 or length % piece.item:
             return False
         offsets[i], start = offsets[i - 1] + length // piece.item, end
     return True
-
-
-@inline
-def _int32(stored: np.ndarray, at: int) -> np.int64:
-    value = np.int64(0)
-    for i in range(4):
-        value = value << 8 | np.int64(stored[at + i])
-    return value
 
 
 @inline
