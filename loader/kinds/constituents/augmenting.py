@@ -15,7 +15,7 @@ from loader.errors import DataError, RowError
 from loader.fields.block import IDS, Block, Ragged, allocate, is_header, longest, offsets_of
 from loader.fields.scaling import Scaling
 from loader.jit import inline, kernel
-from loader.kinds.constituents.kind import PARTICLES, JetKind
+from loader.kinds.constituents.kind import ORIGINS, PARTICLES, JetKind
 from loader.kinds.constituents.momenta import check_momenta, check_particles, planes_of
 from loader.kinds.constituents.vectors import (
     angle,
@@ -112,31 +112,41 @@ def _augmented(
     block: Block,
     rng_keys: np.ndarray,
 ) -> Block:
-    particles = block[PARTICLES]
+    particles, origins = block[PARTICLES], None
+    by_row = kind.needs_origins or particles.values.shape[1] > 4
+    changes: list[Callable[[Ragged], tuple[Ragged, np.ndarray]]] = []
+    for number, step in enumerate(steps):
+        if step.rotate or step.reflect or step.smear or step.drop:
+            changes.append(partial(_changed, step, example_keys(number, rng_keys, 0)))
+        if step.function is not None:
+            changes.append(partial(_by_function, step.function, by_row, example_keys(number, rng_keys, 1)))
     try:
-        for number, step in enumerate(steps):
-            if any(step[:4]):
-                particles = _changed(particles, step, example_keys(number, rng_keys, 0))
-            if step.function is not None:
-                particles = _by_function(particles, step.function, example_keys(number, rng_keys, 1))
-        made = kind.made_from({**block, PARTICLES: particles})
+        for change in changes:
+            particles, kept = change(particles)
+            if kind.needs_origins:
+                origins = kept if origins is None else origins[kept]
+        made = kind.made_from({**block, PARTICLES: particles, ORIGINS: origins})
     except RowError as error:
         raise DataError(f"{kind.place(block[IDS][error.row])}, augmented: {error}") from None
     header = {name: entry for name, entry in block.items() if is_header(name) or is_beside(name)}
     return header | (made if scale is None else scale(made))
 
 
-def _changed(particles: Ragged, step: _Step, rng_keys: np.ndarray) -> Ragged:
+def _changed(step: _Step, rng_keys: np.ndarray, particles: Ragged) -> tuple[Ragged, np.ndarray]:
+    """The particles after the built-in changes, and the row that each had before."""
     planes, offsets = planes_of(particles.values), particles.offsets
     kept, ends = allocate((planes.shape[1],), np.int64), np.zeros(len(offsets), np.int64)
     _choose(planes, offsets, rng_keys, step.drop, kept, ends)
     out = allocate((len(planes), int(ends[-1])), np.float64)
     _change(planes, offsets, rng_keys, step.rotate, step.reflect, step.smear, kept, ends, out)
-    check_momenta(out[3], ends)  # No part of a momentum grows past the energy.
-    return Ragged(out.T, ends)
+    check_momenta(out[3], ends)  # No component that has changed is larger than the energy.
+    return Ragged(out.T, ends), kept[: ends[-1]]
 
 
-def _by_function(particles: Ragged, function: Function, rng_keys: np.ndarray) -> Ragged:
+def _by_function(
+    function: Function, by_row: bool, rng_keys: np.ndarray, particles: Ragged
+) -> tuple[Ragged, np.ndarray]:
+    """As `_changed`, for a user's function. If other values go `by_row`, it must keep the rows in place."""
     rows, offsets = particles
     jets = []
     for jet, (start, stop) in enumerate(pairwise(offsets.tolist())):
@@ -146,7 +156,7 @@ def _by_function(particles: Ragged, function: Function, rng_keys: np.ndarray) ->
         if momenta.ndim != 2 or momenta.shape[1] != 4 or momenta.dtype.kind not in "iuf":
             found = f"{momenta.dtype} {momenta.shape}"
             raise RowError(jet, f"the function must return momenta of shape (n, 4), not {found}")
-        if rows.shape[1] > 4 and len(momenta) != stop - start:
+        if by_row and len(momenta) != stop - start:
             raise RowError(
                 jet,
                 f"the function returned {len(momenta)} particles for {stop - start}, whose other values go "
@@ -157,7 +167,7 @@ def _by_function(particles: Ragged, function: Function, rng_keys: np.ndarray) ->
     check_particles(changed, offsets)
     real = np.flatnonzero(changed[:, :3].any(axis=1))
     changed = np.column_stack([changed, rows[:, 4:]]) if rows.shape[1] > 4 else changed
-    return Ragged(changed[real], real.searchsorted(offsets))
+    return Ragged(changed[real], real.searchsorted(offsets)), real
 
 
 @inline
@@ -169,7 +179,11 @@ def _uniform(rng_key: int, position: int) -> float:
 
 @inline
 def _turn(p: np.ndarray, count: int, axis_y: float, axis_phi: float, turn: float, mirror: float) -> None:
-    """Each particle keeps its pT and mass. One along the beam stays where it is."""
+    """Mirror and turn the particles about an axis, in the plane of rapidity `y` and azimuth.
+
+    Each keeps its pT and mass, and one along the beam stays where it is. `p` has the four planes of the
+    momenta, and two of scratch space.
+    """
     px, py, pz, energy, y, phi = p[0], p[1], p[2], p[3], p[4], p[5]
     cos, sin = cos_sin(turn)
     for i in range(whole_vectors(count)):
@@ -180,11 +194,11 @@ def _turn(p: np.ndarray, count: int, axis_y: float, axis_phi: float, turn: float
         y[i], phi[i] = axis_y + cos * y[i] - sin * phi[i], axis_phi + sin * y[i] + cos * phi[i]
     for i in range(whole_vectors(count)):
         y[i] = exp(min(max(y[i], -_MAX_RAPIDITY), _MAX_RAPIDITY))
-    for i in range(whole_vectors(count)):
+    for i in range(whole_vectors(count)):  # pz = mT sinh y, and E = mT cosh y.
         pt2 = px[i] * px[i] + py[i] * py[i]
-        half, falling = 0.5 * math.sqrt(pt2 + mass_squared(pt2, pz[i], energy[i])), 1 / y[i]
-        pz[i] = half * (y[i] - falling) if pt2 > 0 else pz[i]
-        energy[i] = half * (y[i] + falling) if pt2 > 0 else energy[i]
+        half_mt, inverse = 0.5 * math.sqrt(pt2 + mass_squared(pt2, pz[i], energy[i])), 1 / y[i]
+        pz[i] = half_mt * (y[i] - inverse) if pt2 > 0 else pz[i]
+        energy[i] = half_mt * (y[i] + inverse) if pt2 > 0 else energy[i]
     for i in range(whole_vectors(count)):
         pt, (along, across) = math.sqrt(px[i] * px[i] + py[i] * py[i]), cos_sin(phi[i])
         px[i], py[i] = pt * along, pt * across
@@ -239,13 +253,14 @@ def _change(
     ends: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Write the `kept` particles to `out`. A jet's axis is that of all its particles, dropped ones too."""
     p = np.ones((6, whole_vectors(longest(ends))))
     for jet in range(len(rng_keys)):
         base, count, rng_key = ends[jet], ends[jet + 1] - ends[jet], rng_keys[jet]
         for k in range(4):
             for i in range(count):
                 p[k, i] = planes[k, np.uintp(kept[np.uintp(base + i)])]
-        for k in range(6):
+        for k in range(6):  # The loops run on to a whole vector, where leftovers could be slow denormals.
             for i in range(np.uintp(count), np.uintp(whole_vectors(count))):
                 p[k, i] = 0.5
         px, py, pz, energy = total(planes, offsets[jet], offsets[jet + 1])

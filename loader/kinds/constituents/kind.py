@@ -19,6 +19,8 @@ from loader.kinds.constituents.naming import ATLAS, Naming, Value
 
 # The entry of a block that has float64 rows (px, py, pz, E, and further values).
 PARTICLES = "particles"
+# Augmentation may add this one: for each particle that is left, its row in the block as it was read.
+ORIGINS = "origins"
 
 # In GeV, no particle at the LHC has such a pT.
 _BEYOND_GEV = 7000
@@ -37,6 +39,7 @@ class JetKind(ColumnKind):
 
     noun = "jet"
     layouts_of_files: list[layouts.Layout]
+    needs_origins = False  # Whether `stored` gives other entries with a row for each particle.
 
     def __init__(
         self, source: Any, naming: Naming, wanted: Sequence[Value], likely: Sequence[str] = (), **shared: Any

@@ -16,7 +16,7 @@ from loader.fields.block import Ragged, allocate, offsets_of
 from loader.fields.choosing import Chosen
 from loader.files.reader import Reader
 from loader.kinds.constituents.events import EventReader, require_same_lengths
-from loader.kinds.constituents.momenta import check_particles, is_sound, plain_planes, to_cartesian
+from loader.kinds.constituents.momenta import check_particles, checked_planes, is_sound, to_cartesian
 from loader.kinds.constituents.naming import CARTESIAN, MASSLESS, Naming, Value
 
 # A store without per-particle labels or kept columns is written in version 1, which earlier releases read.
@@ -63,15 +63,38 @@ class Layout(ABC):
 
     def read(self, table: pa.Table, refuse_empty: bool) -> Ragged:
         """Particles of zero momentum are left out, wherever they stand."""
+        return self.read_apart(table, 0, refuse_empty)[0]
+
+    def read_apart(self, table: pa.Table, count: int, refuse_empty: bool = False) -> tuple[Ragged, Ragged]:
+        """As `read`, but the last `count` values come in rows of their own, as float32."""
         slots = self.slots(table)
-        planes = self._if_plain(slots, refuse_empty)
-        return self._with_care(slots, refuse_empty) if planes is None else Ragged(planes.T, slots.offsets)
+        if found := self._in_one_pass(slots, count, refuse_empty):
+            return Ragged(found[0].T, slots.offsets), Ragged(found[1].T, slots.offsets)
+        planes, offsets = self._step_by_step(slots, refuse_empty)
+        wide, narrow = np.split(planes, [len(planes) - count])
+        return Ragged(wide.T, offsets), Ragged(values.as_float32(narrow).T, offsets)
 
-    def _if_plain(self, slots: Slots, refuse_empty: bool) -> np.ndarray | None:
-        """The planes, if there is a quick way to them and nothing to leave out or to refuse."""
-        return None
+    def _in_one_pass(self, slots: Slots, count: int, refuse_empty: bool) -> tuple[np.ndarray, ...] | None:
+        """The two sets of planes, if the lists are Cartesian and nothing is to be left out or refused."""
+        arrays, offsets, valid = slots
+        if valid is not None or self.coordinates[0] == "pt" or arrays[0].ndim > 1:
+            return None
+        if refuse_empty and not np.diff(offsets).all():
+            return None
 
-    def _with_care(self, slots: Slots, refuse_empty: bool) -> Ragged:
+        def planes(start: int, stop: int, dtype: Any) -> np.ndarray | None:
+            changes = ((k, value.change) for k, value in enumerate(self.wanted, 4) if start <= k < stop)
+            changed = {k - start: change(arrays[k]) for k, change in changes if change}
+            return checked_planes(arrays[start:stop], changed, dtype, momenta=start == 0)
+
+        border = len(arrays) - count
+        if (wide := planes(0, border, np.float64)) is None:
+            return None
+        narrow = planes(border, len(arrays), np.float32) if count else np.empty((0, offsets[-1]), np.float32)
+        return None if narrow is None else (wide, narrow)
+
+    def _step_by_step(self, slots: Slots, refuse_empty: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The planes and offsets of any slots. This finds and names what is wrong with them."""
         arrays, offsets, valid = slots
         given, polar = len(self.coordinates), self.coordinates[0] == "pt"
         real = self._moving(arrays)
@@ -98,7 +121,7 @@ class Layout(ABC):
         if not is_sound(planes):
             self._require_finite(arrays, range(len(arrays)), offsets)
             check_particles(planes[:4].T, offsets)
-        return Ragged(planes.T, offsets)
+        return planes, offsets
 
     def real_slots(self, table: pa.Table) -> Chosen:
         """The slots that `read` takes."""
@@ -186,13 +209,6 @@ class Lists(Layout):
                 require_same_lengths(self.columns[0], offsets[1:], name, found.offsets[1:])
         arrays = [found.values for found in lists]
         return Slots(arrays[:-1], offsets, arrays[-1] > 0) if masked else Slots(arrays, offsets)
-
-    def _if_plain(self, slots: Slots, refuse_empty: bool) -> np.ndarray | None:
-        arrays, offsets, valid = slots
-        if valid is not None or self.coordinates[0] == "pt" or (refuse_empty and not np.diff(offsets).all()):
-            return None
-        wanted = (k for k, value in enumerate(self.wanted) if value.change)
-        return plain_planes(arrays, {4 + k: self.value(k, arrays[4 + k], offsets) for k in wanted})
 
 
 class Saved(Lists):

@@ -1,6 +1,7 @@
 """A block's particles as float64 (px, py, pz, E, further values): checking, converting and laying out."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,13 @@ _TILE = 1024
 
 
 def planes_of(rows: np.ndarray) -> np.ndarray:
-    """The transpose, as C-ordered "planes" of one quantity each. Freshly read particles need no copy."""
+    """The transpose, in C order. A "plane" is a row of it: one quantity of all particles.
+
+    Particles are read into planes, so the rows of a block need a copy only once they have been gathered.
+    """
     if rows.flags.f_contiguous:
         return rows.T
-    planes = allocate(rows.shape[::-1], np.float64)
+    planes = allocate(rows.shape[::-1], rows.dtype)
     transpose(np.ascontiguousarray(rows), planes, 0)
     return planes
 
@@ -58,36 +62,42 @@ def is_sound(planes: np.ndarray) -> bool:
     return sound
 
 
-def plain_planes(stored: Sequence[np.ndarray], changed: Mapping[int, np.ndarray]) -> np.ndarray | None:
-    """The planes of px, py, pz, E and further values, in one pass, if none needs a closer look.
+def checked_planes(
+    stored: Sequence[np.ndarray], changed: Mapping[int, np.ndarray], dtype: Any, momenta: bool
+) -> np.ndarray | None:
+    """These arrays as planes, converted and checked in one pass. `None` if a value needs a closer look.
 
-    One does if it is NaN or huge, an integer that float32 rounds, a negative energy, or no momentum at all.
-    `changed` has what takes the place of some arrays, once those have been checked.
+    One does if it is NaN or huge, or an integer that float32 may round. If the first four arrays are
+    `momenta`, so does a negative energy, or a momentum of zero. `changed` has arrays that replace some of the
+    stored ones, by position, once those have been checked.
     """
-    arrays = [*stored, *changed.values()]
+    arrays, first_value = [*stored, *changed.values()], 4 * momenta
     limits = [
-        values.EXACT_IN_FLOAT32 if k > 3 and array.dtype.kind in "iu" else _MAX_MOMENTUM
+        values.EXACT_IN_FLOAT32 if k >= first_value and array.dtype.kind in "iu" else _MAX_MOMENTUM
         for k, array in enumerate(arrays)
     ]
-    planes, columns = allocate((len(stored), len(stored[0])), np.float64), Columns(arrays)
+    planes, columns = allocate((len(stored), len(stored[0])), dtype), Columns(arrays)
     places = np.array([*range(len(stored)), *changed])
-    return planes if _fill_if_plain(columns.table, places, np.array(limits), planes) else None
+    return planes if _fill(columns.table, places, np.array(limits, dtype), momenta, planes) else None
 
 
 @kernel
-def _fill_if_plain(table: np.ndarray, places: np.ndarray, limits: np.ndarray, planes: np.ndarray) -> bool:
-    total, plain = planes.shape[1], True
+def _fill(
+    table: np.ndarray, places: np.ndarray, limits: np.ndarray, momenta: bool, planes: np.ndarray
+) -> bool:
+    total, sound = planes.shape[1], True
     for top in range(0, total, _TILE):
         count = min(_TILE, total - top)
         for column in range(len(table)):
             target, limit = pointer(planes, places[column] * total + top), limits[column]
-            least = 0.0 if column == 3 else -0.5 * limit
             load(table, column, top, count, target)
             for i in range(count):
-                plain &= (target[i] >= least) & (target[i] < limit)
-        px, py, pz = pointer(planes, top), pointer(planes, total + top), pointer(planes, 2 * total + top)
-        for i in range(count):
-            plain &= (px[i] != 0) | (py[i] != 0) | (pz[i] != 0)
-        if not plain:
+                sound &= abs(target[i]) < limit
+        if momenta:
+            px, py = pointer(planes, top), pointer(planes, total + top)
+            pz, energy = pointer(planes, 2 * total + top), pointer(planes, 3 * total + top)
+            for i in range(count):
+                sound &= ((px[i] != 0) | (py[i] != 0) | (pz[i] != 0)) & (energy[i] >= 0)
+        if not sound:
             break
-    return plain
+    return sound

@@ -94,9 +94,8 @@ class Followers:
         block = {entry: Ragged(array, real.offsets) for entry, array in found.items()}
         return {**block, STORED: np.diff(real.stored)}
 
-    def follow(self, block: Block, places: np.ndarray, offsets: np.ndarray) -> Block:
-        """The decoded entries for the particles that are left. `places` has where each stood in its jet."""
-        rows = places + np.repeat(block[POSITIONS].offsets[:-1], np.diff(offsets))
+    def follow(self, block: Block, rows: np.ndarray, offsets: np.ndarray) -> Block:
+        """The decoded entries for the particles that are left, which had these `rows` in the block."""
         found = {entry: Ragged(block[entry].values[rows], offsets) for entry in [POSITIONS, *self.columns]}
         return {**found, STORED: block[STORED]}
 

@@ -12,7 +12,6 @@ from loader.columns.targets import Target
 from loader.errors import DataError
 from loader.fields.batch import HEADER, Batch, Request
 from loader.fields.block import FEATURES, Block, Ragged
-from loader.fields.choosing import Chosen
 from loader.fields.collating import Collator
 from loader.fields.scaling import Scaling, check_scaler, scale_block
 from loader.fields.schema import Axis, Field, Role, Schema
@@ -24,10 +23,9 @@ from loader.kinds.constituents.kind import PARTICLES, JetKind
 from loader.kinds.constituents.naming import Naming, Value
 from loader.kinds.particles import features as feature_sets
 from loader.kinds.particles.batches import PackedParticleBatch, ParticleBatch
-from loader.kinds.particles.features import POINTS, VECTORS
+from loader.kinds.particles.features import POINTS, REFERENCE, VALUES, VECTORS
 from loader.kinds.particles.following import POSITIONS, Followers
 
-_REFERENCE = "reference"
 _OFFSETS = [Value.of("part_deta"), Value.of("part_dphi")]
 _SCALES = ["jet_pt", "jet_energy"]
 _SAVED_SCALES = ["particle.jet_pt", "particle.jet_energy"]
@@ -67,8 +65,9 @@ class ParticleKind(JetKind):
             "having part_deta, part_dphi, jet_pt and jet_energy", [found is not None for found in scales]
         )
         self._scales = [found or [] for found in scales]
-        self._wanted = [*self.chosen.wanted, *_OFFSETS * self.has_axes]
-        self.layouts_of_files = [layouts.find(reader, naming, self._wanted) for reader in self.readers]
+        wanted = [*_OFFSETS * self.has_axes, *self.chosen.wanted]
+        self.layouts_of_files = [layouts.find(reader, naming, wanted) for reader in self.readers]
+        self.needs_origins = bool(self.chosen.wanted or self.followers.columns)
         self.jet_features = JetFeatures(
             self, made.get("jet_features", []) if jet_features is None else jet_features
         )
@@ -110,18 +109,7 @@ class ParticleKind(JetKind):
         return [*super().needs(file), *self._scales[file], *self.followers.needs(file)]
 
     def stored(self, file: int, table: pa.Table, placed: bool = False) -> Block:
-        """If it is `placed`, or columns follow the particles, each carries its place as one more value."""
-        block = self.decode_for_saving(file, table, placed)
-        if POSITIONS in block:
-            rows, offsets = block[PARTICLES]
-            planes = np.insert(rows.T, 4 + len(self.chosen.wanted), Chosen.of(offsets).places, axis=0)
-            block[PARTICLES] = Ragged(planes.T, offsets)
-        return block
-
-    def decode_with_places(self, file: int, table: pa.Table) -> Block:
-        return self.made_from(self.stored(file, table, placed=True))
-
-    def decode_for_saving(self, file: int, table: pa.Table, placed: bool = False) -> Block:
+        """The block gets the particles' stored positions if they are `placed`, or columns follow them."""
         reference = np.empty((len(table), 2 * self.has_axes))
         if self.has_axes and not self._scales[file]:
             reference[:] = 1, 0  # JetNet's pT is the share of the jet's. Its E has to come from the sum.
@@ -129,30 +117,31 @@ class ParticleKind(JetKind):
             reference[:, k] = values.numbers(table[name], name)
             values.require_finite(reference[:, k], repr(name))
         layout = self.layouts_of_files[file]
-        block = {PARTICLES: layout.read(table, False), _REFERENCE: reference}
+        particles, read = layout.read_apart(table, len(self.chosen.wanted))
+        block = {PARTICLES: particles, REFERENCE: reference} | ({VALUES: read} if self.chosen.wanted else {})
         if placed or self.followers.columns:
             block |= self.followers.decode(file, table, layout.real_slots(table), layout.sources[0])
         return block
+
+    def decode_with_places(self, file: int, table: pa.Table) -> Block:
+        return self.made_from(self.stored(file, table, placed=True))
+
+    def decode_for_saving(self, file: int, table: pa.Table) -> Block:
+        return self.stored(file, table)
 
     def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
         block = self.stored(file, table)
         if not self.has_axes:
             return block
         rows, offsets = block[PARTICLES]
-        frames = feature_sets.frames(block[PARTICLES], block[_REFERENCE])
-        return {**block, PARTICLES: Ragged(rows[:, : -len(_OFFSETS)], offsets), _REFERENCE: frames}
+        frames = feature_sets.frames(block[PARTICLES], block[REFERENCE])
+        return {**block, PARTICLES: Ragged(rows[:, :4], offsets), REFERENCE: frames}
 
     def made_from(self, block: Block) -> Block:
-        sources = feature_sets.with_next_value(self.chosen) if POSITIONS in block else self.chosen.sources
-        made = feature_sets.compute(block[PARTICLES], block[_REFERENCE], sources, self.most)
-        if POSITIONS in block:
-            features, offsets = made[FEATURES]
-            made[FEATURES] = Ragged(features[:, :-1].copy(), offsets)
-            made |= self.followers.follow(block, features[:, -1].astype(np.int64), offsets)
-        values.require_finite(made[FEATURES].values, "a feature", made[FEATURES].offsets)
-        if self.has_axes:
-            values.require_finite(made[POINTS].values, "deta or dphi", made[POINTS].offsets)
-        return made
+        made, rows = feature_sets.compute(block, self.chosen.sources, self.most, POSITIONS in block)
+        return made | (
+            self.followers.follow(block, rows, made[FEATURES].offsets) if POSITIONS in block else {}
+        )
 
     def own_example(self, block: Block) -> dict[str, Any]:
         shown: dict[str, Any] = {}
@@ -176,9 +165,8 @@ class ParticleKind(JetKind):
         return build
 
     def own_sizes(self, block: Block) -> np.ndarray:
-        if FEATURES in block:
-            return np.diff(block[FEATURES].offsets)
-        return np.diff(block[PARTICLES].offsets).clip(max=self.most)
+        offsets = block[FEATURES if FEATURES in block else PARTICLES].offsets
+        return np.diff(feature_sets.truncated(offsets, self.most))
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         return scale_block(self.fields, block, scaler)
@@ -195,7 +183,8 @@ class ParticleKind(JetKind):
         given = len(layout.coordinates)
         moving = {reader.resolve(name) for name in layout.sources[:given] if reader.has(name)}
         found = []
-        for value, source in zip(self.chosen.wanted, layout.sources[given:], strict=False):
+        sources = layout.sources[len(layout.sources) - len(self.chosen.wanted) :]
+        for value, source in zip(self.chosen.wanted, sources, strict=True):
             inputs = [name for name in self.with_inputs([source]) if reader.has(name)]
             from_momenta = isinstance(layout, layouts.Lists) and moving & set(map(reader.resolve, inputs))
             if from_momenta or any(
@@ -218,11 +207,11 @@ class ParticleKind(JetKind):
         """All particles are saved, since sums and augmentation need them."""
         rows, offsets = block[PARTICLES]
         found = {name: to_lists(rows[:, k], offsets) for k, name in enumerate(layouts.SAVED_MOMENTA.values())}
-        for k, value in enumerate(self._wanted):
-            column = rows[:, 4 + k]
-            column = values.as_float32(column) if k < len(self.chosen.wanted) else column
-            found[layouts.SAVED_VALUE + value.name] = to_lists(column, offsets)
-        for name, column in zip(_SAVED_SCALES, block[_REFERENCE].T, strict=False):
+        for k, value in enumerate(self.chosen.wanted):
+            found[layouts.SAVED_VALUE + value.name] = to_lists(block[VALUES].values[:, k], offsets)
+        for k, value in enumerate(_OFFSETS * self.has_axes):
+            found[layouts.SAVED_VALUE + value.name] = to_lists(rows[:, 4 + k], offsets)
+        for name, column in zip(_SAVED_SCALES, block[REFERENCE].T, strict=False):
             found[name] = to_arrow(column)
         return found | self.followers.saved_columns(block)
 
