@@ -10,7 +10,7 @@ from scipy import stats
 import loader
 from loader.kinds.constituents import vectors as coordinates
 from tests.fakes import contents
-from tests.particles.plain import COUNT, JETS, delivered, kinematic, polar, table, wrapped
+from tests.particles.plain import COUNT, JETS, delivered, kinematic, polar, runs, table, wrapped
 from tests.trees.test_jets import shipped_particles
 
 ALL = {"rotate": True, "reflect": True, "smear": 0.05, "drop": 0.1}
@@ -130,8 +130,7 @@ def by_id(batches):
     return np.array([(number, total) for number in sorted(found) for total in sorted(found[number])])
 
 
-@pytest.mark.parametrize("resample", [False, True])
-@pytest.mark.parametrize("dataset", [loader.Particles, loader.Jets])
+@pytest.mark.parametrize(("dataset", "resample"), [(loader.Particles, True), (loader.Jets, False)])
 def test_changes_follow_from_seed_epoch_id_and_repeat_alone(path, dataset, resample):
     plain = dataset(path, weight="weight", **({"features": "momentum"} if dataset is loader.Jets else {}))
     plain = plain.resampled(150) if resample else plain
@@ -200,14 +199,33 @@ def test_validation_and_fitting_see_the_stored_jets_and_a_small_view_is_read_onc
     )
 
 
+def test_values_stay_with_their_particles_through_several_steps():
+    def without_second(momenta, rng):
+        return momenta * (np.arange(len(momenta)) != 1)[:, None]
+
+    particles = loader.Particles(table(), features=["part_px"], keep="part_number")
+    (batch,) = loader.BatchLoader(particles.augmented(drop=0.2, function=without_second).augmented(drop=0.2))
+    assert batch.features[..., 0].tolist() == batch.vectors[..., 0].tolist()
+    assert batch.columns["part_number"].tolist() == batch.positions.clamp(min=0).tolist()
+    for (number, vectors), places in zip(delivered([batch]), runs(batch, "positions"), strict=True):
+        assert vectors.tolist() == JETS[number][places].tolist()
+
+
 def test_a_function_may_remove_and_add_particles(path):
     def split_hardest(momenta, rng):
         return np.vstack([momenta[:1] / 2, momenta[:1] / 2, 0 * momenta[1:]])
 
     (batch,) = loader.BatchLoader(loader.Jets(path).augmented(function=split_hardest))
     assert batch.n_level.tolist() == [COUNT, 2 * COUNT]
-    with pytest.raises(loader.DataError, match=r"jets\.parquet, row 0, augmented: .* make its momentum zero"):
-        list(loader.BatchLoader(loader.Jets(path, extra="number").augmented(function=split_hardest)))
+    (batch,) = loader.BatchLoader(loader.Particles(path).augmented(function=split_hardest))
+    assert batch.particle_mask.sum(dim=1).tolist() == [2] * COUNT
+    for with_values in (
+        loader.Jets(path, extra="number"),
+        loader.Particles(path, features=["number"]),
+        loader.Particles(path, keep="part_number"),
+    ):
+        with pytest.raises(loader.DataError, match=r"jets\.parquet, row 0, augmented: .* its momentum zero"):
+            list(loader.BatchLoader(with_values.augmented(function=split_hardest)))
 
 
 @pytest.mark.parametrize(

@@ -235,6 +235,7 @@ def test_a_bad_event_is_named_with_its_file_and_cause(tmp_path, column, change, 
         ({"features": "jetclass"}, "no column 'charge'"),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_collections_that_do_not_fit_are_refused_when_opened(folder, options, cause):
     with pytest.raises(loader.DataError, match=rf"indexed\.parquet: .*{cause}"):
         loader.Particles(folder / "indexed.parquet", **INDEXED | options)

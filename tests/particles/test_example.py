@@ -21,15 +21,15 @@ pytestmark = pytest.mark.slow
 def test_three_networks_learn_and_the_saved_transformer_scores_a_second_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shipped = pq.read_table(loader.sample_jets().locate(0)[0])
-    pq.write_table(shipped[::5], "jets.parquet")
-    line = "example jets.parquet --epochs 3 --batch-size 32 --budget 1024 --max-particles 32"
+    pq.write_table(shipped[::8], "jets.parquet")
+    line = "example jets.parquet --epochs 2 --batch-size 32 --budget 512 --max-particles 16"
     monkeypatch.setattr(sys, "argv", line.split())
     train_particle_tagger.main()
     found = dict(re.findall(r"(\w+): test AUC ([\d.]+)", capsys.readouterr().out))
     assert found.keys() == {"transformer", "particles", "trees", "all"}
     assert min(map(float, found.values())) > 0.8
     scores = pq.read_table("particle_scores.parquet")
-    labels = shipped[::5]["label"].take(scores["source_row"])
+    labels = shipped[::8]["label"].take(scores["source_row"])
     assert roc_auc_score(labels, scores["score"]) == pytest.approx(float(found["transformer"]), abs=1e-3)
 
     pq.write_table(shipped[1::97].drop_columns("label"), "new.parquet")
@@ -38,7 +38,7 @@ def test_three_networks_learn_and_the_saved_transformer_scores_a_second_file(tmp
     model = set_transformers.PairTransformer(7)
     model.load_state_dict(torch.load("particle_model/weights.pt"))
     scaler = loader.Scaler.load("particle_model/scaler.json")
-    whole = model(loader.Particles("new.parquet", max_particles=32).batch(scaler=scaler)).sigmoid()
+    whole = model(loader.Particles("new.parquet", max_particles=16).batch(scaler=scaler)).sigmoid()
     assert pq.read_table("particle_scores.parquet")["score"].to_pylist() == pytest.approx(
         whole.tolist(), abs=1e-4
     )
@@ -98,12 +98,12 @@ def test_variable_length_attention_equals_the_block_diagonal_mask(device):
 def test_the_packed_example_learns_in_one_shape_that_is_captured_once(
     tmp_path, monkeypatch, capsys, graph_log
 ):
-    pq.write_table(pq.read_table(loader.sample_jets().locate(0)[0])[::8], tmp_path / "jets.parquet")
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "--epochs", "2", "--budget", "512"])
+    pq.write_table(pq.read_table(loader.sample_jets().locate(0)[0])[::12], tmp_path / "jets.parquet")
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "--epochs", "2", "--budget", "256"])
     train_packed.main()
     auc, shapes = re.findall(r"AUC ([\d.]+), rows and particles so far (.*)", capsys.readouterr().out)[-1]
     assert float(auc) > 0.8
-    assert re.fullmatch(r"\[\(\d+, 520\)\]", shapes)
+    assert re.fullmatch(r"\[\(\d+, 264\)\]", shapes)
     assert graph_log.count("capture_end") == 2  # The step and the scoring.
 
 

@@ -91,6 +91,20 @@ def test_a_list_of_features_takes_columns_formulas_and_computed_ones():
         np.testing.assert_allclose(ours["features"], expected[order], 0, 1e-6)
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize("width", [1, 4, 6])
+def test_columns_of_any_type_and_number_stay_with_their_particles(width, padding):
+    """Half of the jets are in order already. A slot without momentum takes the reader's other way."""
+    jets = [jet[hardest_first(jet)] if i % 2 else jet for i, jet in enumerate(JETS[:10])]
+    rng, types = np.random.default_rng(0), ["f4", "i8", "f8", "u1", "i2", "?"][:width]
+    columns = {f"x{t}": [rng.integers(0, 3, len(jet) + padding).astype(t) for jet in jets] for t in types}
+    data = table([np.pad(jet, ((0, padding), (0, 0))) for jet in jets], **columns)
+    found = runs(loader.Particles(data, features=list(columns), max_particles=30).batch(), "features")
+    for i, jet in enumerate(jets):
+        expected = np.column_stack([lists[i] for lists in columns.values()])[hardest_first(jet)[:30]]
+        assert found[i].tolist() == expected.tolist()
+
+
 def test_a_column_that_is_a_changed_value_already_is_not_changed_again(tmp_path):
     data = table([np.ones((1, 4))], part_tanh_d0val=[[0.5]], part_dzval=[[0.5]])
     loader.Particles(data, features=["part_tanh_d0val", "dzval"]).save(tmp_path)
@@ -308,6 +322,14 @@ def test_a_store_gives_the_same_batches_augmented_or_not_and_other_features_too(
     )
     with pytest.raises(loader.DataError, match="no saved per-particle value 'number'"):
         loader.Particles(tmp_path / "store", features=["number"])
+
+
+def test_a_store_places_outputs_in_the_original_lists_whatever_is_kept_of_it(tmp_path):
+    jets = [np.array([[1.0, 0, 0, 1], [0, 0, 0, 0], [3, 0, 0, 3]])]
+    loader.Particles(table(jets, run=[7]), keep=["part_number", "run"]).save(tmp_path)
+    batches = loader.BatchLoader(loader.Particles(tmp_path, keep="run"), threads=0)
+    found = loader.predict(lambda batch: {"particles.px": batch.vectors[..., 0]}, batches)
+    assert found["particles.px"].to_pylist() == [[1, None, 3]]
 
 
 def test_a_store_of_a_later_version_is_refused(tmp_path):

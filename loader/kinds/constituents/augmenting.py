@@ -60,10 +60,11 @@ class JetDataset(ColumnDataset):
         Args:
             rotate: turn the jet about its axis, in rapidity and azimuth, by a uniform angle.
             reflect: mirror half of the jets in the azimuth of their axis.
-            smear: the relative Gaussian width of each particle's momentum.
-            drop: each particle's chance to be left out. The hardest stays.
-            function: `function(momenta, rng)` returns new momenta for one jet's float64 (n, 4) px, py, pz, E.
-                It comes last. Rows of zeros are left out.
+            smear: the width of a Gaussian factor about 1 on each particle's momentum, from 0 to 1.
+            drop: each particle's chance to be left out. The hardest always stays.
+            function: `function(momenta, rng)` gets one jet's float64 (n, 4) px, py, pz and E, and a numpy
+                `Generator`, and returns new momenta. It comes last, and rows of zeros are left out. If the
+                particles have other values too, it must keep the number and order of the rows.
         """
         for name, flag in (("rotate", rotate), ("reflect", reflect)):
             if np.ndim(flag) or flag not in (False, True):
@@ -172,8 +173,10 @@ def _by_function(
 
 @inline
 def _uniform(rng_key: int, position: int) -> float:
-    """A draw in (0, 1). Positions 0 and 1 rotate and reflect a jet. Each particle then has three: one to
-    drop it, and two to smear it."""
+    """A random number in (0, 1).
+
+    Positions 0 and 1 rotate and reflect a jet. Each particle then has one to drop it, and two to smear it.
+    """
     return (below(2**52, rng_key, position) + 0.5) * 2.0**-52
 
 

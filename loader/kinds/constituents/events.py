@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from loader.columns import values
+from loader.columns.items.columns import flattened, lengths_of
 from loader.columns.names import JET_INDEX, item_index, member, members
 from loader.errors import DataError, RowError, warn
 from loader.fields.block import offsets_of
@@ -60,21 +60,11 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
     if naming.jets and naming.particles and not naming.index:
         usual = naming.jets + naming.particles
         naming = replace(naming, index=usual) if members(reader, usual) else naming
-    if naming.jets:
-        for collection, index in naming.ties():
-            owner = index.casefold().removesuffix("s").removesuffix(collection.casefold().removesuffix("s"))
-            if owner not in (index.casefold().removesuffix("s"), naming.jets.casefold()) and members(
-                reader, owner
-            ):
-                warn(
-                    f"By its name, the index {index!r} numbers the jets of {index[: len(owner)]!r},"
-                    f" not those of {naming.jets!r}, which would get other jets' particles."
-                )
-    whole = next((list(named.values()) for named in naming.choices() if reader.has(*named.values())), None)
-    nested = whole is not None and _depth(reader, reader.fitting(whole[0])[0]) == 2
+    momenta = list(naming.complete(reader).values())
+    nested = bool(momenta) and _depth(reader, reader.fitting(momenta[0])[0]) == 2
     if not naming.jets:
         naming = replace(naming, indexed=())
-        return EventReader(reader, naming, reader.resolve(whole[0])) if whole and nested else reader
+        return EventReader(reader, naming, reader.resolve(momenta[0])) if nested else reader
     if not naming.ties() and not nested:  # Formulas may yet make the momenta out of lists of lists.
         if not all(_depth(reader, name) for name in members(reader, naming.jets, required=True)):
             return reader
@@ -83,10 +73,25 @@ def _by_jet(reader: Reader, naming: Naming) -> Reader:
                 f"{reader.name}: it has one row an event, but no lists of lists. Name the particles in "
                 "particles=, and in index= the collection whose jetIdx and pFCandsIdx tie them to the jets."
             )
-    return EventReader(reader, naming, _counter(reader, naming.jets))
+    counter = _counter(reader, naming.jets)
+    for collection, index in naming.ties():
+        _warn_of_other_jets(reader, naming.jets, collection, index)
+    return EventReader(reader, naming, counter)
+
+
+def _warn_of_other_jets(reader: Reader, jets: str, collection: str, index: str) -> None:
+    """NanoAOD names an index for the two collections that it ties, as in "FatJetPFCands"."""
+    singular = index.casefold().removesuffix("s")
+    owner = singular.removesuffix(collection.casefold().removesuffix("s"))
+    if owner not in (singular, jets.casefold()) and members(reader, owner):
+        warn(
+            f"By its name, the index {index!r} numbers the jets of {index[: len(owner)]!r}, not those of "
+            f"{jets!r}, which would get other jets' particles."
+        )
 
 
 def _depth(reader: Reader, name: str) -> int:
+    """How deeply a column's lists are nested: 0 for scalars. It never raises for a column that has faults."""
     kind, depth = reader.schema.field(reader.schema.get_all_field_indices(name)[0]).type, 0
     while values.is_list(kind):
         kind, depth = values.plain(kind).value_type, depth + 1
@@ -104,7 +109,7 @@ def _counter(reader: Reader, jets: str) -> str:
 class EventReader(Reader):
     """One row a jet: jet columns become scalars, particle columns lists, and event columns repeat.
 
-    Opening counts the jets, and keeps a byte for each event.
+    Opening counts each event's jets, as the lengths of the lists in `counter`, and keeps a byte an event.
     """
 
     def __init__(self, events: Reader, naming: Naming, counter: str) -> None:
@@ -220,7 +225,7 @@ class EventReader(Reader):
     def _count(self) -> np.ndarray:
         found = [np.zeros(0, np.uint8)]
         for table in tables(self._events, [self._counter]):
-            counts = _items(table[self._counter])[1]
+            counts = lengths_of(values.unwrapped(table[self._counter]))
             found.append(counts.astype(np.min_scalar_type(counts.max())))
         return np.concatenate(found)
 
@@ -233,22 +238,23 @@ class EventReader(Reader):
         return [name for name in dict.fromkeys(names) if name != JET_IN_EVENT]
 
     def _jets(self, table: pa.Table, columns: list[str], counts: np.ndarray) -> pa.Table:
-        events = np.repeat(np.arange(len(counts)), counts)
+        """The columns with a row for each jet, from a table of events that have `counts` jets."""
+        events, jets = np.repeat(np.arange(len(counts)), counts), offsets_of(counts)
         pairs: dict[_Tie, _Pairs] = {}
         found = []
         for name in columns:
             per = self._per.get(name, _Per.EVENT)
             if name == JET_IN_EVENT:
-                found.append(to_arrow(np.arange(len(events)) - offsets_of(counts)[events]))
+                found.append(to_arrow(np.arange(len(events)) - jets[events]))
             elif per is _Per.EVENT:
                 found.append(table[name].take(to_arrow(events)))
             elif per is _Per.JET:
-                items, lengths = _items(table[name])
-                require_same_lengths(self._counter, counts, name, lengths)
+                items, offsets = flattened(table[name])
+                require_same_lengths(self._counter, jets, name, offsets)
                 found.append(items)
             else:
                 if (tie := self._ties[name]) not in pairs:
-                    pairs[tie] = _Pairs(table, tie, counts)
+                    pairs[tie] = _Pairs(table, tie, jets)
                 found.append(pairs[tie].gathered(name, table[name], per))
         return pa.table(found, columns)
 
@@ -256,53 +262,48 @@ class EventReader(Reader):
 class _Pairs:
     """The (jet, particle) index pairs of some events, sorted by jet. -1 means no link, as in NanoAOD."""
 
-    def __init__(self, table: pa.Table, links: _Tie, counts: np.ndarray) -> None:
-        self._links = links
-        (jets, offsets), (particles, others) = (values.ragged(table[name], name) for name in links)
-        self._lengths = np.diff(offsets)
-        require_same_lengths(links[0], self._lengths, links[1], np.diff(others))
-        events = np.repeat(np.arange(len(counts)), self._lengths)
-        jets = values.as_int64(jets, f"an index in {links[0]!r}", offsets)
-        particles = values.as_int64(particles, f"an index in {links[1]!r}", offsets)
+    def __init__(self, table: pa.Table, tie: _Tie, jet_offsets: np.ndarray) -> None:
+        (jets, offsets), (particles, others) = (values.ragged(table[name], name) for name in tie)
+        require_same_lengths(tie.jets, offsets, tie.items, others)
+        self._tie, self._stored = tie, offsets
+        events = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        jets = values.as_int64(jets, f"an index in {tie.jets!r}", offsets)
+        particles = values.as_int64(particles, f"an index in {tie.items!r}", offsets)
         tied = np.flatnonzero((jets != -1) & (particles != -1))
-        owners = _positions(jets[tied], events[tied], counts, links[0], "the jets")
+        owners = _positions(jets[tied], events[tied], jet_offsets, tie.jets, "the jets")
         self._order = tied[np.argsort(owners, kind="stable")]
-        self._offsets = to_arrow(offsets_of(np.bincount(owners, minlength=counts.sum())))
+        self._offsets = to_arrow(offsets_of(np.bincount(owners, minlength=jet_offsets[-1])))
         self._events, self._particles = events[self._order], particles[self._order]
+        # The name and offsets of the first particle column, and the positions in it, which serve them all.
         self._first: tuple[str, np.ndarray, np.ndarray] | None = None
 
     def gathered(self, name: str, column: Any, per: _Per) -> pa.Array:
-        items, lengths = _items(column)
+        """A column of the pairs or of the particles, with a list for each jet."""
+        items, offsets = flattened(column)
         if per is _Per.PAIR:
-            require_same_lengths(self._links[0], self._lengths, name, lengths)
-            chosen = self._order
+            first, expected, chosen = self._tie.jets, self._stored, self._order
         else:
             if self._first is None:
-                positions = _positions(self._particles, self._events, lengths, self._links[1], repr(name))
-                self._first = name, lengths, positions
+                positions = _positions(self._particles, self._events, offsets, self._tie.items, repr(name))
+                self._first = name, offsets, positions
             first, expected, chosen = self._first
-            require_same_lengths(first, expected, name, lengths)
+        require_same_lengths(first, expected, name, offsets)
         return pa.LargeListArray.from_arrays(self._offsets, items.take(to_arrow(chosen)))
 
 
 def require_same_lengths(first: str, expected: np.ndarray, name: str, found: np.ndarray) -> None:
-    """Compare two list columns, by the length or the end of each row's list."""
-    values.refuse(found != expected, f"the lists {first!r} and {name!r} differ in length")
+    """Compare two list columns by their offsets. Comparing bytes does not hand over the GIL."""
+    if found.tobytes() != expected.tobytes():
+        values.refuse(found[1:] != expected[1:], f"the lists {first!r} and {name!r} differ in length")
 
 
 def _positions(
-    indices: np.ndarray, events: np.ndarray, sizes: np.ndarray, link: str, what: str
+    indices: np.ndarray, events: np.ndarray, offsets: np.ndarray, link: str, what: str
 ) -> np.ndarray:
     """Indices within these events, as positions among the items of all."""
+    sizes = np.diff(offsets)
     outside = (indices < 0) | (indices >= sizes[events])
     if outside.any():
         index, event = indices[outside.argmax()], events[outside.argmax()]
         raise RowError(event, f"{link!r} has the index {index}, but the event has {sizes[event]} of {what}")
-    return offsets_of(sizes)[events] + indices
-
-
-def _items(column: Any) -> tuple[pa.Array, np.ndarray]:
-    """The items of a list column, and the length of each list. A missing list is an empty one."""
-    lists = values.unwrapped(column)
-    lengths = pc.list_value_length(lists).cast(pa.int64())
-    return lists.flatten(), values.numbers(lengths.fill_null(0) if lengths.null_count else lengths, "")
+    return offsets[events] + indices

@@ -58,7 +58,7 @@ class JetKind(ColumnKind):
         """The second half: the kind's own entries. The arrays of `block` must not be changed."""
 
     def decode_for_augmenting(self, file: int, table: pa.Table) -> Block:
-        """What `stored` gives, in a form that stays right when the momenta change."""
+        """What `stored` gives, with anything that depends on the momenta made relative to them."""
         return self.stored(file, table)
 
     def needs(self, file: int) -> Sequence[str]:
@@ -79,17 +79,17 @@ class JetKind(ColumnKind):
         return None
 
     def several_labels(self, reader: Reader, names: Sequence[str]) -> targets.Target:
-        """They are one-hot, unless the first jets have values that no flag has: then regression targets."""
+        """They are one-hot, unless the first jets have a fraction or a value past 1: then they are targets."""
         one_hot = targets.one_hot(reader, names)
         if self._regression is None:
             first = first_rows(self.readers[0], names, _FIRST_ROWS)
             found = [values.unwrapped(column).drop_null() for column in first.columns]
             flat = np.concatenate([values.numbers(column, "label") for column in found], dtype=np.float64)
-            self._regression = bool(((flat > 1) | (flat % 1 > 0)).any())
+            self._regression = bool(((flat > 1) | (flat > np.floor(flat))).any())
         return targets.side_by_side(reader, names) if self._regression else one_hot
 
     def warn_of_mev(self, consequence: str) -> None:
-        """ATLAS's files may have their momenta in MeV."""
+        """Warn if an ATLAS file's first momenta are too large for GeV. Such files come in either unit."""
         reader, name = self.readers[0], self.layouts_of_files[0].columns[0]
         if self.is_atlas(reader):
             pt = values.unwrapped(first_rows(reader, [name], 16)[name]).flatten().to_numpy(False)

@@ -41,9 +41,10 @@ class Layout(ABC):
     """Reads `columns` into float64 rows (px, py, pz, E, and the wanted values), a run for each jet.
 
     Attributes:
-        coordinates: which coordinates the first of the slots' arrays hold, such as `CARTESIAN`.
-        mass: that of every particle, if the coordinates have neither mass nor energy.
+        coordinates: what the first three or four of the slots' arrays hold, such as `CARTESIAN`.
         sources: for messages, the column that each array comes from.
+        valid: the column that says which slots are in use, if any.
+        mass: that of every particle, if the coordinates have neither mass nor energy.
     """
 
     columns: list[str]
@@ -143,6 +144,7 @@ class Layout(ABC):
 
 
 def find(reader: Reader, naming: Naming, wanted: Sequence[Value]) -> Layout:
+    """The public data sets are known by their columns, unless the user has named the particles."""
     if saved_recipe(reader) is not None and not naming.columns:
         return Saved(reader, naming, wanted)
     if not (naming.columns or naming.particles or naming.valid):
@@ -150,9 +152,7 @@ def find(reader: Reader, naming: Naming, wanted: Sequence[Value]) -> Layout:
             return _Numbered(reader, wanted)
         if _has_slots_of_four(reader, "X"):
             return _EnergyFlow(reader, wanted)
-        if not any(reader.has(*named.values()) for named in naming.choices()) and _has_slots_of_four(
-            reader, "particle_features"
-        ):
+        if _has_slots_of_four(reader, "particle_features") and not naming.complete(reader):
             return JetNet(reader, wanted)
     if not (naming.columns or naming.particles or reader.has("part_px")) and reader.has("tracks/valid"):
         naming = replace(naming, particles="tracks")
@@ -205,8 +205,7 @@ class Lists(Layout):
         lists = [values.ragged(table[name], name, masked and name != self.valid) for name in self.columns]
         offsets = lists[0].offsets
         for name, found in zip(self.columns[1:], lists[1:], strict=True):
-            if found.offsets.tobytes() != offsets.tobytes():
-                require_same_lengths(self.columns[0], offsets[1:], name, found.offsets[1:])
+            require_same_lengths(self.columns[0], offsets, name, found.offsets)
         arrays = [found.values for found in lists]
         return Slots(arrays[:-1], offsets, arrays[-1] > 0) if masked else Slots(arrays, offsets)
 

@@ -22,6 +22,7 @@ MASSLESS = ("pt", "eta", "phi")
 _COORDINATES = (CARTESIAN, (*MASSLESS, "mass"), (*MASSLESS, "energy"), MASSLESS)
 _SPELLINGS = {"e": "energy", "m": "mass"}
 _SPELT = [CARTESIAN, (*CARTESIAN[:3], "e"), *((*MASSLESS, last) for last in ("mass", "m", "energy", "e"))]
+# The column behind each value whose name differs from it.
 _STEMS = {"abs_charge": "charge", "muon": "isMuon"}
 _OTHER_NAMES = (
     "If the particles have other names, give them in columns=. If a row is an event, name its collections in "
@@ -52,7 +53,7 @@ LIKELY = ["part_px", "part_pt", "E_0", "X", "px", "pt", "fjet_clus_pt", "particl
 
 
 class Value(NamedTuple):
-    """A number that each particle has beside its momentum: the column `stem`, after `change`."""
+    """A number that each particle has beside its momentum. It is the column `stem`, after any `change`."""
 
     name: str
     stem: str
@@ -134,12 +135,13 @@ class Naming:
         prefixes = [name + mark for name in (self.particles, self.index) if name for mark in MARKS]
         return [prefix + name for name in (value.name, value.stem) for prefix in (*prefixes, "", "part_")]
 
+    def complete(self, reader: Reader) -> dict[str, str]:
+        """The first of the `choices` that a file has in full. It is empty if there is none."""
+        return next((named for named in self.choices() if reader.has(*named.values())), {})
+
     def momenta(self, reader: Reader) -> dict[str, str]:
-        choices = self.choices()
-        # If no set is complete, take the most nearly complete one, so that the error names the right column.
-        named = next((named for named in choices if reader.has(*named.values())), None) or max(
-            choices, key=lambda named: sum(map(reader.has, named.values()))
-        )
+        """If no set is complete, the error names a column of the one that is most nearly so."""
+        named = self.complete(reader) or max(self.choices(), key=lambda c: sum(map(reader.has, c.values())))
         for name in named.values():
             if not reader.has(name):
                 advice = "" if self.columns else _OTHER_NAMES
@@ -156,6 +158,7 @@ class Naming:
         return next((name for name in lists if not _is_foreign(reader, name, momentum)), None)
 
     def column_of(self, reader: Reader, value: Value, momentum: str) -> str:
+        """A value's column. One that holds no lists is returned too, for the caller to refuse."""
         if found := self.list_column(reader, self.spellings(value), momentum):
             return found
         advice = "Other columns can be made into it with define=."

@@ -8,14 +8,16 @@ from loader.fields.items import PARTICLES, Packed, WithCollections
 class ParticleBatch(WithCollections):
     """B jets, each with its particles hardest first in P slots: the longest jet's, or `max_particles`.
 
+    Padding is 0, except in `positions`.
+
     Attributes:
-        features: float32 (B, P, F), 0 in padding, like the next two.
-        vectors: float32 (B, P, 4): px, py, pz, E.
-        points: float32 (B, P, 2): deta and dphi from the jet's axis.
+        features: float32 (B, P, F).
+        vectors: float32 (B, P, 4), with px, py, pz and E.
+        points: float32 (B, P, 2), with deta and dphi from the jet's axis.
         particle_mask: bool (B, P), true for real particles.
         jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
-        positions: int64, shaped as the particles' slots: each one's place in its stored list, or -1; `None`
-            unless a label or kept column follows the particles.
+        positions: int64 (B, P), each particle's place in its stored list, and -1 in padding; `None` unless a
+            label or kept column follows the particles.
     """
 
     features: torch.Tensor
@@ -34,12 +36,14 @@ class PackedParticleBatch(WithCollections, Packed):
     """The n particles of B jets, jet after jet and hardest first.
 
     Attributes:
-        features, vectors, points: float32 (n, F), (n, 4) and (n, 2), as in a `ParticleBatch`.
+        features: float32 (n, F).
+        vectors: float32 (n, 4), with px, py, pz and E.
+        points: float32 (n, 2), with deta and dphi from the jet's axis.
         offsets: int64 (B + 1,). Jet i has the rows from `offsets[i]` up to `offsets[i + 1]`.
         jet_index: int64 (n,), each particle's jet.
-        particle_mask: only in a fixed shape, bool (n,), false for the last row's filler particles.
+        particle_mask: bool (n,), false for the filler particles of the last row. Only a fixed shape has it.
         jet_features: float32 (B, K), 0 in a filler row; `None` without `jet_features`.
-        positions: int64, shaped as the particles' slots: each one's place in its stored list, or -1; `None`
+        positions: int64 (n,), each particle's place in its stored list, and -1 for a filler; `None`
             unless a label or kept column follows the particles.
     """
 

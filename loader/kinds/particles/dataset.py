@@ -28,9 +28,11 @@ class Particles(JetDataset):
     Args:
         source: a path, glob, folder or URL, a list of them, or a dict from them to a label; or an Arrow
             table, awkward array or data frame. Files are Parquet, Arrow, ROOT, HDF5 or npz.
-        features: "kinematic" (7 a particle), "jetclass" (17), or a list of list columns and of those sets'
-            features. The default is "kinematic", or what a store was saved with, as for the next two.
-        max_particles: keep only so many of each jet's hardest particles. The layout "fixed" needs it.
+        features: "kinematic" (7 a particle), "jetclass" (17), or a list of names, each a list column
+            or a feature of those sets. The default is "kinematic". For a store, it is what the store was
+            saved with, and so are those of `max_particles` and `jet_features`.
+        max_particles: keep only so many of each jet's hardest particles. The layout "fixed" needs it, except
+            under a budget.
         jet_features: per-jet columns for `batch.jet_features`.
         label: a column, a list of one-hot columns or of regression targets, or an array. By default the
             format's own. A list column that shares the momenta's prefix is a label for each particle.
@@ -105,7 +107,7 @@ class Particles(JetDataset):
 
     def _item_places(self) -> dict[str, ItemPlaces]:
         own = ItemPlaces(following.POSITIONS, following.STORED, self._kind.followers.kept_entries())
-        if any(self._kind.saved) and not self._kind.followers.columns:
+        if any(self._kind.saved) and not self._kind.followers.has_saved_positions:
             own = own._replace(doubt=_UNPLACED)
         return {PARTICLES: own, **super()._item_places()}
 

@@ -17,6 +17,7 @@ from loader.fields.choosing import Chosen
 from loader.fields.schema import Axis, Field, Role
 from loader.files.memory import to_arrow
 from loader.kinds.constituents import layouts
+from loader.kinds.constituents.events import require_same_lengths
 from loader.kinds.constituents.naming import Naming
 
 # The names of the entries in a block, and of the columns in a store.
@@ -26,11 +27,15 @@ STORED = "particle.stored"
 
 
 class Followers:
-    """Takes its columns out of a dataset's `label` and `kept`. `saved` is a store's `recipe`, if any.
+    """The columns among a dataset's `label` and `kept` that have a value for each particle.
+
+    `saved` is what `recipe` gave when a store was written, and is empty for any other file.
 
     Attributes:
-        label, kept: what is left of those for the examples.
-        columns: its own, by the name of their entry.
+        columns: those columns, by the name of their entry in a block.
+        label: the label, unless it is one of them.
+        kept: the other kept columns.
+        has_saved_positions: whether it is a store that says where its particles stood in the original files.
     """
 
     def __init__(
@@ -50,25 +55,22 @@ class Followers:
             values.numeric_field(kind.readers[0], self.columns[_LABEL].sources[0], "labels")
         self.label = None if _LABEL in self.columns else label
         self.kept = [name for name in kept if _KEPT + name not in self.columns]
-        self._has_positions = bool(saved and self.columns)
+        self.has_saved_positions = bool(saved)
 
     @property
     def has_label(self) -> bool:
         return _LABEL in self.columns
 
     def needs(self, file: int) -> list[str]:
-        return [
-            *(column.sources[file] for column in self.columns.values()),
-            *[POSITIONS] * self._has_positions,
-        ]
+        sources = [column.sources[file] for column in self.columns.values()]
+        return [*sources, POSITIONS] if self.has_saved_positions else sources
 
     def fields(self, axis: Axis) -> list[Field]:
         found = [Field(POSITIONS, Role.KEPT, np.int64, axis=axis, fill=-1, path=("positions",))]
         for entry, column in self.columns.items():
             path = (HEADER, LABELS) if entry == _LABEL else (HEADER, "columns", column.name)
-            found.append(
-                Field(entry, Role.KEPT, None, values.fixed_shape(column.type) or (), axis, path=path)
-            )
+            shape = values.fixed_shape(column.type) or ()
+            found.append(Field(entry, Role.KEPT, None, shape, axis, path=path))
         return found if self.columns else []
 
     def decode(self, file: int, table: pa.Table, real: Chosen, momentum: str) -> Block:
@@ -76,9 +78,7 @@ class Followers:
         found = {POSITIONS: real.positions}
         for entry, column in self.columns.items():
             items, offsets = flattened(table[column.sources[file]])
-            values.refuse(
-                offsets[1:] != real.stored[1:], f"the lists {momentum!r} and {column.name!r} differ in length"
-            )
+            require_same_lengths(momentum, real.stored, column.name, offsets)
             try:
                 found[entry] = values.as_kept(
                     column.take(items, to_arrow(real.items)), column.name, column.type
@@ -89,7 +89,7 @@ class Followers:
                     found[entry] = values.as_int64(found[entry], "the label") if whole else found[entry]
             except RowError as error:
                 raise RowError(owner(real.offsets, error.row), str(error)) from None
-        if self._has_positions:
+        if self.has_saved_positions:
             found[POSITIONS] = as_positions(flattened(table[POSITIONS]).values, POSITIONS)[real.items]
         block = {entry: Ragged(array, real.offsets) for entry, array in found.items()}
         return {**block, STORED: np.diff(real.stored)}
@@ -141,7 +141,7 @@ def _is_per_particle(kind: Shards, naming: Naming, name: str) -> bool:
     if length is not None and slots is not None and length != slots:
         return False
     stored = [column for column in kind.with_inputs(momenta) if reader.stored.has(column)]
-    # A formula's lists have no prefix of their own. Those of one size could as well be per jet.
+    # A formula also goes by its inputs' prefix, unless its lists have a fixed size: those may be per jet.
     inputs = [name] if length else [column for column in kind.with_inputs([name]) if reader.has(column)]
     if any(_shares_prefix(kind, naming, stored or momenta, column, length is None) for column in inputs):
         return True
@@ -155,6 +155,7 @@ def _is_per_particle(kind: Shards, naming: Naming, name: str) -> bool:
 
 
 def _shares_prefix(kind: Shards, naming: Naming, momenta: Sequence[str], name: str, ragged: bool) -> bool:
+    """Where the momenta have neither prefix nor record, any `ragged` column outside a record does."""
     reader = kind.readers[0]
     column, groups = reader.resolve(name), groups_of(reader, momenta[0])
     if column in members(reader, naming.index) or groups & groups_of(reader, name):

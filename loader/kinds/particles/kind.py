@@ -39,6 +39,13 @@ _FOLLOWERS = {"keep": [str], "label": (None, str)}
 
 
 class ParticleKind(JetKind):
+    """Keeps the `most` hardest particles of each jet.
+
+    Attributes:
+        has_axes: whether the files give each particle's deta and dphi, and each jet's pT and energy. If not,
+            these come from the particles' sum.
+    """
+
     holds = layouts.HOLDS
     layouts = ("padded", "packed", "fixed")
 
@@ -56,11 +63,8 @@ class ParticleKind(JetKind):
         made = self._made
         self.features = features or made.get("features", "kinematic")
         self.most = most or made.get("max_particles")
-        first = self.readers[0]
-        self.chosen = feature_sets.choose(
-            self.features, lambda name: self._is_per_particle(first, name, made)
-        )
-        scales = [self._scale_columns(reader, made) for reader in self.readers]
+        self.chosen = feature_sets.choose(self.features, self._is_column)
+        scales = [self._scale_columns(reader) for reader in self.readers]
         self.has_axes = self.agreed(
             "having part_deta, part_dphi, jet_pt and jet_energy", [found is not None for found in scales]
         )
@@ -180,16 +184,14 @@ class ParticleKind(JetKind):
     def frozen_features(self) -> list[str]:
         """The features that are columns, though they depend on the momenta."""
         layout, reader = self.layouts_of_files[0], self.readers[0]
-        given = len(layout.coordinates)
-        moving = {reader.resolve(name) for name in layout.sources[:given] if reader.has(name)}
+        momenta = layout.sources[: len(layout.coordinates)] if isinstance(layout, layouts.Lists) else []
+        moving = {reader.resolve(name) for name in momenta if reader.has(name)}
         found = []
         sources = layout.sources[len(layout.sources) - len(self.chosen.wanted) :]
         for value, source in zip(self.chosen.wanted, sources, strict=True):
             inputs = [name for name in self.with_inputs([source]) if reader.has(name)]
-            from_momenta = isinstance(layout, layouts.Lists) and moving & set(map(reader.resolve, inputs))
-            if from_momenta or any(
-                name.endswith(("deta", "dphi", "ptrel")) for name in [value.name, *inputs]
-            ):
+            relative = any(name.endswith(("deta", "dphi", "ptrel")) for name in [value.name, *inputs])
+            if relative or moving.intersection(map(reader.resolve, inputs)):
                 found.append(value.name)
         return found
 
@@ -215,27 +217,29 @@ class ParticleKind(JetKind):
             found[name] = to_arrow(column)
         return found | self.followers.saved_columns(block)
 
-    def _is_per_particle(self, reader: Reader, name: str, made: dict[str, Any]) -> bool:
-        if made:
+    def _is_column(self, name: str) -> bool:
+        """Whether the particles have a column of this name. `part_deta` does not hide the computed `deta`."""
+        reader = self.readers[0]
+        if self._made:
             return reader.has(layouts.SAVED_VALUE + name)
         spellings = [spelt for spelt in self.naming.spellings(Value(name, name)) if spelt != f"part_{name}"]
         layout = layouts.find(reader, self.naming, [])
         return self.naming.list_column(reader, spellings, layout.columns[0]) is not None
 
-    def _scale_columns(self, reader: Reader, made: dict[str, Any]) -> list[str] | None:
-        """The columns of the jets' pT and E, or `None` if the file does not place these particles in jets."""
-        if made:
-            return _one_a_jet(reader, _SAVED_SCALES) if reader.has(*_SAVED_SCALES) else None
+    def _scale_columns(self, reader: Reader) -> list[str] | None:
+        """The columns of the jets' pT and E, or `None` if the file has no axes for these particles."""
+        if self._made:
+            return _scalars(reader, _SAVED_SCALES) if reader.has(*_SAVED_SCALES) else None
         layout = layouts.find(reader, self.naming, [])
         if isinstance(layout, layouts.JetNet):
             return []
         theirs = any(name.casefold().startswith("part_") for name in self.with_inputs(layout.columns[:1]))
         if not theirs or not reader.has(*_SCALES, *(value.name for value in _OFFSETS)):
             return None
-        return _one_a_jet(reader, _SCALES)
+        return _scalars(reader, _SCALES)
 
 
-def _one_a_jet(reader: Reader, names: list[str]) -> list[str]:
+def _scalars(reader: Reader, names: list[str]) -> list[str]:
     for name in names:
         if values.fixed_shape(values.numeric_field(reader, name, "a jet's pT and energy").type) != ():
             raise DataError(f"{reader.name}: column {name!r} must hold one number for each jet")
