@@ -62,20 +62,19 @@ class Forecaster(nn.Module):
         return last + self.read_out(state).unflatten(1, (-1, last.shape[1])).transpose(0, 1)
 
 
-def misses(
+def absolute_errors(
     scaled: torch.Tensor, batch: loader.Batch, scaler: loader.Scaler
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The sum of the absolute errors in the data's own units, and the number of targets that are no gaps."""
+    """The sum of the absolute errors in the data's own units, and the number of targets that are not gaps."""
     counted = batch.targets_observed & batch.center_mask[:, None]
     by_node = scaled.reshape(-1, *scaler.scale.shape)  # A scaler for each node needs an axis of nodes.
-    return (
-        (scaler.inverse_transform(by_node).view_as(scaled) - batch.targets).abs() * counted
-    ).sum(), counted.sum()
+    errors = (scaler.inverse_transform(by_node).view_as(scaled) - batch.targets).abs()
+    return (errors * counted).sum(), counted.sum()
 
 
 @torch.no_grad()
 def masked_mae(predict: Callable, batches: Iterable[loader.Batch], scaler: loader.Scaler) -> float:
-    totals, counts = zip(*(misses(predict(batch), batch, scaler) for batch in batches), strict=True)
+    totals, counts = zip(*(absolute_errors(predict(batch), batch, scaler) for batch in batches), strict=True)
     return float(sum(totals) / sum(counts))
 
 
@@ -117,7 +116,7 @@ def main(arguments: list[str] | None = None) -> list[float]:
         baseline = masked_mae(last_value, batches.validation, scaler)
         for epoch in range(options.epochs):
             for batch in batches:
-                total, count = misses(model(batch), batch, scaler)
+                total, count = absolute_errors(model(batch), batch, scaler)
                 optimizer.zero_grad()
                 (total / count.clamp(min=1)).backward()
                 optimizer.step()

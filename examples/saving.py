@@ -10,10 +10,10 @@ import loader
 
 
 def save(folder, model, scaler, dataset):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     torch.save(model.state_dict(), folder / "weights.pt")
     (folder / "recipe.json").write_text(json.dumps(dataset.recipe))
-    if scaler:
+    if scaler is not None:
         scaler.save(folder / "scaler.json")
     else:  # A table of categories alone has none.
         (folder / "scaler.json").unlink(missing_ok=True)
@@ -27,7 +27,7 @@ def load(folder):
 
 
 def predict_in_new_process(script, folder, files):
-    """Nothing of the training is left there but what was saved."""
+    """Run the script with --predict in a new process, which shows that the saved files are enough."""
     sys.stdout.flush()
     if status := subprocess.call([sys.executable, script, "--model", folder, "--predict", *files]):
         sys.exit(status)

@@ -5,6 +5,8 @@ from torch import nn
 from torch.nn import functional
 
 WIDTH, HEADS, DEPTH = 32, 4, 2
+# A jet's particles are summed and divided by this. Unlike a mean, that keeps their number visible.
+POOL_SCALE = 16
 
 
 class Block(nn.Module):
@@ -43,13 +45,13 @@ def pair_features(batch):
     softer = torch.minimum(log_pt[:, :, None], log_pt[:, None])
     log_share = softer - (pt[:, :, None] + pt[:, None] + 2e-3).log()
     log_mass = (log_pt[:, :, None] + log_pt[:, None]) / 2 + log_distance  # Massless, at small angles.
-    return torch.stack([log_distance, softer + log_distance, log_share, log_mass], dim=-1) / 3
+    return torch.stack([log_distance, softer + log_distance, log_share, log_mass], dim=-1) / 3  # Of order 1.
 
 
 class PairTransformer(nn.Module):
     """Attention between particles, biased by their pair features as in the Particle Transformer.
 
-    Its cost grows with the square of the slots, so padding is dear. `norm` makes the layer that normalises
+    Its cost grows with the square of the slots, so padding is costly. `norm` makes the layer that normalises
     the embedded particles.
     """
 
@@ -69,7 +71,7 @@ class PairTransformer(nn.Module):
         particles = self.embed(batch.features.flatten(0, 1)).unflatten(0, mask.shape)
         for block in self.blocks:
             particles = block(particles, masked_attention(bias))
-        return self.head((particles * mask[..., None]).sum(dim=1) / 16).squeeze(1)
+        return self.head((particles * mask[..., None]).sum(dim=1) / POOL_SCALE).squeeze(1)
 
 
 def varlen_attention(packed):
@@ -105,4 +107,4 @@ class PackedTransformer(nn.Module):
         for block in self.blocks:
             particles = block(particles, attend)
         jets = particles.new_zeros(len(batch.ids), WIDTH).index_add(0, batch.jet_index, particles)
-        return self.head(jets / 16).squeeze(1)
+        return self.head(jets / POOL_SCALE).squeeze(1)

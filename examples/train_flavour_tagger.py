@@ -1,13 +1,13 @@
 """Train a small GN2-like tagger on tracks, neutral flows and jet features, with a target for each track.
 
 python examples/train_flavour_tagger.py
-python examples/train_flavour_tagger.py --predict ftag.h5     # with the saved model, and no training
+python examples/train_flavour_tagger.py --predict flavour_model/old.h5     # with the saved model
 
-It first writes the shipped jets to `ftag.h5` in ATLAS's flavour-tagging layout: charged particles become
-`tracks`, and neutral ones `flows`. These jets have no flavour and no vertices. So the jet's class is top or
-QCD, and a track's `origin` is derived by a rule (see `origins`). It is no simulation truth.
+It first writes the shipped jets to `old.h5` in the model's folder, in ATLAS's flavour-tagging layout: charged
+particles become `tracks`, and neutral ones `flows`. These jets have no flavour and no vertices. So the jet's
+class is top or QCD, and a track's `origin` comes from a rule (see `origins`), not from simulation.
 
-Every tenth jet goes to `ftag_new.h5` instead, without its targets, and is scored at the end.
+Every tenth jet goes to `new.h5` instead, without its targets, and is scored at the end.
 """
 
 import argparse
@@ -121,9 +121,11 @@ def main():
     if arguments.predict:
         predict(arguments.predict, arguments.model)
         return
-    write_jets("ftag.h5", "ftag_new.h5")
-    train("ftag.h5", arguments.epochs, arguments.model)
-    saving.predict_in_new_process(__file__, arguments.model, ["ftag_new.h5"])
+    folder = arguments.model
+    folder.mkdir(parents=True, exist_ok=True)
+    write_jets(folder / "old.h5", folder / "new.h5")
+    train(folder / "old.h5", arguments.epochs, folder)
+    saving.predict_in_new_process(__file__, folder, [folder / "new.h5"])
 
 
 def write_jets(path, new_path):

@@ -6,6 +6,7 @@ The folder has signal*.root and background*.root, with `Jet_pt` and `MET_pt` in 
 does. Without one, toy events are written to `toy_events`.
 """
 
+import argparse
 import sys
 from pathlib import Path
 
@@ -18,15 +19,16 @@ import uproot
 import loader
 
 
-def main(folder):
+def train(folder):
     files = {
         f"{folder}/signal*.root:Events": {"label": 1, "weight": 0.5},
         f"{folder}/background*.root:Events": {"label": 0, "weight": 1.5},
     }
     define = {"ht": lambda Jet_pt: ak.sum(Jet_pt, axis=1), "leading_pt": lambda Jet_pt: ak.firsts(Jet_pt)}
     events = loader.Table(files, columns=["MET_pt", "ht", "Jet_pt"], max_lengths={"Jet_pt": 4}, define=define)
-    train, validation = events.where(pc.field("leading_pt") > 50).split(0.8, 0.2)
-    batches = loader.BatchLoader(train, validation, scaler=loader.fit_scaler(train))
+    training, validation = events.where(pc.field("leading_pt") > 50).split(0.8, 0.2)
+    batches = loader.BatchLoader(training, validation, scaler=loader.fit_scaler(training))
+    torch.manual_seed(0)
     model = torch.nn.Linear(len(events.feature_names), 2, device=batches.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     for epoch in range(1, 4):
@@ -35,7 +37,8 @@ def main(folder):
             optimizer.zero_grad()
             (losses * batch.weights).mean().backward()
             optimizer.step()
-        right = [(model(b.features).argmax(dim=1) == b.labels)[b.mask] for b in batches.validation]
+        with torch.no_grad():
+            right = [(model(b.features).argmax(dim=1) == b.labels)[b.mask] for b in batches.validation]
         print(f"epoch {epoch}: validation accuracy {torch.cat(right).float().mean():.3f}")
 
 
@@ -52,8 +55,14 @@ def toy_events(folder, count=5000):
     return folder
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", nargs="?")
+    train(parser.parse_args().folder or toy_events(Path("toy_events")))
+
+
 if __name__ == "__main__":
     try:
-        main(sys.argv[1] if sys.argv[1:] else toy_events(Path("toy_events")))
+        main()
     except loader.DataError as error:
         sys.exit(f"error: {error}")

@@ -6,10 +6,12 @@ python examples/train_lightning.py --epochs 6 --resume lightning_logs/version_0/
 """
 
 import argparse
+import sys
 
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from treenin import TreeNiN, weighted_loss
 
 import loader
@@ -26,6 +28,12 @@ class Tagger(lightning.LightningModule):
     def validation_step(self, batch):
         loss = weighted_loss(self.model(batch), batch)
         self.log("validation_loss", loss, batch_size=int(batch.mask.sum()), prog_bar=True, sync_dist=True)
+
+    def on_train_epoch_end(self):
+        loss = self.trainer.callback_metrics["validation_loss"]
+        self.print(
+            f"epoch {self.current_epoch + 1}: validation loss {loss:.4f} after {self.global_step} steps"
+        )
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=0.002)
@@ -72,11 +80,11 @@ def main():
         devices=arguments.devices,
         precision=arguments.precision,
         callbacks=[ModelCheckpoint(every_n_train_steps=10, save_last=True)],
+        logger=CSVLogger("."),
+        log_every_n_steps=10,
+        enable_progress_bar=sys.stdout.isatty(),
     )
     trainer.fit(Tagger(), datamodule=Jets(), ckpt_path=arguments.resume)
-    print(
-        f"validation loss {trainer.callback_metrics['validation_loss']:.4f} after {trainer.global_step} steps"
-    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import saving
 import torch
-from set_transformers import PairTransformer
+from set_transformers import POOL_SCALE, PairTransformer
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from train_top_tagger import labels_and_scores, make_step
@@ -43,7 +43,7 @@ class ParticleFlow(nn.Module):
 
     def forward(self, batch):
         # Multiplying by the mask keeps every shape fixed, which indexing with it would not.
-        weights = batch.particle_mask[..., None] / 16
+        weights = batch.particle_mask[..., None] / POOL_SCALE
         particles = self.alone(batch.features)
         jets = (particles * weights).sum(dim=1, keepdim=True)
         particles = self.together(particles + self.context(jets))

@@ -35,6 +35,7 @@ class Classifier(nn.Module):
         self.head = nn.Sequential(nn.ReLU(), nn.Linear(WIDTH, len(table.classes)))
 
     def forward(self, batch):
+        # Embeddings start with a variance of 1, and would drown the numbers if they were not scaled down.
         parts = [embed(batch.categories[:, k]) / 4 for k, embed in enumerate(self.embeddings)]
         return self.head(sum(parts, self.linear(batch.features.flatten(1)) if self.linear else 0))
 
@@ -109,7 +110,7 @@ def main():
         predict(new, folder)
         return
 
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     if arguments.churn:
         source, new, arguments.categorical = folder / "old.csv", [folder / "new.csv"], ["plan", "town"]
         pyarrow.csv.write_csv(customers(4000, 0), source)

@@ -26,7 +26,7 @@ def parse_arguments():
     parser.add_argument("--qcd", nargs="+", default=[], help="files of QCD jets only")
     parser.add_argument("--algorithm", default="kt", choices=["kt", "ca", "antikt"])
     parser.add_argument("--features", default="lund", choices=["lund", "kinematic", "momentum"])
-    parser.add_argument("--epochs", type=int, default=25)
+    parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compile", action="store_true", help="use torch.compile and TF32: slow to start")
@@ -99,11 +99,13 @@ def main():
         best_auc, best_weights = 0.0, model.state_dict()
         began = time.perf_counter()
         for epoch in range(1, arguments.epochs + 1):
-            losses = [step(batch) for batch in tqdm(batches, f"epoch {epoch}", leave=False, unit=" batches")]
+            # With disable=None, tqdm shows its bar only on a terminal.
+            shown = tqdm(batches, f"epoch {epoch}", leave=False, unit=" batches", disable=None)
+            losses = [step(batch) for batch in shown]
             schedule.step()
             auc = roc_auc_score(*labels_and_scores(score, batches.validation))
             print(f"epoch {epoch:2}: loss {torch.stack(losses).mean():.4f}, validation AUC {auc:.4f}")
-            if auc >= best_auc:  # Of equal ones, the later has trained longer.
+            if auc >= best_auc:  # A tie goes to the model that has trained longer.
                 best_auc, best_weights = auc, copy.deepcopy(model.state_dict())
         seconds = time.perf_counter() - began
         waited = batches.stats()["wait_seconds"] / seconds

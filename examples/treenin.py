@@ -19,7 +19,8 @@ class TreeNiN(nn.Module):
         self.embed_inner = nn.Linear(features, hidden)
         self.embed_leaf = nn.Linear(features, hidden)
         self.merge = nn.Linear(3 * hidden, hidden)
-        # Each node's value is refined once: the root's two children in ways of their own, the rest by sort.
+        # Each node's value is refined once. The root's two children have a network each, and the deeper
+        # nodes share one for inner nodes and one for leaves.
         self.refine_left = network_in_network(hidden)
         self.refine_right = network_in_network(hidden)
         self.refine_inner = network_in_network(hidden)

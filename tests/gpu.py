@@ -37,7 +37,6 @@ class Jobs:
         print(f"running {name}", flush=True)
         began, paths = time.monotonic(), [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
-        environment["TQDM_DISABLE"] = "1"
         out, err = self.folder / "out", self.folder / "err"
         with out.open("w") as stdout, err.open("w") as stderr:
             options = {"stdout": stdout, "stderr": stderr, "cwd": ROOT, "env": environment}

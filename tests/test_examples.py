@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import saving
 import torch
 import train_flavour_tagger
 import train_table
@@ -31,9 +32,22 @@ def example(tmp_path, monkeypatch, capsys):
     def run(line):
         monkeypatch.setattr(sys, "argv", line.split())
         runpy.run_path(str(ROOT / "examples" / sys.argv[0]), run_name="__main__")
-        return capsys.readouterr().out
+        printed, errors = capsys.readouterr()
+        assert "\r" not in printed + errors  # There are no progress bars without a terminal.
+        return printed
 
     return run
+
+
+@pytest.fixture
+def one_process(monkeypatch):
+    """An example scores files in a new process, which is slow to start. Here it only gets new globals."""
+
+    def predict(script, folder, files):
+        monkeypatch.setattr(sys, "argv", [script, "--model", str(folder), "--predict", *map(str, files)])
+        runpy.run_path(script, run_name="__main__")
+
+    monkeypatch.setattr(saving, "predict_in_new_process", predict)
 
 
 def last_number(text, after):
@@ -51,9 +65,8 @@ def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(exampl
     assert roc_auc_score(labels, pq.read_table("scores.parquet")["score"]) > 0.95
 
     eager = pq.read_table("scores.parquet")
-    for path in ("tagger.pt2", "tagger.onnx"):
-        assert last_number(example(f"predict.py --export {path}"), f"exported {path};") <= 2  # Of 32 batches.
-        np.testing.assert_allclose(pq.read_table("scores.parquet")["score"], eager["score"], atol=1e-5)
+    assert last_number(example("predict.py --export tagger.pt2"), "tagger.pt2;") <= 2  # Of 32 batches.
+    np.testing.assert_allclose(pq.read_table("scores.parquet")["score"], eager["score"], atol=1e-5)
 
     particles = random_particles(0, 30, 3)  # With jets of one particle, which move within their batch.
     pq.write_table(jet_table(particles), "a.parquet")
@@ -63,6 +76,10 @@ def test_the_demo_reaches_an_auc_of_95_percent_and_predict_uses_its_model(exampl
     assert scores["source_file"] == ["a.parquet"] * 30 + ["b.parquet"] * 30
     assert scores["source_row"] == [*range(30)] * 2
     np.testing.assert_allclose(scores["score"][:30], scores["score"][:29:-1], 1e-3)
+
+    # The time that an export to ONNX takes grows with the trees' depth, and these are shallow.
+    assert last_number(example("predict.py a.parquet b.parquet --export tagger.onnx"), "tagger.onnx;") == 0
+    np.testing.assert_allclose(pq.read_table("scores.parquet")["score"], scores["score"], atol=1e-5)
 
 
 def test_the_tagger_takes_the_users_own_files(example):
@@ -82,7 +99,7 @@ def test_the_child_sum_lstm_learns_to_tell_methods_from_functions(example):
     assert last_number(example("syntax_trees.py --epochs 3 --modules 90"), "accuracy") > 0.62
 
 
-def test_the_table_example_learns_digits(example):
+def test_the_table_example_learns_digits(example, one_process):
     assert last_number(example("train_table.py"), "accuracy") > 0.93
     probabilities = pd.read_parquet("predictions.parquet")[[f"probability_{digit}" for digit in range(10)]]
     assert np.mean(probabilities.to_numpy().argmax(axis=1) == load_digits().target[-200:]) > 0.85
@@ -107,7 +124,9 @@ def test_the_table_example_scores_a_second_file_as_scikit_learn_would_prepare_it
     np.testing.assert_allclose(leaving, model(batch).softmax(dim=1)[:, 0].detach(), atol=1e-4)
 
 
-def test_the_flavour_tagger_learns_and_scores_each_jet_and_stored_track_of_a_second_file(example):
+def test_the_flavour_tagger_learns_and_scores_each_jet_and_stored_track_of_a_second_file(
+    example, one_process
+):
     printed = example("train_flavour_tagger.py --epochs 2")
     assert last_number(printed, "jet accuracy") > 0.8
 
@@ -119,19 +138,18 @@ def test_the_flavour_tagger_learns_and_scores_each_jet_and_stored_track_of_a_sec
     assert roc_auc_score(jets.labels[::10], scores["score"]) > 0.87
 
     found = np.array(scores["tracks.predicted_origin"], float)
-    with h5py.File("ftag_new.h5") as file:
+    with h5py.File("flavour_model/new.h5") as file:
         assert "origin" not in file["tracks"].dtype.names
         np.testing.assert_array_equal(~np.isnan(found), file["tracks"]["valid"] & (np.arange(40) < 24))
     true = np.concatenate([origin[tracks][:24] for origin, tracks in zip(origins, charged, strict=True)])
     assert np.mean(found[~np.isnan(found)] == true) > np.bincount(true).max() / len(true) + 0.1
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Importing torch_geometric gives some.
 def test_the_graph_network_learns_from_packed_batches(example):
     assert last_number(example("train_graphs.py --epochs 1"), "accuracy") > 0.8
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore:The dirpath has changed")  # Lightning gives each run a folder of its own.
 def test_the_lightning_example_trains_and_resumes(example):
     assert last_number(example("train_lightning.py --epochs 1"), "validation loss") < 0.6
     printed = example("train_lightning.py --epochs 2 --resume lightning_logs/version_0/checkpoints/last.ckpt")
