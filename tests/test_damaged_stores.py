@@ -80,6 +80,29 @@ def test_a_sparse_store_whose_lists_have_another_type_is_refused(tmp_path, name,
         loader.Table(tmp_path / "a.arrow")
 
 
+def with_column(folder, dataset, name, values):
+    """The dataset's store, opened with other values in one column."""
+    dataset.save(folder / "store")
+    table = pyarrow.feather.read_table(*(folder / "store").iterdir())
+    (at,) = (number for number, found in enumerate(table.column_names) if found.endswith(name))
+    pyarrow.feather.write_feather(table.set_column(at, table.column_names[at], [values]), folder / "a.arrow")
+    return type(dataset)(folder / "a.arrow")
+
+
+@pytest.mark.parametrize("positions", [[0, 0], [[0], []], [[[0]], [[0]]]])
+def test_positions_that_do_not_fit_the_particles_are_refused(tmp_path, positions):
+    with pytest.raises(loader.DataError, match=r"a\.arrow.*positions"):
+        with_column(tmp_path, loader.Particles(JETS, keep="part_px"), "positions", positions).batch()
+
+
+@pytest.mark.parametrize("positions", [[0, -1], [1, 1], [0, 2**31 - 1], [0, 2**63 - 1]])
+def test_predict_refuses_positions_that_would_misplace_an_output(tmp_path, positions):
+    table = loader.Table({"t_x": [[1.0, 2.0]]}, collections={"t": loader.Collection("x")})
+    batches = loader.BatchLoader(with_column(tmp_path, table, "positions", [positions]))
+    with pytest.raises(loader.DataError, match="positions of 't' are damaged"):
+        loader.predict(lambda batch: {"t.seen": batch.t.features}, batches)
+
+
 def test_a_state_that_asks_for_countless_cursors_is_refused():
     batches = loader.BatchLoader(numbers(30))
     with pytest.raises(ValueError, match=r"damaged.*cursors"):

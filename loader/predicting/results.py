@@ -10,7 +10,7 @@ import torch
 from loader.columns.kind import ColumnKind
 from loader.columns.values import from_kept
 from loader.dataset import Dataset
-from loader.errors import warn
+from loader.errors import DataError, warn
 from loader.fields.batch import Request
 from loader.fields.block import IDS, KEPT, Block, offsets_of, take
 from loader.fields.items import PARTICLES, Packed
@@ -127,10 +127,15 @@ class Results:
         found = take({name: self._chunk[name] for name in (places.positions, places.lengths)}, rows)
         (positions, offsets), lengths = found[places.positions], found[places.lengths].astype(np.int64)
         examples = np.repeat(np.arange(len(rows)), np.diff(offsets))
+        damaged = f"{self._dataset!r}: the store's positions of {axis!r} are damaged"
+        if ((positions < 0) | (positions >= np.iinfo(np.int32).max)).any():
+            raise DataError(damaged)
         np.maximum.at(lengths, examples, positions + 1)  # A store's lists lack the items that were cut.
         stored = offsets_of(lengths)
         index = np.full(stored[-1], -1)
         index[stored[examples] + positions] = np.arange(len(items))
+        if np.count_nonzero(index >= 0) < len(items):  # Two items have one position.
+            raise DataError(damaged)
         return pa.ListArray.from_arrays(stored.astype(np.int32), items.take(pa.array(index, mask=index < 0)))
 
     def _own_columns(self, chunk: Block, rows: np.ndarray) -> dict[str, pa.Array]:

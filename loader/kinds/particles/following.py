@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.items.columns import ItemColumn, as_positions, flattened
+from loader.columns.items.columns import ItemColumn, as_positions, flattened, lengths_of
 from loader.columns.names import groups_of, members
 from loader.columns.shards import Shards
 from loader.errors import RowError, warn
@@ -90,7 +90,12 @@ class Followers:
             except RowError as error:
                 raise RowError(owner(real.offsets, error.row), str(error)) from None
         if self.has_saved_positions:
-            found[POSITIONS] = as_positions(flattened(table[POSITIONS]).values, POSITIONS)[real.items]
+            lists = values.unwrapped(table[POSITIONS])
+            sound = values.is_list(lists.type) and pa.types.is_integer(lists.type.value_type)
+            values.refuse(
+                (lengths_of(lists) != np.diff(real.stored)) | (not sound), f"{POSITIONS!r} is damaged"
+            )
+            found[POSITIONS] = as_positions(flattened(lists).values, POSITIONS)[real.items]
         block = {entry: Ragged(array, real.offsets) for entry, array in found.items()}
         return {**block, STORED: np.diff(real.stored)}
 
