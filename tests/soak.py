@@ -8,15 +8,18 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
 import loader
+from tests.collections import plain
 from tests.fakes import flat, ids_of
 from tests.kinds import INDEXED, event_table
 from tests.trees.plain import jet_table, random_particles
@@ -170,13 +173,123 @@ def soak_changing(folder, seed, epochs, count):
     return [*usage, usage_now()]
 
 
+def linked_events(folder, options, rng):
+    """A table with collections, links and edges: from the files, from a store of them, or by its recipe."""
+    table = plain.opened(folder / "files", options)
+    if (how := rng.randrange(3)) == 1:
+        table.save(folder / "store", overwrite=True)
+        return loader.Table(folder / "store")
+    if how == 2:
+        cuts = {name: loader.Collection(where=c._where) for name, c in plain.described(options).items()}
+        return loader.reopen(json.loads(json.dumps(table.recipe)), folder / "files", collections=cuts)
+    return table
+
+
+def check_items(batch, events, options, layout, budget):
+    """Every field equals the plain version, and the real items keep to the budget. Returns the real ids."""
+    ids, found = batch.ids[batch.mask].tolist(), plain.found(batch)
+    assert batch.labels[batch.mask].tolist() == [events[number]["y"] for number in ids]
+    if budget and layout == "fixed":  # It is the packed layout, with fillers after the real rows and items.
+        expected = plain.expected(events, ids, options, "packed")
+        for path, values in expected.items():
+            if not path.endswith(("longest", "edge_index")):
+                assert found[path][: len(values)] == values, path
+    else:
+        assert found == plain.expected(events, batch.ids.tolist(), options, layout)
+    size = sum(items.mask.sum() for items in batch.collections.values())
+    assert not budget or size <= budget
+    if layout == "padded":
+        parts = loader.by_size(lambda part: {"tracks.features": part.tracks.features}, batch)
+        assert parts["tracks.features"].equal(batch.tracks.features)
+    return ids
+
+
+def check_predictions(batches, events, options):
+    """Each track that is left has its own value in its stored place. Returns the ids."""
+    found = loader.predict(lambda batch: {"tracks.seen": batch.tracks.features[..., 0]}, batches).to_pydict()
+    for number, seen in zip(found["example_id"], found["tracks.seen"], strict=True):
+        tracks, left = events[number]["tracks"], plain.chosen(events[number], options)["tracks"]
+        assert {place: value for place, value in enumerate(seen) if value is not None} == {
+            place: tracks[place]["d0"] for place in left
+        }
+    return found["example_id"]
+
+
+def disturbed_rank(start, state, share, predict, rng):
+    """A share of a rank's batches from `state` on, and its loader. Midway it predicts, and is restarted."""
+
+    def resumed(state):
+        batches = start(threads=rng.randrange(5), prefetch=rng.randint(1, 12))
+        if state:
+            batches.load_state_dict(json.loads(json.dumps(state)))
+        return batches
+
+    with resumed(state) as undisturbed:
+        expected = ids_of(undisturbed)
+    batches, steps = resumed(state), int(share * len(expected))
+    taken = list(islice(batches, rng.randrange(max(steps, 1))))
+    predict(batches.validation)
+    state = batches.state_dict()
+    if rng.random() < 0.5:
+        batches.close()  # Otherwise it is just dropped.
+    batches = resumed(state)
+    taken += islice(batches, steps - len(taken))
+    assert ids_of(taken) == expected[:steps]
+    return taken, batches
+
+
+def collections_epoch(folder, events, seed):
+    """An epoch with its own cuts on items goes through three sets of ranks, layouts and budgets."""
+    rng, count, options = random.Random(seed), len(events), plain.random_options(seed, fixed=True)
+    train, validation = linked_events(folder, options, rng).split(0.9, 0.1, seed=seed)
+    shared = {"chunk_size": rng.choice([count // 3, count]), "seed": seed, "device": "cpu"}
+    state, trained, validated, predicted = None, [], [], []
+
+    def predict(batches):
+        predicted.extend(check_predictions(batches, events, options))
+
+    for share in (rng.random() / 2, rng.random() / 2, 1):
+        ranks, size = rng.randint(1, 3), rng.randint(count // 50, count // 10)
+        layout, budget = rng.choice(["padded", "packed", "fixed"]), rng.choice([None, *2 * [10 * size + 21]])
+        chosen = shared | {"layout": layout} | ({"budget": budget} if budget else {"batch_size": size})
+        states = set()
+        for rank in range(ranks):
+            start = partial(loader.BatchLoader, train, validation, rank=rank, world_size=ranks, **chosen)
+            taken, batches = disturbed_rank(start, state, share, predict, rng)
+            with batches:
+                states.add(json.dumps(batches.state_dict()))
+                for ids, part in ((trained, taken), (validated, batches.validation)):
+                    for batch in part:
+                        ids += check_items(batch, events, options, layout, budget)
+        (state,) = map(json.loads, states)
+    assert (sorted(trained), state["epoch"]) == (train.ids.tolist(), 1)
+    assert sorted(validated) == sorted(predicted) == validation.ids.repeat(3).tolist()
+
+
+def soak_collections(folder, seed, epochs, count):
+    """Check every field of every batch against a plain version. Returns the usage, as `soak` does."""
+    events, usage = plain.random_events(seed, count), []
+    rows, step = pa.table(plain.flat_columns(events)), count // 2
+    (folder / "files").mkdir()
+    for start in range(0, count, step):
+        path = folder / "files" / f"{start:07}.parquet"
+        pq.write_table(rows.slice(start, step), path, row_group_size=count // 5)
+    for epoch in range(epochs):
+        collections_epoch(folder, events, seed * epochs + epoch)
+        usage.append(usage_now())
+    return [*usage, usage_now()]
+
+
 if __name__ == "__main__":
-    for run in (soak, soak_changing):
+    epochs = int(sys.argv[1]) if sys.argv[1:] else 200
+    # An epoch of the last makes some twenty loaders, and checks every item in plain Python.
+    runs = {soak: (epochs, 6000), soak_changing: (epochs, 6000), soak_collections: (epochs // 2, 1200)}
+    for run, sizes in runs.items():
         with tempfile.TemporaryDirectory() as name:
-            *during, after = run(Path(name), 0, int(sys.argv[1]) if sys.argv[1:] else 200, 6000)
+            *during, after = run(Path(name), 0, *sizes)
         print(run.__name__)
-        quarter = len(during) // 4
-        for start in range(0, 4 * quarter, quarter):
+        quarter = max(len(during) // 4, 1)
+        for start in range(0, len(during), quarter):
             peaks = (max(values) for values in zip(*during[start : start + quarter], strict=True))
             print("from epoch {}: at most {} threads, {} open files, {:.0f} MB".format(start, *peaks))
         print("after closing: {} threads, {} open files".format(*after))

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.compare import releases, toolkit
+from tests.compare import releases, toolkit, two_ways
 from tests.compare.corrections import correction_for
 from tests.compare.differences import Difference, changed_warnings, differences
 from tests.compare.programs import FAMILIES, PUBLIC_FAMILIES, programs_of
@@ -98,6 +98,10 @@ def test_no_correction_explains_other_values_in_a_resumed_epoch(release):
             for step in (step for step in program.reading if step.startswith("resume(")):
                 changed = Difference(step, "['rest'][0].ids", "values", "1", "2")
                 assert not correction_for(release, program, changed)
+
+
+def test_the_working_tree_takes_the_new_ways():
+    assert two_ways.IS_NEW
 
 
 @pytest.mark.slow

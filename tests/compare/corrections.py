@@ -71,6 +71,13 @@ CORRECTIONS = [
     ),
     Correction(
         BOTH,
+        "CSV cells are read without the spaces around them.",
+        path=r"\['plan'\]",
+        program=r"\.csv",
+        check=lambda difference: repr(difference.new) == repr(difference.old).replace("' plus", "'plus"),
+    ),
+    Correction(
+        BOTH,
         "A store holds its recipe.",
         step=r"^stored_file",
         path=r"^\['description'\](<keys>$|\['level-loader\.recipe'\])",

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib import metadata
 
+from tests.compare.programs.usage import IMPORT_TWO_WAYS
 from tests.compare.running import ROOT, Job
 
 # From the oldest to the newest.
@@ -15,6 +16,7 @@ NEWEST = list(RELEASES)[-1]
 _LIBRARIES = ("numpy", "torch", "numba", "pyarrow", "scipy", "pandas", "awkward", "uproot", "h5py")
 _INPUT_SOURCES = ("tests/compare/inputs/*.py", "tests/tables/writers.py", "tests/factors/graphs.py")
 _WORKER_SOURCES = ("tests/compare/toolkit.py", "tests/compare/recording.py", "tests/compare/worker.py")
+_TWO_WAYS_SOURCES = ("tests/compare/two_ways.py",)
 
 
 class Cache:
@@ -57,7 +59,8 @@ class Cache:
         return tree
 
     def job(self, release, program):
-        name = _digest(self._worker, *program.steps, "then", *program.reading, program.name)
+        imported = _read(_TWO_WAYS_SOURCES) if IMPORT_TWO_WAYS in program.steps else []
+        name = _digest(self._worker, *imported, *program.steps, "then", *program.reading, program.name)
         return Job(program, self.inputs.parent / RELEASES[release] / name)
 
 

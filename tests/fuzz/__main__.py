@@ -53,7 +53,7 @@ def fuzz(name, rounds):
     outcomes, places = Counter(read=0, refused=0, faulty=0), set()
     with tempfile.TemporaryDirectory() as folder:
         for number in rounds:
-            faulthandler.dump_traceback_later(PATIENCE, exit=True)
+            faulthandler.dump_traceback_later(PATIENCE, exit=True, file=sys.__stderr__)
             try:
                 TARGETS[name](np.random.default_rng(number), Path(folder))
                 outcomes["read"] += 1

@@ -1,5 +1,7 @@
 """What must hold of every dataset that opens."""
 
+import json
+
 import numpy as np
 
 import loader
@@ -29,16 +31,40 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
         if dataset.classes is not None and labels is not None:
             assert set(labels.tolist()) <= set(range(len(dataset.classes)))
     repr(dataset)
+    json.dumps(dataset.recipe, allow_nan=False)
     if rng.random() < 0.3:
         _predict(rng, dataset, layouts)
+    if batches and isinstance(dataset, loader.Table | loader.Particles):
+        _run_by_size(rng, batches[0])
     return batches
 
 
 def _predict(rng, dataset, layouts):
-    """Each example's output stands beside its id, under a budget too."""
+    """Each example's output stands beside its id and each item's in its stored place, under a budget too."""
+
+    def outputs(batch):
+        collections = getattr(batch, "collections", {})
+        return {"seen": batch.ids} | {f"{name}.place": items.positions for name, items in collections.items()}
+
     filling = {"budget": pick(rng, 1, 9, 999)} if dataset._has_sizes() else {"batch_size": 2}
     with loader.BatchLoader(dataset, layout=pick(rng, *layouts), threads=0, device="cpu", **filling) as epoch:
         assert sorted(flat(epoch)) == dataset.ids.tolist()
-        found = loader.predict(lambda batch: {"seen": batch.ids}, epoch)
+        found = loader.predict(outputs, epoch)
     assert not len(dataset) or found["seen"].to_pylist() == dataset.ids.tolist()
     assert found["example_id"].to_pylist() == dataset.ids.tolist()
+    for name in found.column_names:
+        for places in found[name].to_pylist() if name.endswith(".place") else ():
+            assert all(place in (None, stored) for stored, place in enumerate(places))
+
+
+def _run_by_size(rng, batch):
+    """The parts of a padded batch hold its items, and nothing else."""
+
+    def features(part):
+        axes = {**part.collections, **({"particles": part} if hasattr(part, "vectors") else {})}
+        return {f"{name}.features": items.features for name, items in axes.items()}
+
+    whole = features(batch)
+    if whole and batch.layout != "packed":
+        joined = loader.by_size(features, batch, pick(rng, 1, 2, 9))
+        assert all(joined[name].equal(values) for name, values in whole.items())

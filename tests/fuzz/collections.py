@@ -1,5 +1,6 @@
 """Damaged collections: lists, links and edges in tables, in files of events, and in stores."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -7,6 +8,7 @@ import loader
 from tests.collections.plain import described, flat_columns, random_events, random_options
 from tests.fuzz.checks import use
 from tests.fuzz.damage import damaged_store, damaged_table, pick, some
+from tests.trees.plain import jet_table, random_particles
 
 GRAPHS = pa.table(
     {
@@ -50,28 +52,37 @@ def check_links(batches, targets):
                         assert target.mask[example, places].all()
 
 
+def damaged(rng, folder, kind, rows, **options):
+    """Damaged rows, opened by these keywords or by the recipe of the whole rows; or a damaged store."""
+    how = rng.random()
+    if how < 0.4:
+        return kind(damaged_table(rng, rows), **options)
+    whole = kind(rows, **options)
+    if how < 0.6:
+        collections = options.get("collections", {})
+        cuts = {name: loader.Collection(where=found._where) for name, found in collections.items()}
+        return loader.reopen(whole.recipe, damaged_table(rng, rows), collections=cuts)
+    store = damaged_store(rng, whole, folder)
+    return (loader.Trees if kind is loader.Jets else kind)(store)
+
+
 def linked_collections(rng, folder):
     seed = int(rng.integers(99))
     rows = pa.table(flat_columns(random_events(seed, 5)))
     options = {"collections": described(random_options(seed, True)), "links": {"leading": "tracks"}}
-    table = loader.Table(damaged_table(rng, rows), columns="x", **options)
+    table = damaged(rng, folder, loader.Table, rows, columns="x", **options)
     targets = dict.fromkeys(["leading", "best", "one", "other", "edge_index"], "tracks")
     check_links(use(rng, table), targets | {"vertex": "vertices"})
 
 
 def graphs(rng, folder):
-    """From memory, or from a store that is damaged after saving."""
     nodes = some(rng, categorical=["word"], keep=["word"], nan=[0], where=[pc.field("word") != "b"])
     edges = some(rng, columns=["cost"], sort=["cost"], nan=[0])
     parts = {
         "nodes": loader.Collection("x", max_length=pick(rng, 2, 5), **nodes),
         "edges": loader.Edges("edge_index", between="nodes", max_length=pick(rng, 1, 5), **edges),
     }
-    options = {"collections": parts, "links": {"roots": "nodes"}}
-    if rng.random() < 0.5:
-        table = loader.Table(damaged_store(rng, loader.Table(GRAPHS, **options), folder))
-    else:
-        table = loader.Table(damaged_table(rng, GRAPHS), **options)
+    table = damaged(rng, folder, loader.Table, GRAPHS, collections=parts, links={"roots": "nodes"})
     check_links(use(rng, table), {"roots": "nodes", "edge_index": "nodes"})
 
 
@@ -79,8 +90,23 @@ def indexed_collections(rng, folder):
     options = some(rng, sort=["mass"], where=[pc.field("mass") > 1], max_length=[1])
     vertices = loader.Collection("mass", index="JetSVs", links={"parent": "SV"}, **options)
     names = {"jets": "Jet", "particles": "Cand", "index": "JetCand"}
-    jets = loader.Particles(damaged_table(rng, EVENTS), **names, collections={"SV": vertices})
+    kind = pick(rng, loader.Particles, loader.Jets)
+    jets = damaged(rng, folder, kind, EVENTS, **names, collections={"SV": vertices})
     check_links(use(rng, jets, ("padded", "packed")), {"parent": "SV"})
 
 
-TARGETS = [linked_collections, graphs, indexed_collections]
+def per_particle_columns(rng, folder):
+    """A kept column follows its particles. Here it starts as a copy of their px."""
+    jets = random_particles(rng.integers(2**31), 4, 5)
+    rows = jet_table(jets, part_copy=[jet[:, 0] for jet in jets])
+    options = some(rng, max_particles=[2]) | {"keep": "part_copy"}
+    is_whole = rng.random() < 0.2
+    particles = loader.Particles(rows, **options)
+    if not is_whole:
+        particles = damaged(rng, folder, loader.Particles, rows, **options)
+    for batch in use(rng, pick(rng, particles, particles.augmented(drop=0.5)), ("padded", "packed")):
+        if is_whole:
+            np.testing.assert_allclose(batch.columns["part_copy"], batch.vectors[..., 0], 1e-6)
+
+
+TARGETS = [linked_collections, graphs, indexed_collections, per_particle_columns]

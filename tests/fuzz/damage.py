@@ -124,8 +124,9 @@ def _with_items(kind, item):
 
 def damaged_store(rng, dataset, folder):
     """The path of a whole Arrow file that holds a damaged form of what `save` writes."""
-    dataset.save(folder / "whole", overwrite=True)
-    (path,) = (folder / "whole").iterdir()
+    whole = folder / type(dataset).__name__
+    dataset.save(whole, overwrite=True)
+    (path,) = whole.iterdir()
     table = damaged_table(rng, pyarrow.feather.read_table(path))
     pyarrow.feather.write_feather(table, folder / "damaged.arrow", "uncompressed", chunksize=pick(rng, 2, 99))
     return folder / "damaged.arrow"

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import loader
 from tests.fuzz.checks import use
@@ -16,6 +17,7 @@ TIMES = np.datetime64("2024-03-01T08:00:00") + np.arange(6) * 300
 WIDE = pa.table({"time": TIMES, **dict(zip(NODES, READINGS.T, strict=True))})
 EDGES = [[0, 1], [1, 2], [3, 0]]
 MATRIX = np.roll(np.eye(4), 1, axis=1)
+FORMULAS = (pc.field("a") / pc.field("b"), pc.field("time"), lambda a: a[1:], lambda a: np.c_[a, a], 2.5)
 GRAPH_TEXTS = (
     "from,to,cost\na,b,1.5\nb,17,2\nd,a,3\n",
     "0,1\n1,2\n3,0\n",
@@ -32,6 +34,8 @@ def use_series(rng, source, **options):
     for batch in use(rng, series):
         edges = batch.edge_index if batch.layout == "packed" else batch.edges
         assert ((edges >= 0) & (edges < batch.observations.shape[-2])).all()
+        if "targets" in options and batch.layout != "packed":
+            assert batch.targets.shape[2] == np.size(options["targets"])
     loader.fit_scaler(series, pick(rng, "robust", "zscore", "maxabs"), per_node=pick(rng, False, True))
 
 
@@ -46,7 +50,11 @@ def wide_tables(rng, folder):
     else:
         source = odd_floats(rng, READINGS).reshape(pick(rng, (6, 4), (3, 4, 2), (24,), (1, 24), (6, 4, 1, 1)))
     chosen = some(rng, columns=[NODES[::-1], ["a", "time"]], time=["time", "a", ["time", "b"], []])
-    use_series(rng, source, graph=pick(rng, None, EDGES, MATRIX), **chosen)
+    if rng.random() < 0.3:
+        chosen |= {"horizon": 1, "targets": pick(rng, "a", ["d", "17"], ["a", "a"], [], [3, 0], -1, "time")}
+    if rng.random() < 0.3:
+        chosen["define"] = {pick(rng, "new", "a", "time"): pick(rng, *FORMULAS)}
+    use_series(rng, source, graph=pick(rng, None, None, EDGES, MATRIX), **chosen)
 
 
 def graph_files(rng, folder):

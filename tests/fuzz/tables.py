@@ -8,7 +8,7 @@ import scipy.sparse
 
 import loader
 from tests.fuzz.checks import use
-from tests.fuzz.damage import damaged_store, damaged_table, damaged_text, pick, some
+from tests.fuzz.damage import ODD_JSON, damaged_json, damaged_store, damaged_table, damaged_text, pick, some
 
 ROWS = pa.table(
     {
@@ -52,6 +52,22 @@ def csv_options(rng, folder):
             folder / "a.csv", csv=stated, nan=0, **{pick(rng, "label", "keep", "categorical"): "sort"}
         ),
     )
+
+
+def csv_types(rng, folder):
+    """A damaged file under stated types, or a whole one under damaged types or a damaged recipe."""
+    text = "id,n,x,flag,day,signup\n007,1,2.5,true,2024-02-29,24.12.2023\n1E3,-2,3,false,2024-03-01,\n"
+    types = {"id": "text", "n": "integer", "x": "float", "flag": "boolean", "day": "date"}
+    csv = {"types": types | {"signup": "%d.%m.%Y"}}
+    path, how = folder / "typed.csv", rng.random()
+    path.write_bytes((damaged_text(rng, text) if how < 0.6 else text).encode())
+    if how > 0.8:
+        csv = damaged_json(rng, csv, [*ODD_JSON, *types.values(), "%", "%Y", "%s %Z", "%d.%m.%y"])
+    table = loader.Table(path, columns=["n", "x", "flag"], keep=["id", "day", "signup"], nan=0, csv=csv)
+    if 0.6 <= how <= 0.8:
+        table = loader.reopen(damaged_json(rng, table.recipe), path)
+    for batch in use(rng, table):
+        assert how >= 0.6 or all(isinstance(cell, str | None) for cell in batch.columns["id"])
 
 
 def defined_columns(rng, folder):
@@ -100,4 +116,4 @@ def saved_tables(rng, folder):
     use(rng, loader.Table(damaged_store(rng, table, folder)))
 
 
-TARGETS = [csv_options, defined_columns, classes, categories, saved_tables]
+TARGETS = [csv_options, csv_types, defined_columns, classes, categories, saved_tables]

@@ -1,6 +1,6 @@
 """Seeded random programs, as Python source. They use only the public names of `loader`."""
 
-from tests.compare.programs import jets, others, public, series, tables, trees
+from tests.compare.programs import jets, new, others, public, series, tables, trees
 from tests.compare.programs.writer import Writer
 
 # Each family's generator, and the programs in one round, which opens each of the family's sources.
@@ -14,6 +14,8 @@ FAMILIES = {
     "wide": (series.wide_tables, len(series.WIDE_SOURCES)),
     "factors": (others.factors, 4),
     "own": (others.own_kind, 8),
+    "new": (new.new_features, 6 * len(new.KINDS)),
+    "pairs": (new.pairs, len(new.PAIRS)),
     "command": (others.command, len(others.COMMANDS)),
     "public": (public.public_file, len(public.DATASETS)),
     "root": (public.root_tree, None),  # One for each tree in the files.

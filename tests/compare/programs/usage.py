@@ -6,6 +6,7 @@ from tests.compare.programs.writer import Code, call
 
 LAYOUTS = ("padded", "packed", "fixed")
 METHODS = ("robust", "zscore", "maxabs")
+IMPORT_TWO_WAYS = "from tests.compare.two_ways import *"
 
 
 @dataclass
@@ -36,6 +37,9 @@ def use(write, opening, traits):
     write.add("data.ids", "data.labels", "examples(data)", "origins(data)")
     _scaler(write, traits)
     layout = write.pick(*traits.layouts)
+    if write.new_features:
+        _new_features(write, opening, traits, layout)
+        return
     _single_batches(write, traits, layout)
     _loaders(write, traits, layout)
     if traits.store and (write.recent or traits.store == "Trees") and write.chance(0.45):
@@ -175,3 +179,42 @@ def _store(write, traits, layout):
         *(f"store.{name}" for name in traits.attributes),
         f"epochs({batches})",
     )
+
+
+def _new_features(write, opening, traits, layout):
+    """Recipes, `predict`, budgets and `by_size`, on the dataset and on the stores and states of a release."""
+    options = {"batch_size": 7, "seed": write.pick(0, 5), "chunk_size": write.maybe(0.7, 16, 50)}
+    write.add(IMPORT_TWO_WAYS, f"options = {call('dict', layout=layout, scaler=Code('scaler'), **options)}")
+    kind, _, arguments = opening.partition("(")
+    if kind not in ("loader.Dataset", "loader.utlc"):
+        write.add(f"first_batch(reopened({kind}, {arguments}, layout={layout!r}, scaler=scaler)")
+    # Of the kinds that can be saved, only tables have no sizes.
+    budget = write.pick(10, 60, 400) if traits.store not in (None, "Table") else None
+
+    def batches(dataset, keywords="options"):
+        if budget:
+            return f"by_budget({dataset}, {budget}, **{keywords})"
+        return f"loader.BatchLoader({dataset}, **{keywords})"
+
+    def uses(dataset, kind):
+        yield f"predicted(weights, {dataset}, {batches(dataset)})"
+        yield f"delivered({batches(dataset)})"
+        if kind == "loader.Particles":
+            padded = batches(dataset, "options | dict(layout='padded')")
+            yield f"predicted(pooled, {dataset}, {padded})"
+
+    write.add(*uses("data", kind))
+    if budget:
+        write.add(
+            f"train = {_training_view(write, traits)}",
+            "_ = save_state(loader.BatchLoader(train, **options), folder / 'state.json', 2, 0.4)",
+        )
+        write.add_reading(f"delivered({batches('train')}, folder / 'state.json')")
+    if traits.store:
+        store = f"loader.{'Particles' if traits.store == 'Jets' else traits.store}"
+        write.add("data.save(folder / 'store')")
+        write.add_reading(
+            f"store = reopened({store}, folder / 'store')",
+            f"first_batch(store, layout={layout!r}, scaler=scaler)",
+            *uses("store", store),
+        )

@@ -45,12 +45,16 @@ def source_of(path):
 
 
 class Writer:
-    """Collects steps and makes random choices. Unless it is `recent`, it keeps to what 0.1.0 has."""
+    """Collects steps and makes random choices. Unless it is `recent`, it keeps to what 0.1.0 has.
+
+    With `new_features`, a dataset is used in the ways that 0.3 added, in place of the usual ones.
+    """
 
     def __init__(self, family, seed, inputs):
         self.family, self.seed, self.inputs = family, seed, inputs
         self.random = random.Random(f"{family} {seed}")
         self.recent = self.chance(0.65)
+        self.new_features = False
         self.steps, self.reading = [], []
 
     def program(self):
