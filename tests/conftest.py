@@ -1,3 +1,4 @@
+import gc
 import re
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
     if not config.option.quick:
         return
     first_cases = {}
@@ -33,6 +35,11 @@ def pytest_collection_modifyitems(config, items):
     chosen = set(first_cases.values())
     config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
     items[:] = first_cases.values()
+
+
+def pytest_collection_finish():
+    """The imported libraries hold so many objects that each garbage collection would take half a second."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

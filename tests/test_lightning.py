@@ -13,7 +13,18 @@ import loader
 from tests.fakes import flat, numbers
 from tests.launching import torchrun
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.slow,
+    # Lightning's remarks on things that these tests do on purpose.
+    pytest.mark.filterwarnings(
+        "ignore:Be aware that when using `ckpt_path`",
+        "ignore:You defined a `validation_step` but have no",
+        "ignore:You requested to overfit",
+        "ignore:Checkpoint directory .* exists",
+        "ignore:Trying to infer the `batch_size`",
+        "ignore:GPU available but not used",
+    ),
+]
 STEPS = 5
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
