@@ -79,7 +79,7 @@ class JetKind(ColumnKind):
         return None
 
     def several_labels(self, reader: Reader, names: Sequence[str]) -> targets.Target:
-        """They are one-hot, unless the first jets have a fraction or a value past 1: then they are targets."""
+        """One-hot columns, or regression targets if the first jets have a fraction or a value past 1."""
         one_hot = targets.one_hot(reader, names)
         if self._regression is None:
             first = first_rows(self.readers[0], names, _FIRST_ROWS)
