@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ import pyarrow as pa
 from loader.errors import require
 from loader.fields.block import offsets_of
 from loader.files.file import File
-from loader.files.root import lz4
 from loader.files.root.index import Form
 
 _KEY = struct.Struct(">ihiIh")  # Its fNbytes, version, fObjlen, date and fKeylen.
@@ -21,6 +21,7 @@ _KEY_END = struct.Struct(">ix")  # Its fLast, which is where the entries end, an
 _HEADER = struct.Struct("2sx6s")
 _GAP_BYTES = 2**14  # In a local file, reading so much costs less than another call.
 _RUN_BYTES = 2**22  # Neighbouring baskets are read together up to this size.
+_library = cache(partial(require, extra="root"))
 DAMAGED_OFFSETS = "a basket's offsets are damaged"
 
 
@@ -40,17 +41,15 @@ class Basket(NamedTuple):
 
 def read(file: File, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Basket]:
     """The baskets with these positions and sizes. Neighbours are read in one call."""
-    found = {}
+    found: dict[tuple[int, int], Basket] = {}
     with file.open(exact=True) as handle:
         for run in _runs(sorted(places), _GAP_BYTES if file.local else 0):
             start, stop = run[0][0], max(map(sum, run))
             if start < 0 or stop > file.size or min(size for _, size in run) < _KEY.size:
                 raise ValueError("the position of a basket is damaged")
-            stored = pa.allocate_buffer(stop - start)
-            handle.seek(start)
-            if handle.readinto(memoryview(stored).cast("B")) != stop - start:
-                raise EOFError("the file ends early")
-            found.update(zip(run, _unpacked(stored, run, file), strict=True))
+            stored = _bytes(handle, start, stop)
+            for position, size in run:
+                found[position, size] = _unpacked(stored[position - start : position - start + size], file)
     return found
 
 
@@ -63,31 +62,27 @@ def _runs(places: list[tuple[int, int]], gap: int) -> Iterator[list[tuple[int, i
     yield places[first:]
 
 
-def _unpacked(stored: pa.Buffer, run: list[tuple[int, int]], file: File) -> list[Basket]:
-    """The baskets of a run, which `stored` has from its first one on."""
-    view, address, found, blocks = memoryview(stored).cast("B"), stored.address, [], []
-    for position, size in run:
-        start = position - run[0][0]
-        stated, _, plain, _, key = _KEY.unpack_from(view, start)
-        if stated != size or not _KEY.size <= key <= size:
-            raise ValueError("a basket's key is damaged")
-        border = _KEY_END.unpack_from(view, start + key - _KEY_END.size)[0] - key
-        if not 0 <= border <= plain:
-            raise ValueError("a basket's key is damaged")
-        body = view[start + key : start + size]
-        if _algorithm(body, plain) == b"L4":
-            data, skipped = pa.allocate_buffer(plain), key + _HEADER.size
-            blocks.append((address + start + skipped, size - skipped, data.address, plain))
-        else:
-            data = decompressed(body, plain, file)
-        found.append(Basket(data, border, key, len(body) == plain))
-    lz4.decompress(blocks)
-    return found
+def _bytes(handle: Any, start: int, stop: int) -> memoryview:
+    stored = memoryview(pa.allocate_buffer(stop - start)).cast("B")
+    handle.seek(start)
+    if handle.readinto(stored) != len(stored):
+        raise EOFError("the file ends early")
+    return stored
+
+
+def _unpacked(stored: memoryview, file: File) -> Basket:
+    size, _, plain, _, key = _KEY.unpack_from(stored)
+    if size != len(stored) or not _KEY.size <= key <= size:
+        raise ValueError("a basket's key is damaged")
+    border = _KEY_END.unpack_from(stored, key - _KEY_END.size)[0] - key
+    if not 0 <= border <= plain:
+        raise ValueError("a basket's key is damaged")
+    return Basket(decompressed(stored[key:], plain, file), border, key, size - key == plain)
 
 
 def _algorithm(stored: memoryview, size: int) -> bytes | None:
     """Its two letters, if these bytes are one compressed block that has `size` bytes when plain."""
-    if len(stored) == size or len(stored) < _HEADER.size:
+    if len(stored) < _HEADER.size:
         return None
     name, sizes = _HEADER.unpack_from(stored)
     whole = divmod(int.from_bytes(sizes, "little"), 2**24) == (size, len(stored) - _HEADER.size)
@@ -98,7 +93,10 @@ def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     """Decompress to `size` bytes. ROOT stores data uncompressed if compressing gains nothing."""
     if len(stored) == size:
         return pa.py_buffer(stored)
-    if _algorithm(stored, size) == b"ZL":  # This is the usual one, and uproot's way to it holds the GIL long.
+    algorithm = _algorithm(stored, size)  # uproot's way to the two usual ones holds the GIL for long.
+    if algorithm == b"L4":
+        plain = _from_lz4(stored[_HEADER.size :], size)
+    elif algorithm == b"ZL":
         plain = zlib.decompress(stored[_HEADER.size :], bufsize=size)
     else:
         plain = _by_uproot(stored, size, file)
@@ -107,8 +105,17 @@ def decompressed(stored: memoryview, size: int, file: File) -> pa.Buffer:
     return pa.py_buffer(plain)
 
 
+def _from_lz4(stored: memoryview, size: int) -> Any:
+    checksum, block = stored[:8].tobytes(), stored[8:]
+    if _library("xxhash").xxh64_digest(block) != checksum:
+        raise ValueError("a compressed block does not match its checksum")
+    # On free-threaded Python, cramjam writes to an array, but not to a memoryview.
+    plain = np.frombuffer(pa.allocate_buffer(size), np.uint8)
+    return plain.data[: _library("cramjam").lz4.decompress_block_into(block, plain, output_len=size)]
+
+
 def _by_uproot(stored: memoryview, size: int, file: File) -> Any:
-    uproot = require("uproot", "root")
+    uproot = _library("uproot")
     blocks: list[tuple[str, int, int]] = []
     chunk = uproot.source.chunk.Chunk.wrap(SimpleNamespace(file_path=file.name), np.asarray(stored))
     plain = uproot.compression.decompress(
