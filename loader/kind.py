@@ -104,12 +104,12 @@ class Kind(ABC):
 
     def scale(self, block: Block, scaler: Scaling) -> Block:
         """The block with its features scaled. The arrays of `block` must not be changed."""
-        values = scaled(self._features(block), scaler)
+        values = scaled(_features(block), scaler)
         return {**block, FEATURES: with_values(block[FEATURES], values)}
 
     def scaler_rows(self, blocks: Iterable[Block]) -> Any:
         """The (rows, features) matrix that `fit_scaler` fits on. NaN marks padding."""
-        return np.concatenate([self._features(block) for block in blocks], dtype=np.float64)
+        return np.concatenate([_features(block) for block in blocks], dtype=np.float64)
 
     def targets(self, segment: int, rows: np.ndarray) -> Block:
         """The "labels" and "weights" of `read`, for splitting. Override it if they are cheaper alone."""
@@ -141,10 +141,11 @@ class Kind(ABC):
         """
         return ""
 
-    def _features(self, block: Block) -> np.ndarray:
-        if FEATURES not in block:
-            raise TypeError("this kind of data has no features to scale")
-        return values_of(block[FEATURES])
+
+def _features(block: Block) -> np.ndarray:
+    if FEATURES not in block:
+        raise TypeError("this kind of data has no features to scale")
+    return values_of(block[FEATURES])
 
 
 def has_own_targets(kind: Kind) -> bool:

@@ -118,6 +118,14 @@ def test_only_a_dataset_is_fitted_on():
         loader.fit_scaler(MATRIX)
 
 
+def test_a_kind_of_your_own_may_have_an_attribute_called_features_with_an_underscore():
+    kind = Numbers([4])
+    kind._features = None
+    dataset = loader.Dataset(kind)
+    batch = dataset.batch(scaler=loader.fit_scaler(dataset, "maxabs"))
+    np.testing.assert_allclose(batch.features[:, 0], np.arange(4) / 3)
+
+
 def test_a_scaler_of_another_width_is_refused():
     for dataset in (loader.Table(MATRIX), loader.sample_jets().head(3)):
         with pytest.raises(ValueError, match="the scaler has 1 features"):
