@@ -230,9 +230,10 @@ def test_one_rank_is_refused_and_later_loops_that_agree_go_on(run):
             refused.append(rank)
         yield from epoch(make(seed=3), exchange=False)
 
-    for seed in range(6):
+    for speeds in [(1, 1), (100, 1), (1, 100)]:
         refused = []
-        assert run(program, seed, size=2) is None and len(refused) == 1
+        assert run(program, speeds) is None
+        assert len(refused) == 1
 
 
 def test_what_is_let_through_loses_no_example(run):
@@ -244,6 +245,13 @@ def test_what_is_let_through_loses_no_example(run):
 
     assert run(program) is None
     assert sorted(itertools.chain(*seen.values())) == list(range(60))
+
+
+def test_a_kinds_block_size_may_be_a_numpy_integer(run):
+    def program(rank):
+        yield from epoch(make(numbers(60, block_size=np.int64(10))))
+
+    assert run(program) is None
 
 
 def test_a_group_without_a_store_is_not_checked(run, monkeypatch):

@@ -80,7 +80,7 @@ class Epochs:
     def block_size(self, schedule: Schedule) -> int:
         """The most examples in one read, which the order depends on."""
         if schedule.version == 1:
-            return self.selection.kind.block_size
+            return int(self.selection.kind.block_size)
         return schedule.block_size or self.selection.block_size
 
     def needs_survey(self, position: Position) -> bool:

@@ -49,7 +49,7 @@ class Selection:
     @property
     def block_size(self) -> int:
         """The most examples in one read. A built-in kind with wide kept columns has a lower `read_size`."""
-        return getattr(self.kind, "read_size", self.kind.block_size)
+        return int(getattr(self.kind, "read_size", self.kind.block_size))
 
     def ids(self, positions: range | np.ndarray) -> np.ndarray:
         """The int64 ids at these positions, in a new array."""
