@@ -24,7 +24,8 @@ from benchmarks.jets import BATCH, jet_files
 from benchmarks.measure import ROOT, batch_bytes, drain, finish, report
 from loader.cli.slowdown import slowdown
 
-CHUNKS, SAMPLED_SECONDS, RUN = 5, 6, 4
+CHUNKS, SAMPLED_SECONDS, RUNS = 5, 6, 9
+BATCHES_AT_ONCE = 4
 SAMPLED = """
 import sys, time
 from benchmarks import gil
@@ -78,8 +79,8 @@ class BareThread:
         self.count = count
 
     def fill(self, runs):
-        for _ in range(self.count // RUN):
-            runs.put([self.batch() for _ in range(RUN)])
+        for _ in range(self.count // BATCHES_AT_ONCE):
+            runs.put([self.batch() for _ in range(BATCHES_AT_ONCE)])
 
     def batch(self):
         return [
@@ -89,7 +90,7 @@ class BareThread:
     def __iter__(self):
         runs = queue.Queue(1)
         threading.Thread(target=self.fill, args=(runs,), daemon=True).start()
-        for _ in range(self.count // RUN):
+        for _ in range(self.count // BATCHES_AT_ONCE):
             yield from runs.get()
 
 
@@ -111,11 +112,13 @@ def main():
         for work, step in {"jets in memory": 1, "jets": 4, "particles": 10, "table": 0.5}.items():
             with open_loader(work, folder) as batches:
                 drain(batches)
-                ratio = slowdown(batches, step / 1000)
+                ratio = slowdown(batches, step / 1000, RUNS)
                 bare = BareThread(next(iter(batches)), round(500 / step))
             report(f"{work}: a step of {step} ms beside the loader, over alone", ratio, "x", at_most=1.15)
             report(
-                "  beside a bare thread that only copies and makes tensors", slowdown(bare, step / 1000), "x"
+                "  beside a bare thread that only copies and makes tensors",
+                slowdown(bare, step / 1000, RUNS),
+                "x",
             )
         if spy := os.environ.get("PY_SPY") or shutil.which("py-spy"):
             for work in ("particles", "table", "store", "jets"):

@@ -94,7 +94,7 @@ def test_a_domain_too_large_to_pad_points_to_the_packed_layout(tmp_path):
 
 def test_the_fixed_layout_and_scalers_are_refused(tmp_path):
     graph = loader.FactorGraph(write_random_graph(tmp_path, 0))
-    with pytest.raises(ValueError, match="not 'fixed'"):
+    with pytest.raises(ValueError, match='not "fixed"'):
         loader.BatchLoader(graph, layout="fixed")
     with pytest.raises(ValueError, match="no features to scale"):
         loader.BatchLoader(graph, scaler=loader.Scaler([0.0], [1.0]))

@@ -204,7 +204,9 @@ def test_values_stay_with_their_particles_through_several_steps():
         return momenta * (np.arange(len(momenta)) != 1)[:, None]
 
     particles = loader.Particles(table(), features=["part_px"], keep="part_number")
-    (batch,) = loader.BatchLoader(particles.augmented(drop=0.2, function=without_second).augmented(drop=0.2))
+    with pytest.warns(UserWarning, match="stay as stored"):
+        augmented = particles.augmented(drop=0.2, function=without_second).augmented(drop=0.2)
+    (batch,) = loader.BatchLoader(augmented)
     assert batch.features[..., 0].tolist() == batch.vectors[..., 0].tolist()
     assert batch.columns["part_number"].tolist() == batch.positions.clamp(min=0).tolist()
     for (number, vectors), places in zip(delivered([batch]), runs(batch, "positions"), strict=True):

@@ -205,7 +205,10 @@ def test_an_exported_model_agrees_on_other_general_trees_also_under_onnxruntime(
 def test_mistakes_are_named():
     batch = loader.batch_trees(random_general_trees(0, 5), layout="packed")
     for arguments, cause in (
-        ((loader.batch_trees(random_trees(0, 2)), None, None), '"padded", the default. Pass layout='),
+        (
+            (loader.batch_trees(random_trees(0, 2)), None, None),
+            '"padded", which is the default. Pass layout=',
+        ),
         ((batch.leaves, None, None), "fold takes a batch of trees"),
         ((batch, None, batch.leaves[1:]), "rows of batch.leaves"),
         ((batch, None, batch.leaves, (batch.inner, None)), "rows of batch.inner"),
@@ -218,7 +221,7 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize(
-    ("options", "found"), [({}, '"padded", the default'), ({"layout": "fixed"}, '"fixed"')]
+    ("options", "found"), [({}, '"padded", which is the default'), ({"layout": "fixed"}, '"fixed"')]
 )
 def test_as_graph_names_the_layout_that_it_cannot_use(options, found):
     with pytest.raises(ValueError, match=f'this one is {found}\\. Pass layout="packed"'):

@@ -25,8 +25,8 @@ class Table(ColumnDataset):
     Args:
         source: a path, glob, folder or URL, a list of them, or a dict from them to a label or to constant
             columns, for Parquet, Arrow, ROOT, HDF5, CSV, TSV, npy, npz, filetensor and sparse matrix files.
-            Or a numpy array, scipy matrix, data frame, Arrow table or dict of columns, which must not be
-            changed while in use.
+            Or a numpy array, scipy matrix, data frame, Arrow table, dict of columns or list of dicts, which
+            must not be changed while in use.
         columns: the feature columns, in order. By default all that have no other role or, with
             `collections`, only those of `max_lengths`.
         categorical: the columns of `batch.categories`, or a dict from them to their values, such as another

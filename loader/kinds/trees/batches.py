@@ -5,14 +5,14 @@ from typing import Any, NoReturn
 
 import torch
 
+from loader.errors import layout_name
 from loader.fields.items import WithCollections
 
 
 def wrong_layout(caller: str, wanted: str, layout: str) -> ValueError:
     """The error for a batch of trees whose layout `caller` cannot use."""
-    found = f'"{layout}"' + (", the default" if layout == "padded" else "")
     return ValueError(
-        f"{caller} needs a batch in the layout {wanted}, but this one is {found}. "
+        f"{caller} needs a batch in the layout {wanted}, but this one is {layout_name(layout)}. "
         'Pass layout="packed" where the batch is made.'
     )
 
