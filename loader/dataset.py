@@ -47,6 +47,7 @@ class Dataset:
 
     _resampling: Resampling | None = None
     _drawn: int | None = None  # The size given to `resampled`.
+    _time_first = False  # Whether a batch's first axis is time, and its second the examples.
 
     def __init__(self, kind: Kind) -> None:
         if not hasattr(kind, "segment_sizes"):

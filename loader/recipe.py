@@ -48,6 +48,11 @@ class Numbering(NamedTuple):
     names: bool = False
 
 
+def features_of(collection: str) -> str:
+    """The `what` of a collection's features."""
+    return f"features of {collection!r}"
+
+
 def numberings_of(vocabulary: Mapping[str, Sequence[Any]], member: str = "vocabulary") -> list[Numbering]:
     each = (Numbering(f"values of {name!r}", member, values) for name, values in vocabulary.items())
     return [Numbering("categorical columns", member, list(vocabulary)), *each]

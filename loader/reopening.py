@@ -45,7 +45,7 @@ def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
         source: the new files or data. If the original source named a tree or key, as in `"a.root:Events"`,
             that one is read where this source names none. For a `GraphSeries`, name it again.
         **changes: keywords of the recipe's kind, which replace its own. In `collections=`, a `Collection`
-            that names no column supplies only its `where`.
+            that names no column supplies only its `where`. In `csv=`, only the keys given are replaced.
 
     Returns:
         A dataset of the recipe's kind, or `Trees` for a store that was saved from `Jets`.
@@ -63,6 +63,8 @@ def reopen(recipe: Mapping[str, Any], source: Any, **changes: Any) -> Any:
         raise ValueError(f"the recipe is damaged: {expected.kind} has no keyword {min(unknown)!r}")
     if unknown := changes.keys() - keywords:
         raise TypeError(f"{expected.kind} has no keyword {min(unknown)!r}. It has: {listing(keywords)}")
+    if isinstance(changes.get("csv"), Mapping) and isinstance(expected.options.get("csv"), Mapping):
+        changes["csv"] = {**expected.options["csv"], **changes["csv"]}
     _, replaced = _split_collections(changes.get("collections"))
     dataset: Any
     if issubclass(kind, ColumnDataset) and (held := _held_by(source)):
@@ -96,7 +98,7 @@ def _open(kind: type, source: Any, recipe: Recipe, changes: Mapping[str, Any]) -
     _require_code(options, changes)
     if issubclass(kind, ColumnDataset):
         optional = [name for name in _ROLES if changes.get(name) is None]
-        source = Expected(source, recipe.types, [*optional, "collections"], recipe.member)
+        source = Expected(source, recipe.types, [*optional, "collections"], recipe.member, recipe.numberings)
     return kind(source, **{**options, **changes})
 
 

@@ -126,7 +126,7 @@ V = pc.field("v")
         (["2"], V > 1, "pc.field('v').cast('float64')", V.cast("float64") > 1),
         ([True], V + 1, "pc.field('v').cast('int8')", V.cast("int8") + 0),
         ([2], V & V, "pc.field('v') != 0", (V != 0) & (V != 0)),
-        ([[1]], V > 0, "with a function in define=", lambda v: ak.sum(v, axis=1)),
+        ([[1]], V > 0, "use a function in define=", lambda v: ak.sum(v, axis=1)),
         ([NEW_YEAR], V == "2020", "from the datetime module", V == NEW_YEAR),
         (
             [NEW_YEAR.replace(tzinfo=datetime.UTC)],
@@ -209,3 +209,37 @@ def test_like_takes_its_shape_from_larger_trees():
     with refused("Take the shape from a batch of more or larger trees"):
         deep.batch(like=loader.Trees([chain(2)]).batch("fixed"))
     assert deep.batch(like=loader.Trees([chain(40)]).batch("fixed")).inner_mask.sum() == 30
+
+
+def test_an_expression_that_fails_names_the_values_of_its_first_bad_row():
+    data = {"a": np.arange(40.0), "b": np.where(np.arange(40) % 20 == 17, 0.0, 1.0)}
+    table = loader.Table(data, columns="ratio", define={"ratio": pc.field("a") / pc.field("b")})
+    with refused("divide by zero, where a is 17.0, b is 0.0. Cut such rows with where()"):
+        rows(table)
+    assert len(rows(table.where(pc.field("b") != 0))) == 38
+
+
+def test_a_label_that_is_not_filled_in_yet_is_left_out():
+    recipe, new = loader.Table({"x": [1.0], "y": [1]}, label="y").recipe, {"x": [2.0], "y": [None]}
+    with refused("reopen with label=None"):
+        rows(loader.reopen(recipe, new))
+    assert rows(loader.reopen(recipe, new, label=None)) == [[2]]
+
+
+def test_a_year_of_two_digits_does_not_fit_one_of_four(tmp_path):
+    (tmp_path / "a.csv").write_text("day,x\n31.12.2025,1\n01.01.0001,2\n03.01.26,3\n")
+    with refused("line 4: '03.01.26' in column 'day' does not fit its stated type"):
+        loader.Table(tmp_path / "a.csv", keep="day", csv={"types": {"day": "%d.%m.%Y"}})
+
+
+def test_a_further_csv_option_adds_to_those_of_the_recipe(tmp_path):
+    (tmp_path / "old.csv").write_text("day;x\n31.12.2025;1,5\n")
+    (tmp_path / "new.csv").write_text("day;x\n03.01.2026;1.234,5\n")
+    recipe = loader.Table(tmp_path / "old.csv", keep="day", csv={"types": {"day": "%d.%m.%Y"}}).recipe
+    with refused("csv={'thousands': '.'}"):
+        loader.reopen(recipe, tmp_path / "new.csv")
+    batch = loader.reopen(recipe, tmp_path / "new.csv", csv={"thousands": "."}).batch()
+    assert batch.features.tolist() == [[1234.5]]
+    assert batch.columns["day"].tolist() == [datetime.datetime(2026, 1, 3)]
+    untyped = loader.reopen(recipe, tmp_path / "new.csv", csv={"thousands": ".", "types": None})
+    assert untyped.batch().columns["day"].tolist() == ["03.01.2026"]

@@ -273,3 +273,26 @@ def test_root_takes_half_precision_and_a_column_that_is_named_like_a_counter(tmp
         loader.predict(
             lambda batch, shape=shape: {"score": torch.ones(shape)}, batches, tmp_path / "a.parquet"
         )
+
+
+def test_a_series_output_with_time_first_is_refused_or_doubted():
+    series = loader.GraphSeries(np.arange(11.0)[:, None], window=4, horizon=4)
+
+    def forecast(batch):
+        return {"next": batch.targets[..., 0, 0]}
+
+    with pytest.raises(ValueError, match=r"needs the windows first: transpose\(0, 1\)"):
+        loader.predict(forecast, loader.BatchLoader(series, batch_size=3))
+    with pytest.warns(UserWarning, match="Either of the first two axes"):
+        loader.predict(forecast, loader.BatchLoader(series))
+    found = loader.predict(
+        lambda b: {"next": forecast(b)["next"].T}, loader.BatchLoader(series, batch_size=3)
+    )
+    assert found["next"].to_pylist() == [list(range(start + 4, start + 8)) for start in range(4)]
+
+
+def test_a_series_reopens_without_a_horizon_to_forecast_past_its_end():
+    steps = np.arange(12.0)[:, None]
+    recipe = loader.GraphSeries(steps, window=4, horizon=3, targets=[0]).recipe
+    latest = loader.BatchLoader(loader.reopen(recipe, steps[-4:], horizon=None, targets=None))
+    assert loader.predict(lambda b: {"last": b.observations[-1, :, 0, 0]}, latest)["last"].to_pylist() == [11]

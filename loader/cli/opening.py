@@ -155,7 +155,7 @@ def _open_table(call: Call, wanted: Wanted | None, inspecting: bool) -> Opened:
     saved = _is_store(readers[0], wanted)
     if not inspecting and choosing.is_saved_table(readers):
         return Opened(call, call.open())
-    columns, first = profile.of_all(readers, call.head), readers[0]
+    columns, first, offer = profile.of_all(readers, call.head), readers[0], None
     try:
         if not columns.rows:
             raise ValueError("the files hold no rows")
@@ -166,9 +166,11 @@ def _open_table(call: Call, wanted: Wanted | None, inspecting: bool) -> Opened:
         offer = _offered(with_items) if inspecting and wanted is None else None
         call = choosing.completed(call, columns) if wanted is None else with_items()
         return Opened(call, call.open(), columns, offer)
-    except ValueError:
+    except ValueError as error:
         if inspecting:
             columns.show()
+        if offer:
+            raise DataError(f"{error}. With --collections, its lists open as items.") from None
         raise
 
 

@@ -1,5 +1,6 @@
 """What `inspect` says and draws of a table. Histograms and sparsity are of a sample."""
 
+import re
 import warnings
 from contextlib import suppress
 from functools import partial
@@ -12,12 +13,16 @@ from loader.cli.opening import Opened
 from loader.cli.profile import MOST_NUMBERS, Column
 from loader.cli.terminal import extent, line, some
 from loader.columns import values
+from loader.columns.text_columns import has_leading_zeros
 from loader.fields.block import FEATURES, Block
+from loader.files.csv.reader import CsvReader
 from loader.kinds.series.times import time_features
 from loader.kinds.tables.kind import TableKind
 from loader.kinds.tables.sparse import VALUES
 
 _PANELS, _ACROSS = 16, 4
+_DATE = re.compile(r"\d\d?([./-])\d\d?\1\d{4}\b|\d{4}([./])\d\d?\2\d\d?\b")
+_DATE_OPTION = "--csv types=COLUMN:%d.%m.%Y"
 
 
 def report(opened: Opened, batch_size: int) -> plots.Draw:
@@ -43,9 +48,18 @@ def advice(opened: Opened) -> list[str]:
         return []
     if _could_be_a_series(kind):
         return ["If the rows are times and the columns nodes, --window or --graph opens a graph series."]
+    notes = []
     if not kind.labels[0] and (likely := _possible_labels(opened.profile.columns)):
-        return [f"There is no label; --label names one, such as {some(likely, 3)}."]
-    return []
+        notes.append(f"There is no label; --label names one, such as {some(likely, 3)}.")
+    if codes := [repr(name) for name in kind.matrix.needs if has_leading_zeros(kind.readers[0].stored, name)]:
+        notes.append(f"Features with leading zeros: {some(codes)}. Codes go in --keep or --categorical.")
+    if isinstance(kind.readers[0].stored, CsvReader) and (dates := _dates_as_text(opened.profile.columns)):
+        notes.append(f"Dates read as text: {some(dates)}. Give their format, as in {_DATE_OPTION}.")
+    return notes
+
+
+def _dates_as_text(columns: list[Column]) -> list[str]:
+    return [repr(c.name) for c in columns if c.examples and all(map(_DATE.match, c.examples))]
 
 
 def _could_be_a_series(kind: TableKind) -> bool:

@@ -1,5 +1,6 @@
 """A reader with more columns, which are computed only where they are used and only for the rows in use."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from loader.columns.catalog import Catalog
 from loader.columns.formulas import Constant, Formula, as_type
-from loader.errors import DataError, RowError
+from loader.errors import DataError, RowError, listing
 from loader.files.cursor import Cursor, first_rows
 from loader.files.reader import Reader, Scan, windows
 
@@ -200,6 +201,8 @@ class Derived(Reader):
             result = self._formulas[name].compute(names, columns, count)
         except (pa.ArrowException, RowError) as error:
             cause = str(error).partition("\n")[0]
+            if self._formulas[name].text and count:
+                cause += _first_failure(self._formulas[name], names, columns, count)
             raise DataError(f"{self.name}: define[{name!r}] cannot be computed: {cause}") from error
         except Exception as error:
             error.add_note(f"It arose in define[{name!r}], on rows of {self.name}.")
@@ -207,3 +210,19 @@ class Derived(Reader):
         if len(result) != count:
             raise DataError(f"{self.name}: define[{name!r}] must give one entry for each row that it gets")
         return result
+
+
+def _first_failure(formula: Formula, names: list[str], columns: list[Any], count: int) -> str:
+    """The inputs of the first row that an expression fails on, found by bisection. pyarrow names no row."""
+
+    def fails(rows: int) -> bool:
+        with suppress(pa.ArrowException):
+            formula.compute(names, [column[:rows] for column in columns], rows)
+            return False
+        return True
+
+    row = bisect_left(range(count + 1), True, key=fails) - 1
+    if not 0 <= row < count or not names:
+        return ""
+    cells = (f"{name} is {str(column[row])[:40]}" for name, column in zip(names, columns, strict=True))
+    return f", where {listing(cells)}. Cut such rows with where()"

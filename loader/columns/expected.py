@@ -14,6 +14,7 @@ from loader.columns.formulas import Formula, Retyped
 from loader.columns.text_columns import guessed_columns
 from loader.errors import DataError, warn
 from loader.files.reader import Reader
+from loader.recipe import features_of
 
 _ZONE = re.compile(r"timestamp\[\w+(?:, tz=(.*))?\]")
 _FLOATS = ("float", "double")
@@ -26,12 +27,14 @@ class Expected(NamedTuple):
         types: from `stored_types`.
         optional: the keywords whose columns may be absent.
         member: the tree or key to read in each file that has it, unless the source names one.
+        numberings: the recipe's.
     """
 
     source: Any
     types: Mapping[str, str] = {}
     optional: Collection[str] = ()
     member: str | None = None
+    numberings: Mapping[str, Sequence[Any]] = {}
 
     @classmethod
     def of(cls, source: Any) -> "Expected":
@@ -40,6 +43,13 @@ class Expected(NamedTuple):
     def lacks(self, keyword: str, names: Iterable[str], readers: Sequence[Reader]) -> bool:
         """Whether these columns of a keyword may be absent, and one of them is so from every file."""
         return keyword in self.optional and any(is_absent(readers, name) for name in names)
+
+    def item_shape(self, collection: str, column: str) -> tuple[int, ...]:
+        """The shape that a feature's items had, going by the name of its last element, such as "x[3]"."""
+        for name in reversed(self.numberings.get(features_of(collection), ())):
+            if found := re.fullmatch(rf"{re.escape(column)}((?:\[\d{{1,6}}\])+)", str(name)):
+                return tuple(int(index) + 1 for index in re.findall(r"\d+", found[1]))
+        return ()
 
 
 def is_absent(readers: Sequence[Reader], name: str, find: Callable[[Reader, str], str] | None = None) -> bool:

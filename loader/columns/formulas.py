@@ -236,7 +236,7 @@ def _explained(cause: str, types: Mapping[str, pa.DataType]) -> str:
 
 def _cure(field: str, kind: pa.DataType, cause: str) -> str:
     if pa.types.is_nested(kind):
-        return "lists or records: work out one value a row with a function in define=, and use that"
+        return "lists or records: use a function in define=, which may give a value for each row or item"
     if values.is_text(kind) and _OF_TIMES.search(cause):
         return (
             f"text: make times of it with pc.strptime({field}, format='%d.%m.%Y', unit='s'), in the format "

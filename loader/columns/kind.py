@@ -20,6 +20,7 @@ from loader.columns.jet_features import JET_FEATURES, JetFeatures
 from loader.columns.names import MARKS, name_list
 from loader.columns.shards import Shards
 from loader.columns.text_columns import Names, warn_of_spaces
+from loader.errors import RowError
 from loader.fields.batch import Batch, Request
 from loader.fields.block import KEPT, LABELS, WEIGHTS, Block, concatenate
 from loader.fields.collating import Collator
@@ -36,6 +37,7 @@ Decode = Callable[[int, pa.Table], Block]
 
 BLOCK_BYTES = 2**23
 CHUNK_BYTES = 2**28
+_WITHOUT_LABELS = "cut such rows with where(), or to predict on them, reopen with label=None"
 _SIZE_OPTIONS = ("max_particles", "algorithm", "radius", "soft_drop", "kt_min")
 
 
@@ -300,7 +302,10 @@ class ColumnKind(Shards):
     def _targets(self, file: int, ids: np.ndarray, table: pa.Table) -> Block:
         block = {}
         if label := self.labels[file]:
-            found = label.read(table, ids)
+            try:
+                found = label.read(table, ids)
+            except values.NullError as error:
+                raise RowError(error.row, f"{error}; {_WITHOUT_LABELS}") from None
             values.require_finite(found, "the label")
             block[LABELS] = values.as_int64(found, "the label") if label.whole else found
         if weight := self.weights[file]:

@@ -33,7 +33,8 @@ def open_all(
 
     `names` has the columns whose cells may be names, even if they look like numbers.
     """
-    named, (source, types, _, member) = formulas.with_inputs(defined, named), Expected.of(source)
+    named = formulas.with_inputs(defined, named)
+    source, types, _, member, _ = Expected.of(source)
     opened, skipped = [], []
     for entry in find_with_constants(source, formats.keys()):
         if not isinstance(entry.data, File):

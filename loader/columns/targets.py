@@ -14,6 +14,8 @@ from loader.fields.converting import Columns
 from loader.files.reader import Reader
 from loader.jit import brief_kernel
 
+_OF_ITEMS = "; a target for each item goes in a Collection's keep=, or if it is text, in its categorical="
+
 
 class Target(NamedTuple):
     """One file's labels or weights: `read(table, ids)`, where the table has `columns`.
@@ -106,11 +108,12 @@ def _read_floats(read: Callable[..., np.ndarray], table: pa.Table, ids: np.ndarr
 
 
 def column(reader: Reader, name: str, role: str) -> Target:
-    field = values.numeric_field(reader, name, f"{role}s")
-    shape = values.fixed_shape(field.type)
+    shape = values.fixed_shape(reader.field(name).type)
+    advice = "" if shape is not None or role != "label" else _OF_ITEMS
+    field = values.numeric_field(reader, name, f"{role}s", advice)
     if shape is None:
         raise DataError(
-            f"{reader.name}: column {name!r} holds lists, but there must be one {role} an example"
+            f"{reader.name}: column {name!r} holds lists, but there must be one {role} an example{advice}"
         )
     whole, boolean = values.is_whole(field.type), values.item_type(field.type) == pa.bool_()
     return Target((name,), partial(_read_column, name), whole, shape, boolean=boolean)

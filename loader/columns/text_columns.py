@@ -6,6 +6,7 @@ can go on using a year as a number.
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -69,6 +70,11 @@ def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
         return
     for reader, column in filled:
         reader.retype(column, pa.string())
+
+
+def has_leading_zeros(reader: Reader, name: str) -> bool:
+    """Whether this is a CSV column of integers whose first cells have any."""
+    return _has_integer(_LEADING_ZERO, list(guessed_columns([reader], name)), pieces=1)
 
 
 def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
@@ -144,12 +150,12 @@ def _is_text_in_any(readers: Sequence[Reader], name: str) -> bool:
     return any(len(found) == 1 and values.is_text(r.schema.field(found[0]).type) for r, found in each)
 
 
-def _has_integer(pattern: str, files: Sequence[tuple[CsvReader, str]]) -> bool:
+def _has_integer(pattern: str, files: Sequence[tuple[CsvReader, str]], pieces: int | None = None) -> bool:
     return any(
         pc.any(pc.match_substring_regex(cells, pattern)).as_py()
         for reader, column in files
         if pa.types.is_integer(reader.guessed_type(column))
-        for cells in reader.cells(column)
+        for cells in islice(reader.cells(column), pieces)
     )
 
 

@@ -15,7 +15,7 @@ from loader.dataset import Dataset, ItemPlaces
 from loader.errors import flag
 from loader.fields.block import FEATURES
 from loader.fields.scaling import Scaling
-from loader.recipe import OPENED, SAVED, Code, Numbering, Recipe, numberings_of, overlaid
+from loader.recipe import OPENED, SAVED, Code, Numbering, Recipe, features_of, numberings_of, overlaid
 from loader.runtime.source import Source
 from loader.scaling import Part
 
@@ -114,7 +114,7 @@ class ColumnDataset(Dataset):
     def _numberings(self) -> list[Numbering]:
         found = super()._numberings()
         for name, part in self._parts_to_scale().items():
-            what = name if name == JET_FEATURES else f"features of {name!r}"
+            what = name if name == JET_FEATURES else features_of(name)
             found.append(Numbering(what, name if name == JET_FEATURES else "columns", part.names, names=True))
         for name, info in self.collections.items():
             each = numberings_of(info.vocabulary, f"collections[{name!r}].vocabulary")

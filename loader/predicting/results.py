@@ -1,6 +1,7 @@
 """From the outputs of some batches to rows of the result."""
 
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ from loader.files.memory import to_arrow
 ID, FILE, ROW = "example_id", "source_file", "source_row"
 # Outputs stay on their device up to these limits, so that the host seldom waits for it.
 _MOST_ROWS, _MOST_BYTES = 2**16, 2**24
+# With fewer slots, an output of as many values an item is likelier to be a vector than a row of pairs.
+_FEWEST_FOR_PAIRS = 5
+_WINDOWS_FIRST = "A series' batches have time first, but an output needs the windows first: transpose(0, 1)"
 
 
 class _Output(NamedTuple):
@@ -91,10 +95,32 @@ class Results:
             if axis and self._places[axis].doubt:
                 warn(self._places[axis].doubt)
             shape = tuple(tensor.shape[len(slots[axis]) :])
+            if doubt := self._doubt(name, axis, tuple(tensor.shape), slots[axis]):
+                warn(doubt)
             described[name] = _Output(axis, shape, tensor.dtype, len(slots[axis]) == 2)
         return described
 
+    def _doubt(self, name: str, axis: str, shape: tuple[int, ...], slots: tuple[int, ...]) -> str:
+        """A warning, if an output may be meant otherwise than it is taken."""
+        is_square = shape[: len(slots) + 1] == (*slots, slots[-1]) and slots[-1] > 1
+        if is_square and axis and slots[-1] >= _FEWEST_FOR_PAIRS:
+            return (
+                f"The output {name!r} may have a value for each pair of items, but only its first axis of "
+                "items is put in stored order. Give a value for each item, such as its partner's position."
+            )
+        if is_square and self._dataset._time_first:
+            return (
+                f"Either of the first two axes of the output {name!r} could be the windows, and the first is "
+                f"taken. {_WINDOWS_FIRST}. Another batch_size would tell the axes apart."
+            )
+        stem, dot, _ = name.partition(".")
+        if dot and not axis and (close := get_close_matches(stem, self._places, 1, 0.8)):
+            return f"The output {name!r} is taken as one for each example. Did you mean {close[0]!r}?"
+        return ""
+
     def _advice(self, axis: str) -> str:
+        if self._dataset._time_first:
+            return f". {_WINDOWS_FIRST}"
         example = next(iter(self._places), "")
         return f'. A per-item output needs a name such as "{example}.score"' if example and not axis else ""
 

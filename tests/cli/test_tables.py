@@ -227,3 +227,19 @@ def test_csv_types_are_given_as_pairs_in_one_option_or_in_several(run, between):
     table = run(f"inspect a.csv --keep id,day --csv 'types=id:text{between}day:%d.%m.%Y %H:%M'").opened()
     kept = table.batch().columns
     assert (kept["id"].tolist(), str(kept["day"][0])) == (["1E3"], "2023-12-24T18:30:00")
+
+
+def test_codes_with_leading_zeros_and_dates_as_text_get_a_note(run):
+    Path("a.csv").write_text("zip;day;x\n01067;31.12.2025;1\n80331;1.2.2026;2\n")
+    output = run("inspect a.csv").out
+    assert "Features with leading zeros: 'zip'" in output
+    assert "Dates read as text: 'day'" in output
+    output = run("inspect a.csv --keep zip --csv types=day:%d.%m.%Y")
+    assert "leading zeros" not in output.out and "Dates read" not in output.out
+    assert one_batch(output.opened()).columns["zip"].tolist() == ["01067", "80331"]
+
+
+def test_a_table_of_nothing_but_long_lists_is_told_of_collections(run):
+    pq.write_table(pa.table({"tokens": [list(range(2000)), [1]]}), "a.parquet")
+    assert "With --collections" in run("inspect a.parquet", status=1).err
+    assert list(run("inspect a.parquet --collections").opened().collections) == ["tokens"]

@@ -65,7 +65,7 @@ class Collections:
         self._order = in_order(collections, self._links)
         self.each: dict[str, ItemFields] = {}
         for name, collection in collections.items():
-            members = Members(name, collection, kind.readers, COLLECTIONS in kind.expected.optional)
+            members = Members(name, collection, kind.readers, kind.expected)
             saved = [_saved_vocabulary(recipe, collection._prefix or name) for recipe in recipes]
             self.each[name] = ItemFields(members, kind.noun, saved)
         self._link_columns = {name: self._link_column(kind, name) for name in self._links}

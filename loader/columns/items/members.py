@@ -3,13 +3,14 @@
 import copy
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.expected import is_absent
+from loader.columns.expected import Expected, is_absent
 from loader.columns.formulas import evaluated, named_by
+from loader.columns.items import warnings
 from loader.columns.items.columns import ItemColumn, find_member, list_type, valid_member
 from loader.columns.items.description import Collection
 from loader.columns.names import MARKS, members
@@ -26,7 +27,7 @@ POSITIONS, EDGE_INDEX = "positions", "edge_index"
 class Members:
     """A collection's columns, found in every file and checked for their types.
 
-    With `may_lack`, kept columns and links may be absent.
+    In files that are opened by a recipe, which `expected` tells, kept columns and links may be absent.
 
     Attributes:
         given: the collection as the user has described it.
@@ -42,7 +43,10 @@ class Members:
         positions: in a store, the column with each item's position before it was saved.
     """
 
-    def __init__(self, name: str, collection: Collection, readers: Sequence[Reader], may_lack: bool) -> None:
+    def __init__(
+        self, name: str, collection: Collection, readers: Sequence[Reader], expected: Expected
+    ) -> None:
+        self._expected = expected
         self.name, self.given, self.readers = name, collection, readers
         for reader in readers:
             if reader.sparse_width is not None:
@@ -51,6 +55,7 @@ class Members:
         self._saved_prefix = PREFIX + self._prefix
         positions = f"{self._saved_prefix}.{POSITIONS}"
         self.saved = all(reader.has(positions) for reader in readers)
+        may_lack = "collections" in expected.optional
         self.collection = collection = self._without_absent() if may_lack else collection
         self._columns: dict[tuple[str, str], ItemColumn] = {}
         self.features = [self._feature(column) for column in collection._columns]
@@ -64,6 +69,10 @@ class Members:
         firsts = list(zip(readers, first, strict=True))
         self.valid = [None if self.saved else valid_member(r, self._prefix, source) for r, source in firsts]
         self.cut = self._cut_columns()
+        if not self.saved:
+            warnings.of_hidden_formulas(name, readers[0], self._columns.values())
+            if self.valid[0] is None and collection._where is None:
+                warnings.of_unused_mask(name, self._prefix, readers[0], self.needs(0))
         self.keys = self.positions = None
         if self.saved:
             self.positions = self._column(POSITIONS, POSITIONS, [positions] * len(readers))
@@ -120,10 +129,18 @@ class Members:
     def _column(self, role: str, name: str, sources: list[str] | None = None) -> ItemColumn:
         if (role, name) not in self._columns:
             column = ItemColumn.of(name, self.readers, sources or self._sources(role, name))
-            if column.type == pa.null():  # No file has an item.
-                column = column._replace(type=pa.int64() if role == LINKS else pa.float64())
+            if column.type == pa.null() or 0 in (values.fixed_shape(column.type) or ()):
+                column = column._replace(type=self._type_without_items(role, column))
             self._columns[role, name] = column
         return self._columns[role, name]
+
+    def _type_without_items(self, role: str, column: ItemColumn) -> pa.DataType:
+        """The type for a column of which no file has an item to show it."""
+        if role == FEATURES and (shape := self._expected.item_shape(self.name, column.name)):
+            return reduce(pa.list_, reversed(shape), pa.float64())
+        if column.type != pa.null():
+            return column.type
+        return pa.int64() if role == LINKS else pa.float64()
 
     def _error(self, cause: str) -> DataError:
         return DataError(f"{self.readers[0].name}, collection {self.name!r}: {cause}")

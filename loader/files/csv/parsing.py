@@ -116,7 +116,10 @@ class Parser:
     def _dates(self, data: bytes, line: int, key: str, table: pa.Table) -> pa.ChunkedArray:
         """pyarrow's own `timestamp_parsers` would try each format on every column."""
         times = pc.strptime(table[key], format=self.stated[key], unit="s", error_is_null=True)
-        for cell in pc.unique(table[key].filter(times.is_null())).drop_null().to_pylist():
+        unfit = times.is_null()
+        if "%Y" in self.stated[key]:  # It would take "26" for the year 26.
+            unfit = pc.or_(unfit, pc.invert(pc.match_substring_regex(table[key], r"\d{4}")))
+        for cell in pc.unique(table[key].filter(unfit)).drop_null().to_pylist():
             if cell not in self.nulls:
                 raise self._misfit(data, line, key, cell)
         return times

@@ -52,6 +52,8 @@ class GraphSeries(Dataset):
         csv: how a wide table's CSV files are written, as for `Table`.
     """
 
+    _time_first = True
+
     def __init__(
         self,
         source: Any,

@@ -129,14 +129,14 @@ def _check_order(column: pa.Array, reader: Reader, roles: Roles, strict: bool) -
         step = f"{after} is not after {before}" if strict else f"goes from {before} to {after}"
         fault = (
             f"{reader.place(early[0])}: {subject} {step}. A wide table has one row for each time, in order: "
-            "sort it, pivot it, or give local times their time zone"
+            "sort it, pivot it, or store local times with their offset from UTC"
         )
         if before == after and is_date(column.type) and len(roles.time) == 1 and (clock := roles.time_of_day):
             fault += f". If {clock!r} is the time of day, pass time={[*roles.time, clock]}"
     else:
         _check_steps(times, reader)
         return True
-    fault += "" if roles.stated else ". To take the rows as they come, pass time=[]"
+    fault += "" if roles.stated and not strict else ". To take the rows as they come, pass time=[]"
     if strict:
         raise DataError(fault)
     warn(f"{fault}.")
