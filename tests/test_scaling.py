@@ -154,7 +154,7 @@ def test_saving_is_exact_and_loading_takes_files_as_editors_save_them(tmp_path):
         ('{"center": [1, 2], "scale": [1]}', "equal-sized"),
         ('{"center": [1', "line 1"),
         pytest.param(f'{{"center": [{10**400}], "scale": [1]}}', "too large", id="a huge integer"),
-        pytest.param("[" * 10**5, "recursion", id="nested deep"),
+        pytest.param("[" * 10**5, "decoding a JSON array", id="nested deep"),
     ],
 )
 def test_a_bad_scaler_file_is_named(tmp_path, text, cause):
