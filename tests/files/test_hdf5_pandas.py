@@ -105,3 +105,26 @@ def test_a_repeated_name_refuses_only_its_columns(tmp_path):
     assert loader.Table(tmp_path, columns="b").batch().features.tolist() == [[3]]
     with pytest.raises(loader.DataError, match="'a' is the name of several columns"):
         loader.Table(tmp_path)
+
+
+def test_booleans_of_one_bit_as_pytables_writes_them_from_version_3_12(tmp_path):
+    one_bit = h5py.h5t.decode(bytes.fromhex("0300140000000100000000000100"))
+    record = h5py.h5t.create(h5py.h5t.COMPOUND, 9)
+    record.insert(b"x", 0, h5py.h5t.IEEE_F64LE)
+    record.insert(b"flag", 8, one_bit)
+    rows = np.array([(1.5, 1), (2.5, 0)], [("x", "<f8"), ("flag", "u1")])
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, kind, values in [(b"rows", record, rows), (b"flags", one_bit, np.eye(2, dtype="u1"))]:
+            dataset = h5py.h5d.create(file.id, name, kind, h5py.h5s.create_simple(values.shape))
+            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, values, kind)
+    batch = loader.Table(tmp_path / "a.h5", columns=["x", "flag", "flags"]).batch()
+    assert batch.features.tolist() == [[1.5, 1, 1, 0], [2.5, 0, 0, 1]]
+
+    pd.DataFrame({"x": [1.0], "text": ["nan"]}).to_hdf(tmp_path / "b.h5", key="t", format="table")
+    with h5py.File(tmp_path / "b.h5", "r+") as file:
+        if "data_col_nan_rep" not in file["t"].attrs:  # Newer pandas sets it by itself.
+            flag = h5py.h5a.create(
+                file["t"].id, b"data_col_nan_rep", one_bit, h5py.h5s.create(h5py.h5s.SCALAR)
+            )
+            flag.write(np.ones((), "u1"), one_bit)
+    assert loader.Table(tmp_path / "b.h5", keep="text").batch().columns["text"].tolist() == ["nan"]

@@ -115,7 +115,7 @@ def _field_decoder(frame: Any, field: str) -> Decode | str:
         return _time_decoder(time, (_attribute(frame, "info") or {}).get(field, {}).get("tz"))
     if table.dtype[field].base.kind != "S":
         return to_arrow
-    if frame.attrs.get("data_col_nan_rep"):  # Each column has its own marker for missing text, if any.
+    if _is_set(frame, "data_col_nan_rep"):  # Each column has its own marker for missing text, if any.
         return partial(_texts, _encoding(frame), _attribute(table, f"{field}_nan_rep"))
     missing = _attribute(frame, "nan_rep")
     return partial(_texts, _encoding(frame), "nan" if missing is None else missing)
@@ -163,6 +163,16 @@ def _attribute(node: Any, name: str) -> Any:
         return value if value is None or isinstance(value, str) else ""  # HDF5 has no empty text.
     pickled = value == b"N." or (value.endswith(b".") and b"\n" in value)
     return pickles.load_calls(value) if pickled else value.decode()
+
+
+def _is_set(node: Any, name: str) -> bool:
+    """A Boolean attribute. It is read in its stored type, since h5py cannot convert a field of one bit."""
+    if name not in node.attrs:
+        return False
+    attribute = node.attrs.get_id(name)
+    stored = np.zeros(attribute.shape or (), f"V{attribute.get_type().get_size()}")
+    attribute.read(stored, attribute.get_type())
+    return any(stored.tobytes())
 
 
 def _text(value: Any, encoding: str = "utf-8") -> str:

@@ -171,7 +171,7 @@ class Hdf5Reader(Reader):
         places = [self._places[name] for name in names]
         blocks: dict[tuple[str, str | None], np.ndarray] = {}
         for path, records in datasets.items():
-            if self._datasets[path].raw and records.ndim > 1:
+            if self._datasets[path].raw and records.ndim > 1 and records.dtype.names:
                 fields = [place.field for place in places if place.dataset == path]
                 datasets[path] = split_records(records, fields)
         return pa.table([_column(datasets, blocks, place) for place in places], names)
@@ -269,11 +269,16 @@ class Hdf5Reader(Reader):
 
 
 def _is_raw(node: Any) -> bool:
-    """Whether it holds records of plain numbers, stored just as numpy lays them out."""
-    dtype = node.dtype
+    """Whether it is stored just as numpy lays it out, and holds records of plain numbers, or bit fields.
+
+    PyTables' Booleans are fields of one bit, which h5py cannot convert.
+    """
+    dtype, stored = node.dtype, node.id.get_type()
+    if stored.detect_class(require("h5py", "hdf5").h5t.BITFIELD):
+        return not (dtype.hasobject or dtype.shape) and node.size > 0 and stored.get_size() == dtype.itemsize
     if not dtype.names or not node.size or any(dtype[name].kind not in "biuf" for name in dtype.names):
         return False
-    return bool(node.id.get_type() == require("h5py", "hdf5").h5t.py_create(dtype, logical=True))
+    return bool(stored == require("h5py", "hdf5").h5t.py_create(dtype, logical=True))
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
