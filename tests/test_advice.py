@@ -109,11 +109,13 @@ def test_frames_that_are_lazy_sparse_or_binned_open_once_converted():
     dummies = pd.get_dummies(pd.Series(["a", "b"]), sparse=True)
     with refused(".sparse.to_dense(), or pass frame.sparse.to_coo()"):
         rows(dummies)
-    assert rows(dummies.sparse.to_dense()) == rows(dummies.sparse.to_coo()) == [[1, 0], [0, 1]]
+    assert rows(dummies.sparse.to_dense()) == [[1, 0], [0, 1]]
     frame = pd.DataFrame({"band": pd.cut([1, 5], [0, 2, 10])})
     with refused("holds intervals; name them with astype(str)"):
         rows(frame, categorical="band")
     assert loader.Table(frame.astype(str), categorical="band").vocabulary == {"band": ["(0, 2]", "(2, 10]"]}
+    pytest.importorskip("scipy", "1.14.1", "pandas needs it for to_coo")
+    assert rows(dummies.sparse.to_coo()) == [[1, 0], [0, 1]]
 
 
 NEW_YEAR = datetime.datetime(2020, 1, 1)

@@ -52,7 +52,9 @@ def _write_parquet(tables: Iterator[pa.Table], path: str) -> None:
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     with pq.ParquetWriter(path, schema, use_dictionary=text, write_statistics=schema.names[:1]) as writer:
         for table in chain([first], tables):
-            writer.write_table(table.cast(schema))
+            # Casting leaves items under the null lists, which older writers refuse. Taking drops them.
+            recast = table.schema != schema
+            writer.write_table(table.cast(schema).take(np.arange(len(table))) if recast else table)
 
 
 def _unsized(kind: pa.DataType) -> pa.DataType:

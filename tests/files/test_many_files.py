@@ -32,7 +32,7 @@ def parses(tmp_path, monkeypatch):
     with uproot.recreate(tmp_path / "0.root") as file:
         tree = file.mktree("t", {name: data[name].type.content for name in data.fields})
         for part in (data[:15], data[15:]):
-            tree.extend({name: part[name] for name in data.fields})
+            tree.extend({name: ak.to_packed(part[name]) for name in data.fields})
     for number in range(1, FILES):
         shutil.copy(tmp_path / "0.root", tmp_path / f"{number}.root")
     found, real = [], uproot.open

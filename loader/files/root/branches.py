@@ -43,7 +43,8 @@ def describe(reader: Reader, tree: Any) -> tuple[dict[str, str], pa.Schema, list
     reader.aliases = {**aliases_of(others), **reader.aliases}
     last = {branch.name: path for path, branch in branches.items()}
     usual = {name for name, path in last.items() if path in plain and "[" not in name}
-    edges = tree.common_entry_offsets(filter_branch=lambda branch: branch.name in usual)
+    # uproot before 5.7.7 fails if no branch passes the filter.
+    edges = tree.common_entry_offsets(filter_branch=lambda branch: branch.name in usual) if usual else []
     return paths, pa.schema(types), edges
 
 
