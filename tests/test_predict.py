@@ -97,13 +97,28 @@ def test_a_per_item_output_is_the_stored_list_with_gaps(tmp_path, layout, fillin
         found = loader.predict(per_item, batches).to_pydict()
         assert found["tracks.both"] == expected(both)
         assert found["tracks.token"] == expected(lambda track: track["token"])
-        for name in ("scores.parquet", "scores.root"):
-            assert loader.predict(per_item, batches, tmp_path / name) is None
+        assert loader.predict(per_item, batches, tmp_path / "scores.parquet") is None
         assert pq.read_table(tmp_path / "scores.parquet").to_pydict() == found
+        if np.lib.NumpyVersion(uproot.__version__) < "5.7.8":
+            continue
+        assert loader.predict(per_item, batches, tmp_path / "scores.root") is None
         tree = branches(tmp_path / "scores.root")
         assert tree["tracks.token"] == expected(lambda track: track["token"], -1)
         assert tree["tracks.real"] == expected(lambda track: 1, -1)
         np.testing.assert_equal(tree["tracks.both"], expected(both, [np.nan] * 2))
+
+
+def test_rows_for_items_are_refused_where_uproot_would_write_a_damaged_branch(tmp_path, monkeypatch):
+    monkeypatch.setattr(uproot, "__version__", "5.7.7")
+    events = plain.opened(plain.random_events(0), plain.random_options(0, fixed=True))
+    batches = loader.BatchLoader(events, batch_size=5)
+    with pytest.raises(
+        ValueError, match=r"'tracks\.both' has a row for each item, which needs uproot 5\.7\.8"
+    ):
+        loader.predict(per_item, batches, tmp_path / "scores.root")
+    assert not list(tmp_path.iterdir())
+    loader.predict(lambda batch: {"tracks.real": batch.tracks.mask}, batches, tmp_path / "scores.root")
+    assert len(branches(tmp_path / "scores.root")["tracks.real"]) == len(events)
 
 
 @pytest.mark.parametrize("keep", [[], ["part_name"]])

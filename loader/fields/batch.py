@@ -200,7 +200,8 @@ def _unflatten(cls: type[Batch], children: Iterable[Any], structure: Structure) 
         if structure.host_columns:
             fields["columns"] = fields["columns"] | structure.host_columns
     batch = object.__new__(cls)
-    vars(batch).update(fields)
+    for name, value in fields.items():  # torch 2.11 cannot trace an update of `vars(batch)`.
+        object.__setattr__(batch, name, value)
     return batch
 
 

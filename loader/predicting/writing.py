@@ -94,7 +94,10 @@ def _branches(table: pa.Table) -> dict[str, Any]:
 def _branch(name: str, column: pa.Array) -> Any:
     ak = require("awkward", "root")
     if pa.types.is_list(column.type):
-        return ak.unflatten(_without_gaps(name, column.flatten(), per_item=True), np.diff(column.offsets))
+        items = _without_gaps(name, column.flatten(), per_item=True)
+        if items.ndim > 1 and not _writes_rows_for_items():
+            raise ValueError(f"{name!r} has a row for each item, which needs uproot 5.7.8; or write Parquet")
+        return ak.unflatten(items, np.diff(column.offsets))
     if pa.types.is_fixed_size_list(column.type) or _is_number(column.type):
         return ak.Array(_without_gaps(name, column, per_item=False))
     try:
@@ -102,6 +105,11 @@ def _branch(name: str, column: pa.Array) -> Any:
         return ak.Array(text.content if text.is_option else text)  # It has no gaps, whatever its type says.
     except pa.ArrowException:
         raise ValueError(f"ROOT cannot hold the {column.type} in {name!r}; write Parquet") from None
+
+
+def _writes_rows_for_items() -> bool:
+    """Older versions of uproot write such a branch without complaint, and nothing can read it."""
+    return np.lib.NumpyVersion(require("uproot", "root").__version__) >= "5.7.8"
 
 
 def _is_number(kind: pa.DataType) -> bool:
