@@ -100,6 +100,7 @@ def gil_share(spy, work, folder):
     for only in (["--gil"], ["--idle"]):
         command = [spy, "record", "--format", "raw", "--rate", "250", "--output", folder / "samples", *only]
         command += ["--nonblocking", "--", sys.executable, "-c", SAMPLED, work, folder]
+        (folder / "samples").unlink(missing_ok=True)  # A run that fails must not leave an earlier one's.
         subprocess.run(command, cwd=ROOT, capture_output=True, check=False)  # It may outlive its child.
         stacks = (line.rpartition(" ") for line in (folder / "samples").read_text().splitlines())
         counts.append(sum(int(count) for stack, _, count in stacks if ";sampled (" in stack))

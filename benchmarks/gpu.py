@@ -164,13 +164,13 @@ class Parts:
         self.report(f"a transformer on one packed shape, {name}", fed, "jets/s")
 
     def packed_compiled(self):
-        self.packed("graphed and compiled", compile_model=True)
+        torch.set_float32_matmul_precision("high")
+        self.packed("graphed and compiled, TF32", compile_model=True)
 
     def compiled(self):
         torch.set_float32_matmul_precision("high")
-        self.training(
-            "graphed and compiled, fixed", self.batches(), self.rounds, TRAINING_TARGET, compile_model=True
-        )
+        name = "graphed and compiled, TF32, fixed"
+        self.training(name, self.batches(), self.rounds, TRAINING_TARGET, compile_model=True)
 
 
 def main():

@@ -18,7 +18,7 @@ from torch import nn
 
 import loader
 from benchmarks.jets import jet_files
-from benchmarks.measure import finish, report
+from benchmarks.measure import finish, on_one_core, report
 
 from set_transformers import DEPTH, WIDTH, Block, PairTransformer, masked_attention  # isort: skip
 from treenin import weighted_loss  # isort: skip
@@ -89,7 +89,9 @@ def compare(title, data, network, ways, batch_size, epochs, seeds, device, targe
     scaler, found = loader.fit_scaler(train), {name: [] for name in ways}
     shared = {"scaler": scaler, "device": device}
     testing = loader.BatchLoader(test, batch_size=batch_size, **shared)
-    next(iter(testing))  # Kernels are loaded before the timing.
+    first = next(iter(testing))
+    for groups in (1, 4):  # The loader's kernels and torch's are loaded before the timing.
+        loader.by_size(partial(network().to(device)), first, groups).sum().backward()
     for seed in range(seeds):
         for name, (options, groups) in ways.items():
             torch.manual_seed(seed)
@@ -129,7 +131,8 @@ def main():
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=2)
     arguments = parser.parse_args()
-    run(torch.device("cpu"), arguments.jets, arguments.epochs, arguments.seeds)
+    torch.set_num_threads(1)
+    on_one_core(partial(run, torch.device("cpu"), arguments.jets, arguments.epochs, arguments.seeds))()
 
 
 if __name__ == "__main__":
