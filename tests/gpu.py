@@ -32,7 +32,7 @@ class Jobs:
         self.rows.append(f"{name:<68}{value:>12} {'' if good else 'FAILED'}".rstrip())
         self.failed |= not good
 
-    def run(self, name, arguments, limit=SECONDS, must_finish=True):
+    def run(self, name, arguments, limit=SECONDS, must_finish=True, must_capture=False):
         """What the job printed, even if it failed or ran out of time, and whether it ended well."""
         print(f"running {name}", flush=True)
         began, paths = time.monotonic(), [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -57,6 +57,8 @@ class Jobs:
         # A step that falls back to running eagerly is slow, but right.
         fallbacks = re.findall(r"Warning: (graphed runs this step eagerly.*)", complaints)
         self.rows += [f"  {warning}" for warning in dict.fromkeys(fallbacks)]
+        if fallbacks and must_capture:
+            self.row("  the step is captured", "no", False)
         return printed, good
 
     def script(self, path):
@@ -76,7 +78,7 @@ class Jobs:
             model, plot = self.folder / f"{name}.pt", self.folder / "roc.png"
             options += ["--epochs", 8 if self.on_gpu else 3, "--save", model, "--plot", plot]
             command = [*self.script("examples/train_top_tagger.py"), *options]
-            printed, good = self.run(f"the example, {name}", command, limit=90)
+            printed, good = self.run(f"the example, {name}", command, limit=90, must_capture=True)
             if good:
                 auc = float(re.search(r"test AUC (\S+)", printed)[1])
                 results.append((auc, torch.load(model, map_location="cpu")["weights"]))

@@ -112,7 +112,7 @@ def test_ranks_that_differ_are_told_in_what_before_any_of_them_hangs(run, what, 
         yield from epoch(DIFFERENT[what](rank), exchange)
 
     for speeds in SPEEDS:
-        assert what in run(program, speeds).partition("differ in ")[2]
+        assert what in run(program, speeds).partition("differ in ")[2].rpartition(" there)")[0]
 
 
 def test_a_look_between_two_epochs_is_noticed_too(run):

@@ -312,7 +312,10 @@ def test_every_built_in_kind_has_a_recipe_and_views_are_no_part_of_it(every_kind
     view, _ = open_cut(every_kind, kind)
     if kind == "own":
         assert view.recipe is None
-    elif kind != "series":
+    elif kind == "series":
+        graph = {"observations": np.zeros((2, 9, 1)), "edges": [[0, 1]]}
+        assert saved(view) == saved(loader.GraphSeries(graph, window=(2, 5)))
+    else:
         source = view.locate(0)[0] if kind != "factors" else every_kind / "factors"
         assert len(loader.reopen(saved(view), source)) > len(view)
 

@@ -3,6 +3,7 @@
 import argparse
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,10 @@ def run_releases(arguments, cache):
     programs = choose_programs(arguments, cache)
     jobs = {release: [cache.job(release, program) for program in programs] for release in trees}
     for release, tree in trees.items():
+        for job in jobs[release]:  # A crash may have been the machine's doing, so it is not kept.
+            if job.outcome.exists() and job.runs()["steps"].crash:
+                job.outcome.unlink()
+                shutil.rmtree(job.folder, ignore_errors=True)
         if missing := sum(not job.outcome.exists() for job in jobs[release]):
             print(f"Running {missing} programs on {release}. The results are kept.", flush=True)
             run_jobs(jobs[release], tree, cache.inputs, arguments.processes)

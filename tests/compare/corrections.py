@@ -27,6 +27,13 @@ def _in_values(difference):
     return difference.aspect == "values"
 
 
+def _follows_from_order(difference):
+    """Other examples in a batch give it other values, other shapes and lists of other lengths."""
+    if difference.aspect == "missing":
+        return re.search(r"\.\w+.*\[\d+\]$", difference.path) is not None
+    return difference.aspect in ("values", "shape", "added")
+
+
 def _adds_key(key):
     """For a dict that gains a key and keeps the others in their order."""
 
@@ -45,7 +52,9 @@ BOTH = ("0.1.0", "0.2.0")
 # The column "stamp" holds times near 1.7e9, and "gappy" and "visits" have gaps.
 _STAMP_IS_A_FEATURE = r"columns=\[[^]]*'stamp'|^data = loader.Table\((?!.*columns=).*nan="
 _GAPS_ARE_FILLED = r"^data = loader.Table\(.*nan=-?\d"
+_FORMULA_OVERFLOWED = r"loader.Table\('tables/floats'.*'doubled'"
 _SCALER_NUMBERS = r"^(\.center|\.scale|\['center'\]\[\d+\]|\['scale'\]\[\d+\])$"
+_INSPECT = r"^dict.fromkeys\(command\('inspect'"
 _SCALER_STEPS = r"^fitted$|^json.loads.*scaler.json"
 
 CORRECTIONS = [
@@ -58,8 +67,15 @@ CORRECTIONS = [
     Correction(
         BOTH,
         "A formula gets a column in the dataset's type, so it no longer overflows in a file of uint8.",
-        path=r"features|^\[0\]$|^$|center|scale|doubled",
-        program=r"loader.Table\('tables/floats'.*'doubled'",
+        path=r"features|^\[0\]$|center|scale|doubled",
+        program=_FORMULA_OVERFLOWED,
+        check=_in_values,
+    ),
+    Correction(
+        BOTH,
+        "A scaler that is fitted to such a formula changes with it.",
+        step=r"\.(inverse_)?transform\(",
+        program=_FORMULA_OVERFLOWED,
         check=_in_values,
     ),
     Correction(
@@ -67,7 +83,7 @@ CORRECTIONS = [
         "Kept CSV ids with leading zeros are text, which also counts for more in the default chunk size.",
         path=r"\['code'\]|<pytree>$|^\['chunk_size'\]$",
         program=r"keep=[^=]*'code'",
-        check=lambda difference: difference.aspect != "raises",
+        check=lambda difference: difference.aspect not in ("raises", "missing"),
     ),
     Correction(
         BOTH,
@@ -99,6 +115,7 @@ CORRECTIONS = [
         step=r"^epochs\(.*\*\*options",
         path=r"^\['training'\]\[\d\]\[\d+\]",
         program=r"options = .*shuffle=True",
+        check=_follows_from_order,
     ),
     Correction(FIRST, "Batches are pytrees.", path=r"<pytree>$", check=_is_added),
     Correction(
@@ -188,8 +205,15 @@ CORRECTIONS = [
     Correction(
         BOTH,
         "The report of `inspect` has more lines, such as the sizes and the calls that score the files.",
-        step=r"^command\('inspect'",
-        check=lambda difference: difference.aspect != "raises",
+        step=_INSPECT,
+        check=lambda difference: _is_added(difference) or difference.path == "<keys>",
+    ),
+    Correction(
+        BOTH,
+        "In that report, `by_size` joins the fills, and text is counted without the spaces around it.",
+        step=_INSPECT,
+        path=r"""^\['fill |^\["  plan .*' plus'""",
+        check=lambda difference: difference.aspect == "missing",
     ),
 ]
 

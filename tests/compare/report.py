@@ -29,11 +29,11 @@ class Report:
             batches = runs["steps"].batches() + runs["own"].batches()
             self.ran[version][program.family] += batches > 0
             self.batches[version] += batches
-            if self.verbose and not batches and version == NEWEST:
+            if runs["steps"].crash and version != WORKING_TREE:
+                print(f"{program.name} crashed on {version}: {runs['steps'].crash.type}")
+            elif self.verbose and not batches and version == NEWEST:
                 errors = [result for result in runs["steps"].results.values() if isinstance(result, Raised)]
-                self._remark(
-                    version, program, f"gave no batch: {errors[-1] if errors else runs['steps'].crash}"
-                )
+                self._remark(version, program, f"gave no batch: {errors[-1] if errors else 'no error'}")
         if self.show_steps:
             _show_steps(program, versions)
         for release, old in old_runs.items():

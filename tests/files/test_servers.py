@@ -261,11 +261,11 @@ def test_a_program_ends_cleanly_while_a_daemon_thread_has_an_hdf5_file_open(tmp_
 
         def until_the_exit(*arguments):
             reading.set()
-            awaited.wait(60)
+            print(awaited.wait(60), flush=True)
             return convert(*arguments)
 
         Hdf5Reader._table = until_the_exit
         threading.Thread(target=lambda: table[0], daemon=True).start()
-        print(reading.wait(60))
+        print(reading.wait(60), flush=True)
     """
-    assert run_script(source).split() == ["True"]
+    assert run_script(source).split() == ["True", "True"]

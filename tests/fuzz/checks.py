@@ -1,6 +1,7 @@
 """What must hold of every dataset that opens."""
 
 import json
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -32,11 +33,21 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
             assert set(labels.tolist()) <= set(range(len(dataset.classes)))
     repr(dataset)
     json.dumps(dataset.recipe, allow_nan=False)
-    if rng.random() < 0.3:
-        _predict(rng, dataset, layouts)
-    if batches and isinstance(dataset, loader.Table | loader.Particles):
-        _run_by_size(rng, batches[0])
+    with never_refused():
+        if rng.random() < 0.3:
+            _predict(rng, dataset, layouts)
+        if batches and isinstance(dataset, loader.Table | loader.Particles):
+            _run_by_size(rng, batches[0])
     return batches
+
+
+@contextmanager
+def never_refused():
+    """For work on data that is known to be sound, where a refusal is a fault like any other."""
+    try:
+        yield
+    except (loader.DataError, ValueError, TypeError) as error:
+        raise AssertionError("sound data was refused") from error
 
 
 def _predict(rng, dataset, layouts):

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 import loader
 from tests.collections.plain import described, flat_columns, random_events, random_options
-from tests.fuzz.checks import use
+from tests.fuzz.checks import never_refused, use
 from tests.fuzz.damage import damaged_store, damaged_table, pick, some
 from tests.trees.plain import jet_table, random_particles
 
@@ -100,12 +100,15 @@ def per_particle_columns(rng, folder):
     jets = random_particles(rng.integers(2**31), 4, 5)
     rows = jet_table(jets, part_copy=[jet[:, 0] for jet in jets])
     options = some(rng, max_particles=[2]) | {"keep": "part_copy"}
-    is_whole = rng.random() < 0.2
-    particles = loader.Particles(rows, **options)
-    if not is_whole:
-        particles = damaged(rng, folder, loader.Particles, rows, **options)
-    for batch in use(rng, pick(rng, particles, particles.augmented(drop=0.5)), ("padded", "packed")):
-        if is_whole:
+
+    def batches_of(particles):
+        return use(rng, pick(rng, particles, particles.augmented(drop=0.5)), ("padded", "packed"))
+
+    if rng.random() < 0.8:
+        batches_of(damaged(rng, folder, loader.Particles, rows, **options))
+        return
+    with never_refused():
+        for batch in batches_of(loader.Particles(rows, **options)):
             np.testing.assert_allclose(batch.columns["part_copy"], batch.vectors[..., 0], 1e-6)
 
 

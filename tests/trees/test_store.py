@@ -106,7 +106,10 @@ def test_a_full_disk_leaves_the_old_store_and_a_killed_write_nothing_that_opens(
     jets().save(full)
     before = (full / "trees.arrow").read_bytes()
     with python("-c", FAIL_TWICE, full, killed) as process:
-        printed, errors = process.communicate()
+        try:
+            printed, errors = process.communicate(timeout=200)
+        finally:
+            process.kill()
     assert (printed, process.returncode) == ("File too large\n", -9), errors
     assert os.listdir(full) == ["trees.arrow"]
     assert (full / "trees.arrow").read_bytes() == before

@@ -44,7 +44,7 @@ def own_kind(write):
 
 def command(write):
     store, line = write.in_turn(COMMANDS)
-    write.add(f"command('inspect', *{line!r}.split())")
+    write.add(f"dict.fromkeys(command('inspect', *{line!r}.split()))")  # Each line is found by its text.
     if store:
         write.add(f"_ = command('convert', *{line!r}.split(), '-o', folder / 'store')")
         write.add_reading(f"first_batch(loader.{store}(folder / 'store'))")
