@@ -48,7 +48,8 @@ lowest:
 	build/lowest/bin/pip install --quiet --constraint build/lowest.txt --editable ".[dev]"
 	NUMBA_CACHE_DIR="$(CURDIR)/build/lowest/kernels" OMP_NUM_THREADS=1 build/lowest/bin/pytest $(ON_TWO_CORES)
 
-# The tests, on the newest version of every package. Use the newest Python too: PYTHON=python3.14.
+# The tests, on the newest version of every package. Use the newest Python that onnxruntime has
+# wheels for: PYTHON=python3.14. With torch 2.16, the tests that import torch_geometric 2.8 fail on that import.
 newest:
 	$(PYTHON) -m venv --clear build/newest
 	build/newest/bin/pip install --quiet --editable ".[dev]"

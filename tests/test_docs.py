@@ -9,10 +9,7 @@ from tests.factors.graphs import write_random_graph
 from tests.fakes import ROOT
 from tests.trees.test_tree_files import LINES
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated"),  # On importing torch_geometric.
-]
+pytestmark = pytest.mark.slow
 ONE_RANK = {
     "RANK": "0",
     "WORLD_SIZE": "1",

@@ -95,7 +95,6 @@ def test_a_batch_does_not_depend_on_its_buffers_and_takes_repeated_rows(layout):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated:DeprecationWarning")
 def test_a_torch_geometric_layer_takes_the_packed_batch():
     from torch_geometric.data import Batch, Data
     from torch_geometric.nn import GCNConv
