@@ -17,6 +17,9 @@ from loader.fields.batch import Batch, map_leaves
 from loader.fields.items import PARTICLES, WithCollections, is_packed
 from loader.jit import kernel
 
+# `index_select` lacks kernels for these unsigned types, which event and run numbers often have.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def by_size(function: Callable[[Any], Any], batch: Any, groups: int = 4) -> Any:
     """`function(batch)`, computed on up to `groups` parts of a padded batch, which saves most of its padding.
@@ -131,7 +134,7 @@ def _part(batch: WithCollections, rows: np.ndarray, index: torch.Tensor, slots: 
             if getattr(leaf, "shape", ())[:1] != (total,):
                 return leaf
             leaf = leaf if length is None else leaf[(slice(None),) * dimension + (slice(length),)]
-            return leaf[rows] if isinstance(leaf, np.ndarray) else leaf.index_select(0, index)
+            return leaf[rows] if isinstance(leaf, np.ndarray) else _select_rows(leaf, index)
 
         return map_leaves(take, value)
 
@@ -176,7 +179,13 @@ def _joined(
         cure = "Only its first axis of items is padded back; pad or reduce the others in the function."
     if len(shapes := {tuple(result.shape[1:]) for result in results}) > 1:
         raise ValueError(f"{name} has rows of the shapes {sorted(shapes)} in the parts of by_size. {cure}")
-    return torch.cat(results).index_select(0, back.to(results[0].device))
+    return _select_rows(torch.cat(results), back.to(results[0].device))
+
+
+def _select_rows(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype in _SIGNED:
+        return tensor.view(_SIGNED[tensor.dtype]).index_select(0, index).view(tensor.dtype)
+    return tensor.index_select(0, index)
 
 
 def _padded(result: torch.Tensor, slots: int) -> torch.Tensor:

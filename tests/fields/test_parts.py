@@ -192,3 +192,19 @@ def test_other_batches_and_results_are_refused():
         loader.by_size(lambda part: {"score": part.features}, data.batch())
     with pytest.raises(ValueError, match="pad or reduce the others"):
         loader.by_size(lambda part: {"particles.pairs": part.points @ part.points.mT}, data.batch())
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
+def test_unsigned_columns_such_as_event_numbers_pass_through_the_parts(dtype):
+    events = np.iinfo(dtype).max - np.arange(4, dtype=dtype)
+    hits = [np.full(count, event) for count, event in zip((3, 1, 4, 2), events, strict=True)]
+    rows = {"event": events, "t_x": [np.ones(len(row)) for row in hits], "t_hit": hits}
+    tracks = loader.Collection("x", keep="hit")
+    batch = loader.Table(rows, keep="event", collections={"t": tracks}).batch()
+
+    def kept(part):
+        return {"event": part.columns["event"], "t.hit": part.t.columns["hit"]}
+
+    found = loader.by_size(kept, batch, 2)
+    np.testing.assert_array_equal(found["event"].numpy(), events, strict=True)
+    np.testing.assert_array_equal(found["t.hit"].numpy()[batch.t.mask], np.concatenate(hits), strict=True)
