@@ -12,6 +12,7 @@ A recipe has `version`, `kind`, and
 A formula, function, cut or graph is `{"code": TEXT}`. The text is only for comparing, and may be empty.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -133,8 +134,8 @@ def _encoded(value: Any) -> Any:
 def _decoded(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_decoded, value))
-    if isinstance(value, int):
-        float(value)  # Raises OverflowError for an integer that no option could be.
+    if isinstance(value, int | float) and not math.isfinite(value):  # A huge integer raises OverflowError.
+        raise ValueError(f"an option is {value}")
     if not isinstance(value, Mapping):
         return value
     return Code(value[_CODE]) if _CODE in value else {str(key): _decoded(item) for key, item in value[_PAIRS]}

@@ -80,6 +80,16 @@ def test_a_sparse_store_whose_lists_have_another_type_is_refused(tmp_path, name,
         loader.Table(tmp_path / "a.arrow")
 
 
+@pytest.mark.parametrize("number", [b"NaN", b"-Infinity", b"1e999"])
+def test_a_saved_recipe_with_a_number_that_json_lacks_is_refused(tmp_path, number):
+    table, key = saved(tmp_path, loader.Table), b"level-loader.recipe"
+    recipe = table.schema.metadata[key].replace(b'"weight": null', b'"weight": ' + number)
+    table = table.replace_schema_metadata({**table.schema.metadata, key: recipe})
+    pyarrow.feather.write_feather(table, tmp_path / "a.arrow")
+    with pytest.raises(loader.DataError, match=r"a\.arrow.*recipe is damaged"):
+        _ = loader.Table(tmp_path / "a.arrow").recipe
+
+
 def with_column(folder, dataset, name, values):
     """The dataset's store, opened with other values in one column."""
     dataset.save(folder / "store")
