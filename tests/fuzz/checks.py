@@ -1,6 +1,7 @@
 """What must hold of every dataset that opens."""
 
 import json
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpy as np
 import loader
 from tests.fakes import flat
 from tests.fuzz.damage import pick
+
+# One sound epoch does not rule these out. Only `predict` needs a store's positions, and each epoch smears
+# the momenta anew, which may take one from near the limit to past it.
+LATE_REFUSALS = re.compile(r"damaged\.arrow.*positions of .* are damaged|augmented: a momentum is past")
 
 
 def use(rng, dataset, layouts=("padded", "packed", "fixed")):
@@ -47,6 +52,8 @@ def never_refused():
     try:
         yield
     except (loader.DataError, ValueError, TypeError) as error:
+        if LATE_REFUSALS.search(str(error)):
+            raise
         raise AssertionError("sound data was refused") from error
 
 
