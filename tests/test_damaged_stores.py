@@ -55,6 +55,7 @@ def test_a_damaged_description_is_refused_by_its_entry(tmp_path, dataset, name, 
     [
         (loader.Table, "example.label", [0, 2], "row 1: the label is not among the classes"),
         (loader.Table, "example.label", [0, 0.5], "wrong type"),
+        (loader.Table, "example.label", [True, True], "wrong type"),
         (loader.Table, "example.row", [0, -1], "is damaged"),
         (loader.Table, "example.row", [0, None], "row 1: column 'example.row' has a null"),
         (loader.Table, "example.file", [[0], [0]], "wrong type"),

@@ -140,7 +140,7 @@ def _saved_label(reader: Reader, found: store.Saved | None) -> Target | None:
     label = targets.column(reader, store.LABEL, "label")
     if not found.classes:
         return label
-    if not label.whole or label.shape:
+    if not label.whole or label.boolean or label.shape:
         raise DataError(f"{reader.name}: column {store.LABEL!r} has the wrong type")
     names = tuple(found.classes)  # Numbering them again refuses a label that is none of them.
     return class_names.numbered(label._replace(names=names), found.classes)._replace(names=names)

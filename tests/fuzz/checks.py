@@ -19,7 +19,7 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
     """Each example comes once, with its label, and with finite numbers. Returns the batches."""
     options = {"batch_size": 3, "threads": 0, "device": "cpu", "seed": int(rng.integers(9))}
     with loader.BatchLoader(dataset, layout=pick(rng, *layouts), **options) as epoch:
-        batches = list(epoch)
+        batches = list(iter(epoch))  # `list` would reserve room for the count that a damaged file claims.
     assert sorted(flat(batches)) == dataset.ids.tolist()
     labels = dataset.labels
     for batch in batches:

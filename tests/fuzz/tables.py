@@ -92,6 +92,8 @@ def categories(rng, folder):
     name = pick(rng, "n", "sort")
     rows = damaged_table(rng, ROWS.select([name]))
     stored = rows[name].to_pylist()
+    if rows[name].type == pa.float32():  # A fraction counts as its shortest decimal: a float32 0.1 is 0.1.
+        stored = [float(str(np.float32(value))) if value and value % 1 else value for value in stored]
     if rng.random() < 0.3 and not pa.types.is_nested(rows[name].type):
         rows = pa.table({name: rows[name].dictionary_encode()})
     listed = pick(rng, None, None, None, [7, -1], [3, 2**63], [-1, 2**63, 0.5], ["c", "a"], ["7", "-1"], [])
