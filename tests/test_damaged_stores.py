@@ -118,3 +118,12 @@ def test_a_state_that_asks_for_countless_cursors_is_refused():
     batches = loader.BatchLoader(numbers(30))
     with pytest.raises(ValueError, match=r"damaged.*cursors"):
         batches.load_state_dict(batches.state_dict() | {"cursors": 10**12})
+
+
+@pytest.mark.parametrize("variance", [1e308, 10**400], ids=["float", "integer"])
+def test_a_state_whose_budget_would_overflow_the_plan_is_refused(variance):
+    table = loader.Table({"t_x": [[1.0, 2.0]] * 9}, collections={"t": loader.Collection("x")})
+    batches = loader.BatchLoader(table, budget=4)
+    state = batches.state_dict()
+    with pytest.raises(ValueError, match=r"damaged.*budget"):
+        batches.load_state_dict(state | {"budget": state["budget"] | {"variance": variance}})

@@ -20,6 +20,8 @@ MAX_BUDGET = 2**40
 _SIMULATED_ROWS = 2**17
 # With fewer simulated batches, their variance says too little.
 _FEWEST_BATCHES = 30
+# Far above any that a simulation gives, and low enough that a plan cannot overflow.
+_MAX_VARIANCE = 2**63
 
 
 class Budget(NamedTuple):
@@ -63,7 +65,7 @@ class Budget(NamedTuple):
             and 0 < self.limit <= MAX_BUDGET
             and self.sampled >= 0
         )
-        return whole and 0 <= self.rate <= 1 and 0 <= self.variance < math.inf
+        return whole and 0 <= self.rate <= 1 and 0 <= self.variance <= _MAX_VARIANCE
 
     def batches(self, rows: int) -> int:
         """How many batches to plan for a chunk of so many rows."""

@@ -22,7 +22,7 @@ FORMULAS = (
     pc.field("x") / pc.field("n"),
     pc.list_value_length(pc.field("hits")),
     (np.equal, ["n", "n"]),
-    lambda hits: ak.Array(hits),
+    lambda hits: ak.from_iter(hits),
     lambda x: x[1:],
     lambda x: np.c_[x, x],
     lambda sort: sort,
@@ -85,7 +85,10 @@ def classes(rng, folder):
     use(rng, table)
     stored = rows[name].to_pylist()
     if listed is True or isinstance(stored[0], str) == isinstance(listed[0], str):
-        assert isinstance(stored[0], list) or [table.classes[label] for label in table.labels] == stored
+        found = [table.classes[label] for label in table.labels]
+        # A blank label matches a blank class, since text also matches without the spaces around it.
+        pairs = [(a, b) for a, b in zip(found, stored, strict=True) if f"{a}{b}".strip()]
+        assert isinstance(stored[0], list) or all(a == b for a, b in pairs)
 
 
 def categories(rng, folder):
