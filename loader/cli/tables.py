@@ -13,7 +13,7 @@ from loader.cli.opening import Opened
 from loader.cli.profile import MOST_NUMBERS, Column
 from loader.cli.terminal import extent, line, some
 from loader.columns import values
-from loader.columns.text_columns import has_leading_zeros
+from loader.columns.text_columns import with_leading_zeros
 from loader.fields.block import FEATURES, Block
 from loader.files.csv.reader import CsvReader
 from loader.kinds.series.times import time_features
@@ -51,9 +51,11 @@ def advice(opened: Opened) -> list[str]:
     notes = []
     if not kind.labels[0] and (likely := _possible_labels(opened.profile.columns)):
         notes.append(f"There is no label; --label names one, such as {some(likely, 3)}.")
-    if codes := [repr(name) for name in kind.matrix.needs if has_leading_zeros(kind.readers[0].stored, name)]:
+    if not isinstance(reader := kind.readers[0].stored, CsvReader):
+        return notes
+    if codes := list(map(repr, with_leading_zeros(reader, kind.matrix.needs))):
         notes.append(f"Features with leading zeros: {some(codes)}. Codes go in --keep or --categorical.")
-    if isinstance(kind.readers[0].stored, CsvReader) and (dates := _dates_as_text(opened.profile.columns)):
+    if dates := _dates_as_text(opened.profile.columns):
         notes.append(f"Dates read as text: {some(dates)}. Give their format, as in {_DATE_OPTION}.")
     return notes
 

@@ -6,7 +6,6 @@ can go on using a year as a number.
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -72,9 +71,18 @@ def _settle_kept(readers: Sequence[Reader], name: str, is_number: bool) -> None:
         reader.retype(column, pa.string())
 
 
-def has_leading_zeros(reader: Reader, name: str) -> bool:
-    """Whether this is a CSV column of integers whose first cells have any."""
-    return _has_integer(_LEADING_ZERO, list(guessed_columns([reader], name)), pieces=1)
+def with_leading_zeros(reader: CsvReader, names: Sequence[str]) -> list[str]:
+    """Those of the columns that hold integers, and have leading zeros in the file's first piece."""
+    integers = {
+        name: column
+        for name in names
+        for _, column in guessed_columns([reader], name)
+        if pa.types.is_integer(reader.guessed_type(column))
+    }
+    if not integers:
+        return []
+    first = next(reader.cells(*integers.values()))
+    return [name for name, column in integers.items() if _any_matches(_LEADING_ZERO, first[column])]
 
 
 def warn_of_spaces(readers: Sequence[Reader], formula: Any) -> None:
@@ -150,19 +158,23 @@ def _is_text_in_any(readers: Sequence[Reader], name: str) -> bool:
     return any(len(found) == 1 and values.is_text(r.schema.field(found[0]).type) for r, found in each)
 
 
-def _has_integer(pattern: str, files: Sequence[tuple[CsvReader, str]], pieces: int | None = None) -> bool:
+def _has_integer(pattern: str, files: Sequence[tuple[CsvReader, str]]) -> bool:
     return any(
-        pc.any(pc.match_substring_regex(cells, pattern)).as_py()
+        _any_matches(pattern, cells[column])
         for reader, column in files
         if pa.types.is_integer(reader.guessed_type(column))
-        for cells in islice(reader.cells(column), pieces)
+        for cells in reader.cells(column)
     )
+
+
+def _any_matches(pattern: str, cells: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def _cells(reader: CsvReader, column: str) -> _Cells:
     found: _Cells = {}
     for cells in reader.cells(column):
-        if new := [cell for cell in pc.unique(cells).drop_null().to_pylist() if cell not in found]:
+        if new := [cell for cell in pc.unique(cells[column]).drop_null().to_pylist() if cell not in found]:
             found.update(zip(new, plain_values(reader.values_of(column, new)), strict=True))
         if len(found) > MAX_VALUES:
             break

@@ -123,12 +123,13 @@ class CsvReader(Reader):
             return None
         return pa.null() if key in self._empty_keys else kind
 
-    def cells(self, column: str) -> Iterator[pa.ChunkedArray]:
-        """A column as text, a piece at a time."""
-        types = {self._key_of[column]: pa.string()}
+    def cells(self, *columns: str) -> Iterator[dict[str, pa.ChunkedArray]]:
+        """These columns as text, a piece at a time."""
+        types = {self._key_of[column]: pa.string() for column in columns}
         with self.reading():
             for piece, data in self._read_pieces():
-                yield self._parser.parse(data, piece.line, types, piece.rows).column(0)
+                table = self._parser.parse(data, piece.line, types, piece.rows)
+                yield {column: table[self._key_of[column]] for column in columns}
 
     def values_of(self, column: str, cells: list[str]) -> pa.Array:
         """What these cells of a column are parsed as, in its `guessed_type`."""
