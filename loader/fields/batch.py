@@ -15,6 +15,9 @@ from loader.fields import lengths
 
 # Under this key, a built-in kind may return per-item "labels" and "columns", whose names are reserved.
 HEADER = "<header>"
+# The unsigned types that torch lacks many kernels for, each with the signed type of its size. Event and run
+# numbers often have them.
+UNSIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class _Fields:

@@ -13,12 +13,9 @@ from torch.utils import _pytree as pytree
 
 from loader.errors import warn, whole_number
 from loader.fields import lengths as mask_lengths
-from loader.fields.batch import Batch, map_leaves
+from loader.fields.batch import UNSIGNED, Batch, map_leaves
 from loader.fields.items import PARTICLES, WithCollections, is_packed
 from loader.jit import kernel
-
-# `index_select` lacks kernels for these unsigned types, which event and run numbers often have.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def by_size(function: Callable[[Any], Any], batch: Any, groups: int = 4) -> Any:
@@ -183,8 +180,8 @@ def _joined(
 
 
 def _select_rows(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    if tensor.dtype in _SIGNED:
-        return tensor.view(_SIGNED[tensor.dtype]).index_select(0, index).view(tensor.dtype)
+    if tensor.dtype in UNSIGNED:
+        return tensor.view(UNSIGNED[tensor.dtype]).index_select(0, index).view(tensor.dtype)
     return tensor.index_select(0, index)
 
 

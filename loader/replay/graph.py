@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from loader.fields.batch import Batch, map_leaves
+from loader.fields.batch import UNSIGNED, Batch, map_leaves
 from loader.replay.capturing import Capturer
 from loader.replay.checking import HALF_PRECISION_TOLERANCE, TOLERANCE, check_replay
 from loader.replay.checkpoint import Checkpoint
@@ -15,9 +15,6 @@ from loader.replay.tracing import Trace, storage_id
 from loader.runtime.device import is_gpu
 
 Step = Callable[[Any], Any]
-
-# `_foreach_copy_` may lack CUDA kernels for these types, which event and run numbers often have.
-_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 def is_input(leaf: Any) -> bool:
@@ -179,7 +176,7 @@ def _copy(targets: list[Any], sources: list[Any]) -> None:
         group[0].append(target)
         group[1].append(source)
     for dtype, group in groups.items():
-        if dtype in _UNSIGNED:
+        if dtype in UNSIGNED:  # `_foreach_copy_` may have no CUDA kernel for it.
             for target, source in zip(*group, strict=True):
                 target.copy_(source)
         else:
