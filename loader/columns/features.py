@@ -1,23 +1,23 @@
 """The feature columns of a table or a collection, side by side as one float32 matrix."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, groupby
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.errors import DataError, RowError
+from loader.columns.feature_columns import Column, exact_type
+from loader.errors import RowError
 from loader.fields.block import FEATURES, Block, allocate, offsets_of, owner
 from loader.fields.converting import Columns, readable
 from loader.fields.gathering import Runs
 from loader.fields.scaling import Scaling, fill_gaps, scaled
 from loader.fields.schema import ALLOW, CENTER, Field, Gaps, Role
 from loader.files.memory import to_arrow, to_lists
-from loader.files.reader import Reader
 
 LENGTHS = "lengths"
 # The entry of a block that says for each row which column, counted from 1, has an integer that float32 has
@@ -30,36 +30,6 @@ _FAR = 64
 _SAMPLED_ROWS = 1024
 _LARGEST = float(np.finfo(np.float32).max)
 _NAN_ADVICE = '; pass nan="allow", nan="center", or a value to fill in such as nan=0'
-
-
-class Column(NamedTuple):
-    """One feature column.
-
-    Attributes:
-        shape: that of one example's features from it.
-        padded: whether it holds lists that are padded or cut to `shape[0]`, the user's `max_lengths`.
-        exact: the type that holds its values where float32 may not: float64, or int64 for single integers.
-        whole: whether any file has it as such single integers.
-    """
-
-    name: str
-    shape: tuple[int, ...]
-    padded: bool = False
-    exact: pa.DataType | None = None
-    whole: bool = False
-
-    @classmethod
-    def of(cls, name: str, kind: pa.DataType) -> "Column":
-        """For a type of numbers, or of lists of a fixed size."""
-        exact = _exact_type(kind)
-        return cls(name, values.fixed_shape(kind) or (), False, exact, exact == pa.int64())
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape)
-
-    def feature_names(self) -> list[str]:
-        return values.element_names(self.name, self.shape)
 
 
 def check_nan(nan: Any) -> Gaps:
@@ -75,53 +45,6 @@ def nan_as_json(nan: Gaps) -> Gaps:
 def is_finite(value: Any) -> bool:
     """Whether this is a number that float32 can hold."""
     return isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) <= _LARGEST
-
-
-def columns_in(reader: Reader, names: Sequence[str], max_lengths: Mapping[str, int]) -> list[Column]:
-    """These feature columns as one file has them. Raises if one cannot be a feature."""
-    columns = []
-    for name in names:
-        kind = values.numeric_field(reader, name, "features", _advice(reader.field(name).type)).type
-        shape = values.fixed_shape(kind)
-        if name in max_lengths:
-            inner = values.fixed_shape(values.plain(kind).value_type) if values.is_list(kind) else None
-            if inner is None:
-                raise DataError(
-                    f"{reader.name}: column {name!r} is in max_lengths, but holds no lists of numbers"
-                )
-            columns.append(Column(name, (max_lengths[name], *inner), True, _exact_type(kind)))
-        elif shape is None and values.fixed_shape(values.plain(kind).value_type) is None:
-            raise DataError(
-                f"{reader.name}: column {name!r} holds lists of lists. Make an array of it with a function "
-                "in define=, give it to a Collection in collections=, or leave it out with columns="
-            )
-        elif shape is None:
-            raise DataError(
-                f"{reader.name}: column {name!r} holds lists; give the length to pad or cut them to, "
-                f"as max_lengths={{{name!r}: 10}}, or leave it out with columns="
-            )
-        else:
-            columns.append(Column.of(name, kind))
-    return columns
-
-
-def _advice(kind: pa.DataType) -> str:
-    """What to do with a column that holds no numbers."""
-    if values.fixed_shape(kind) is None:
-        return "; leave it out with columns=, or give it to a Collection in collections="
-    if pa.types.is_temporal(values.item_type(kind)):
-        return "; leave it out with columns= or pass it in keep=, and make numbers of it in define="
-    single = not pa.types.is_nested(values.plain(kind))
-    return f"; leave it out with columns=, or pass it in keep={' or categorical=' * single}"
-
-
-def _exact_type(kind: pa.DataType) -> pa.DataType | None:
-    item = values.item_type(kind)
-    if item in (pa.null(), pa.float32()) or item.bit_width < 32:
-        return None
-    if values.is_whole(item):
-        return None if values.is_list(kind) else pa.int64()
-    return pa.float64()
 
 
 class Features:
@@ -282,7 +205,7 @@ class DenseFeatures(Features):
         """Fill in `ROUNDED`. An integer that even float64 may round is refused at once."""
         for number, column in enumerate(self.columns, 1):
             stored = values.unwrapped(table[column.name]) if column.whole else None
-            if stored is None or _exact_type(stored.type) != pa.int64():
+            if stored is None or exact_type(stored.type) != pa.int64():
                 continue
             found = values.numbers(stored.fill_null(0) if stored.null_count else stored, column.name)
             if (lost := values.inexact(found)).any():

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import categories, values
-from loader.columns.features import ROUNDED, Column, DenseFeatures, nan_as_json
+from loader.columns.feature_columns import Column
+from loader.columns.features import ROUNDED, DenseFeatures, nan_as_json
 from loader.columns.items.choosing import Choice
 from loader.columns.items.columns import ItemColumn, as_positions, as_two_rows
 from loader.columns.items.description import Collection, from_keywords

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.features import Column, columns_in
+from loader.columns.feature_columns import Column, columns_in
 from loader.columns.kind import ColumnKind
 from loader.errors import DataError, RowError, listing, missing_name, warn
 from loader.files.csv.reader import CsvReader

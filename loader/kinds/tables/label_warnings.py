@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from loader.columns import targets, values
-from loader.columns.features import Column
+from loader.columns.feature_columns import Column
 from loader.errors import DataError, RowError, listing, warn
 from loader.fields.block import LABELS
 from loader.kinds.tables.kind import TableKind

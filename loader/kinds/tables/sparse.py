@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from loader.columns import values
-from loader.columns.features import Column, Features
+from loader.columns.feature_columns import Column
+from loader.columns.features import Features
 from loader.errors import DataError, RowError
 from loader.fields.batch import Batch, Request
 from loader.fields.block import FEATURES, Block, Ragged, owner
