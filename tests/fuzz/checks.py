@@ -38,7 +38,7 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
             assert set(labels.tolist()) <= set(range(len(dataset.classes)))
     repr(dataset)
     json.dumps(dataset.recipe, allow_nan=False)
-    with never_refused():
+    with never_refused(LATE_REFUSALS):
         if rng.random() < 0.3:
             _predict(rng, dataset, layouts)
         if batches and isinstance(dataset, loader.Table | loader.Particles):
@@ -47,12 +47,12 @@ def use(rng, dataset, layouts=("padded", "packed", "fixed")):
 
 
 @contextmanager
-def never_refused():
+def never_refused(allowed=None):
     """For work on data that is known to be sound, where a refusal is a fault like any other."""
     try:
         yield
     except (loader.DataError, ValueError, TypeError) as error:
-        if LATE_REFUSALS.search(str(error)):
+        if allowed and allowed.search(str(error)):
             raise
         raise AssertionError("sound data was refused") from error
 
